@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(krn VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KRN_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+option(KRN_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# The arithmetic rules say where a product is fused, so the host compiler may not choose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+                    $<$<BOOL:${KRN_WARNINGS_AS_ERRORS}>:-Werror>)
+add_link_options($<$<CXX_COMPILER_ID:Clang>:-fuse-ld=lld>)
+
+find_package(fmt REQUIRED)
+
+# One static library for a layer: the sources in FOLDERS, which may call only the layers in USES.
+function(krn_layer name)
+  cmake_parse_arguments(LAYER "" "" "FOLDERS;USES" ${ARGN})
+  list(TRANSFORM LAYER_FOLDERS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${LAYER_FOLDERS})
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+  target_link_libraries(${name} PUBLIC ${LAYER_USES})
+endfunction()
+
+krn_layer(krn_abi FOLDERS runtime/abi)
+
+krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
+
+if(KRN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

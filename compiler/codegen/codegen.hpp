@@ -1,0 +1,40 @@
+// The back end's door: device code in krn IR to something that a driver can load. No LLVM header stands behind it.
+// Everything here may be called from any thread, and fails by throwing krn::Error.
+#pragma once
+
+#include "compiler/ir/ir.hpp"
+#include "runtime/abi/capabilities.hpp"
+#include "runtime/abi/plan.hpp"
+
+#include <span>
+
+namespace krn::codegen {
+
+struct Job {
+    std::span<const ir::Function> functions;
+    abi::Settings settings;
+    ir::Locator locate;
+    bool show_source = false; ///< A listing has each source line, as a comment, before the code that came from it.
+};
+
+enum class Listing : uint8_t { Llvm, OptimisedLlvm, Assembly };
+
+/// What one function takes, as far as the target tells.
+struct Resources {
+    std::optional<uint64_t> registers;
+    std::optional<uint64_t> scalar_registers;
+    std::optional<uint64_t> spilled_bytes;
+    std::optional<uint64_t> instructions;
+};
+
+/// The capabilities of what `--target` names. A `subgroup_size` of 0 picks the target's own.
+abi::Capabilities find_target(const std::string& name, uint32_t subgroup_size = 0);
+/// Stands for all that decides a job's code beside the job itself: LLVM's version and the math library.
+std::string fingerprint(const abi::Settings& settings);
+
+abi::Image compile(const Job& job);
+std::string list(const Job& job, Listing listing);
+/// One for each function.
+std::vector<Resources> measure(const Job& job);
+
+} // namespace krn::codegen

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace krn::abi {
+
+enum class Family : uint8_t { Cpu, Nvptx, Amdgpu, Spirv };
+
+/// All that the compiler knows of a device or of a named target.
+struct Capabilities {
+    Family family = Family::Cpu;
+    std::string name = "cpu"; ///< As `--target` spells it: `sm_90`, `gfx942`, `spirv`, `cpu`.
+    /// On NVIDIA 90 for `sm_90`, on AMD 0x90a for `gfx90a`, on the CPU the x86-64 level (1 to 4).
+    uint32_t version = 0;
+    uint32_t subgroup_size = 16;
+    uint32_t max_group_size = 1024;
+    uint64_t max_shared_bytes = 0;
+    bool has_f64 = true;
+    bool operator==(const Capabilities&) const = default;
+};
+
+enum class FloatMode : uint8_t { Default, Strict, Fast };
+
+/// The options that change generated code.
+struct Settings {
+    Capabilities target;
+    FloatMode floats = FloatMode::Default;
+    bool unchecked = false;
+    bool sanitize = false;
+    bool fuse = true;     ///< Off only to test that fusion changes no result.
+    bool optimise = true; ///< Off only to test that proofs and LLVM's optimiser change no result.
+    bool operator==(const Settings&) const = default;
+};
+
+} // namespace krn::abi

@@ -1,0 +1,45 @@
+#include "runtime/abi/message.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace krn::abi {
+namespace {
+
+constexpr size_t widest_line = 160;
+
+std::vector<std::string_view> characters_of(std::string_view text) {
+    std::vector<std::string_view> characters;
+    for (size_t at = 0, next = 1; at < text.size(); at = next++) {
+        while (next < text.size() && (static_cast<unsigned char>(text[next]) & 0xC0) == 0x80) ++next;
+        characters.push_back(text.substr(at, next - at));
+    }
+    return characters;
+}
+
+} // namespace
+
+std::string format_message(const Excerpt& where, std::string_view severity, std::string_view message) {
+    const std::string summary = std::string(severity) + ": " + std::string(message);
+    if (where.line == 0) return where.path.empty() ? summary : where.path + ": " + summary;
+
+    const auto characters = characters_of(where.text);
+    const size_t caret = std::min<size_t>(std::max(where.column, 1U) - 1, characters.size());
+    const size_t first = caret < widest_line ? 0 : caret - widest_line / 2;
+    const size_t last = std::min(characters.size(), std::max(first + widest_line, caret + widest_line / 4));
+    std::string line = first == 0 ? "" : "...";
+    std::string marks(line.size(), ' ');
+    for (size_t k = first; k < last; ++k) {
+        const bool control = static_cast<unsigned char>(characters[k][0]) < ' ' && characters[k] != "\t";
+        line += control ? " " : characters[k];
+        if (k < caret) marks += characters[k] == "\t" ? '\t' : ' ';
+    }
+    if (last < characters.size()) line += "...";
+    marks += '^' + std::string(std::max<size_t>(std::min<size_t>(where.length, last - caret), 1) - 1, '~');
+
+    const std::string number = std::to_string(where.line);
+    return where.path + ":" + number + ":" + std::to_string(where.column) + ": " + summary + "\n " + number + " | " +
+           line + "\n " + std::string(number.size(), ' ') + " | " + marks;
+}
+
+} // namespace krn::abi

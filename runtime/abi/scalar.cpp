@@ -1,0 +1,276 @@
+#include "runtime/abi/scalar.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace krn::abi {
+namespace {
+
+struct FloatFormat {
+    int fraction_bits;
+    int exponent_bits;
+    int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+    Bits infinity() const { return ((Bits{1} << exponent_bits) - 1) << fraction_bits; }
+    Bits sign() const { return Bits{1} << (fraction_bits + exponent_bits); }
+};
+
+FloatFormat format_of(Scalar type) {
+    switch (type) {
+    case Scalar::F16: return {10, 5};
+    case Scalar::BF16: return {7, 8};
+    case Scalar::F32: return {23, 8};
+    default: return {52, 11};
+    }
+}
+
+Bits round_to_half(FloatFormat format, long double value) {
+    const Bits sign = std::signbit(value) ? format.sign() : 0;
+    if (std::isnan(value)) return format.infinity() | (Bits{1} << (format.fraction_bits - 1));
+    if (std::isinf(value)) return sign | format.infinity();
+    if (value == 0) return sign;
+    const int exponent = std::max(std::ilogb(value), 1 - format.bias());
+    const auto units = static_cast<Bits>(std::nearbyint(std::ldexp(std::fabs(value), format.fraction_bits - exponent)));
+    // The leading bit of `units` carries into the exponent field, which also covers subnormals.
+    const Bits magnitude = (static_cast<Bits>(exponent + format.bias() - 1) << format.fraction_bits) + units;
+    return sign | std::min(magnitude, format.infinity());
+}
+
+Bits cast(Scalar to, Scalar from, Bits a) {
+    if (!is_float(from)) {
+        if (to == Scalar::Bool) return a != 0;
+        if (!is_float(to)) return normalise(to, a);
+        return round_to(to, is_signed(from) ? static_cast<long double>(static_cast<int64_t>(a)) : a);
+    }
+    const double value = to_double(from, a);
+    if (to == Scalar::Bool) return value != 0;
+    if (is_float(to)) return round_to(to, value);
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<long double>(static_cast<int64_t>(lowest(to)))) return lowest(to);
+    if (value >= static_cast<long double>(highest(to))) return highest(to);
+    return is_signed(to) ? static_cast<Bits>(static_cast<int64_t>(value)) : static_cast<Bits>(value);
+}
+
+template <class T> bool compare(Op op, T a, T b) {
+    switch (op) {
+    case Op::Eq: return a == b;
+    case Op::Ne: return a != b;
+    case Op::Lt: return a < b;
+    case Op::Le: return a <= b;
+    case Op::Gt: return a > b;
+    default: return a >= b;
+    }
+}
+
+Bits divide(Op op, bool is_signed, Bits a, Bits b) {
+    if (b == 0) return 0;
+    const auto x = static_cast<int64_t>(a);
+    const auto y = static_cast<int64_t>(b);
+    const Bits quotient = !is_signed ? a / b : y == -1 ? -a : static_cast<Bits>(x / y);
+    const Bits rest = a - quotient * b;
+    const bool below_zero = is_signed && rest != 0 && (x < 0) != (y < 0);
+    switch (op) {
+    case Op::Div: return quotient;
+    case Op::Rem: return rest;
+    case Op::FloorDiv: return quotient - below_zero;
+    case Op::Mod: return below_zero ? rest + b : rest;
+    default: return quotient + (rest != 0 && !below_zero);
+    }
+}
+
+Bits integer_operation(Op op, Scalar type, Bits a, Bits b) {
+    const bool sign = is_signed(type);
+    const unsigned width = 8 * size_of(type);
+    const auto x = static_cast<int64_t>(a);
+    const auto y = static_cast<int64_t>(b);
+    const Bits own = width == 64 ? a : a & ((Bits{1} << width) - 1);
+    if (is_comparison(op)) return sign ? compare(op, x, y) : compare(op, a, b);
+    if (is_division(op)) return divide(op, sign, a, b);
+    switch (op) {
+    case Op::Add: return a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::Neg: return -a;
+    case Op::Abs: return sign && x < 0 ? -a : a;
+    case Op::Sign: return sign && x < 0 ? ~Bits{0} : a != 0;
+    case Op::Min: return (sign ? x < y : a < b) ? a : b;
+    case Op::Max: return (sign ? x < y : a < b) ? b : a;
+    case Op::And: return a & b;
+    case Op::Or: return a | b;
+    case Op::Xor: return a ^ b;
+    case Op::Not: return ~a;
+    case Op::Shl: return b < width ? a << b : 0;
+    case Op::Shr: return sign ? static_cast<Bits>(x >> std::min<Bits>(b, 63)) : b < width ? a >> b : 0;
+    case Op::Popcount: return std::popcount(own);
+    case Op::Clz: return std::countl_zero(own) - (64 - width);
+    case Op::Ctz: return std::min<unsigned>(std::countr_zero(own), width);
+    case Op::BitReverse: {
+        Bits reversed = 0;
+        for (unsigned bit = 0; bit < width; ++bit) reversed = (reversed << 1) | ((own >> bit) & 1);
+        return reversed;
+    }
+    case Op::MulHi:
+        return sign ? static_cast<Bits>((static_cast<__int128>(x) * y) >> width)
+                    : static_cast<Bits>((static_cast<unsigned __int128>(a) * b) >> width);
+    default: return 0;
+    }
+}
+
+double extreme(bool want_low, double a, double b) {
+    if (std::isnan(a) || std::isnan(b)) return a + b;
+    const bool a_is_low = a == b ? std::signbit(a) : a < b;
+    return a_is_low == want_low ? a : b;
+}
+
+double approximate(Op op, double a, double b) {
+    int sign = 0;
+    switch (op) {
+    case Op::Rsqrt: return static_cast<double>(1 / std::sqrt(static_cast<long double>(a)));
+    case Op::Cbrt: return std::cbrt(a);
+    case Op::Hypot: return std::hypot(a, b);
+    case Op::Exp: return std::exp(a);
+    case Op::Exp2: return std::exp2(a);
+    case Op::Expm1: return std::expm1(a);
+    case Op::Log: return std::log(a);
+    case Op::Log2: return std::log2(a);
+    case Op::Log10: return std::log10(a);
+    case Op::Log1p: return std::log1p(a);
+    case Op::Pow: return std::pow(a, b);
+    case Op::Sin: return std::sin(a);
+    case Op::Cos: return std::cos(a);
+    case Op::Tan: return std::tan(a);
+    case Op::Asin: return std::asin(a);
+    case Op::Acos: return std::acos(a);
+    case Op::Atan: return std::atan(a);
+    case Op::Atan2: return std::atan2(a, b);
+    case Op::Sinh: return std::sinh(a);
+    case Op::Cosh: return std::cosh(a);
+    case Op::Tanh: return std::tanh(a);
+    case Op::Asinh: return std::asinh(a);
+    case Op::Acosh: return std::acosh(a);
+    case Op::Atanh: return std::atanh(a);
+    case Op::Erf: return std::erf(a);
+    case Op::Erfc: return std::erfc(a);
+    case Op::Lgamma: return lgamma_r(a, &sign);
+    default: return std::tgamma(a);
+    }
+}
+
+// The product of two narrower floats is exact in a double. Rounding the sum to odd lets it be rounded a second time.
+double fma_rounded_to_odd(double a, double b, double c) {
+    const double product = a * b;
+    const double sum = product + c;
+    const double part = sum - product;
+    const double lost = (product - (sum - part)) + (c - part);
+    if (!std::isfinite(sum) || lost == 0 || (std::bit_cast<Bits>(sum) & 1) != 0) return sum;
+    return std::nextafter(sum, lost * std::numeric_limits<double>::infinity());
+}
+
+// A double has over twice the digits of the narrower types, so rounding its result again changes nothing.
+double float_operation(Op op, Scalar type, double a, double b, double c) {
+    switch (op) {
+    case Op::Add: return a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::Div: return a / b;
+    case Op::Rem: return std::fmod(a, b);
+    case Op::FloorDiv: return std::floor(to_double(type, round_to(type, a / b)));
+    case Op::CeilDiv: return std::ceil(to_double(type, round_to(type, a / b)));
+    case Op::Mod: {
+        const double rest = std::fmod(a, b);
+        return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+    }
+    case Op::Neg: return -a;
+    case Op::Abs: return std::fabs(a);
+    case Op::Sign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case Op::Min:
+    case Op::Max: return extreme(op == Op::Min, a, b);
+    case Op::FMin:
+    case Op::FMax: return std::isnan(a) ? b : std::isnan(b) ? a : extreme(op == Op::FMin, a, b);
+    case Op::Fma: return type == Scalar::F64 ? std::fma(a, b, c) : fma_rounded_to_odd(a, b, c);
+    case Op::Sqrt: return std::sqrt(a);
+    case Op::Floor: return std::floor(a);
+    case Op::Ceil: return std::ceil(a);
+    case Op::Trunc: return std::trunc(a);
+    case Op::Round: return std::nearbyint(a);
+    case Op::Copysign: return std::copysign(a, b);
+    default: return approximate(op, a, b);
+    }
+}
+
+} // namespace
+
+std::string_view name_of(Scalar type) {
+    constexpr std::string_view names[] = {"bool", "i8",  "i16",  "i32", "i64", "u8",      "u16", "u32",
+                                          "u64",  "f16", "bf16", "f32", "f64", "pointer", "void"};
+    return names[static_cast<unsigned>(type)];
+}
+
+std::string_view name_of(Op op) {
+#define KRN_NAME(id, name, arity) name,
+    static constexpr std::string_view names[] = {KRN_OPERATIONS(KRN_NAME)};
+#undef KRN_NAME
+    return names[static_cast<unsigned>(op)];
+}
+
+unsigned arity_of(Op op) {
+#define KRN_ARITY(id, name, arity) arity,
+    static constexpr uint8_t arities[] = {KRN_OPERATIONS(KRN_ARITY)};
+#undef KRN_ARITY
+    return arities[static_cast<unsigned>(op)];
+}
+
+Bits normalise(Scalar type, Bits raw) {
+    if (type == Scalar::Bool) return raw & 1;
+    const unsigned spare = (64 - 8 * size_of(type)) % 64;
+    return is_signed(type) ? static_cast<Bits>(static_cast<int64_t>(raw << spare) >> spare) : raw << spare >> spare;
+}
+
+double to_double(Scalar type, Bits value) {
+    switch (type) {
+    case Scalar::F64: return std::bit_cast<double>(value);
+    case Scalar::F32: return std::bit_cast<float>(static_cast<uint32_t>(value));
+    case Scalar::BF16: return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
+    case Scalar::F16: {
+        const int exponent = static_cast<int>(value >> 10) & 31;
+        const auto fraction = static_cast<double>(value & 1023);
+        const double special = fraction == 0 ? std::numeric_limits<double>::infinity() : std::nan("");
+        const double magnitude = exponent == 31  ? special
+                                 : exponent == 0 ? std::ldexp(fraction, -24)
+                                                 : std::ldexp(fraction + 1024, exponent - 25);
+        return (value & 0x8000) != 0 ? -magnitude : magnitude;
+    }
+    default: return is_signed(type) ? static_cast<double>(static_cast<int64_t>(value)) : static_cast<double>(value);
+    }
+}
+
+Bits round_to(Scalar type, long double value) {
+    if (type == Scalar::F64) return std::bit_cast<Bits>(static_cast<double>(value));
+    if (type == Scalar::F32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+    return round_to_half(format_of(type), value);
+}
+
+Bits lowest(Scalar type) {
+    if (is_float(type)) return highest(type) | format_of(type).sign();
+    return is_signed(type) ? ~highest(type) : 0;
+}
+
+Bits highest(Scalar type) {
+    if (is_float(type)) return format_of(type).infinity() - 1;
+    return is_signed(type) ? (Bits{1} << (8 * size_of(type) - 1)) - 1 : normalise(type, ~Bits{0});
+}
+
+Bits evaluate(Op op, Scalar result, Scalar from, Bits a, Bits b, Bits c) {
+    if (op == Op::Select) return a != 0 ? b : c;
+    if (op == Op::Cast) return cast(result, from, a);
+    if (op == Op::Bitcast) return normalise(result, a);
+    if (!is_float(from)) return normalise(result, integer_operation(op, from, a, b));
+    const double x = to_double(from, a);
+    if (op == Op::IsNan) return std::isnan(x);
+    if (op == Op::IsInf) return std::isinf(x);
+    if (is_comparison(op)) return compare(op, x, to_double(from, b));
+    return round_to(result, float_operation(op, from, x, to_double(from, b), to_double(from, c)));
+}
+
+} // namespace krn::abi

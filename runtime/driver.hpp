@@ -1,0 +1,104 @@
+// What a back end supplies. Everything else in the runtime is written once, over this.
+// Methods fail by throwing krn::Error; destructors never throw. The runtime keeps a driver alive for as long as
+// anything that it made, and keeps modules, events and memory alive until the work that uses them is done.
+#pragma once
+
+#include "runtime/abi/capabilities.hpp"
+#include "runtime/abi/plan.hpp"
+
+#include <array>
+#include <memory>
+#include <span>
+
+namespace krn::driver {
+
+using Address = uint64_t;
+/// Counts of groups.
+using Grid = std::array<uint32_t, 3>;
+
+enum class Memory : uint8_t {
+    Device,
+    Pinned,  ///< Host memory that the device reaches at the same address.
+    Unified, ///< Moves between the two on demand.
+};
+
+struct Description {
+    std::string product; ///< `NVIDIA H100 80GB HBM3`
+    abi::Capabilities capabilities;
+    std::vector<uint32_t> subgroup_sizes;
+    uint64_t memory_bytes = 0;
+    uint32_t processors = 1;
+    Grid max_groups{};
+    /// The most work-items along the first dimension of one launch.
+    uint64_t max_work_items = UINT64_MAX;
+    bool has_unified_memory = false;
+};
+
+class Function {
+public:
+    virtual ~Function() = default;
+};
+
+class Module {
+public:
+    virtual ~Module() = default;
+    /// The result may be launched from several threads at once, and is destroyed before this module.
+    virtual std::unique_ptr<Function> function(const abi::Entry& entry, const abi::Image::Symbol& symbol) = 0;
+};
+
+/// A point in a queue's work, with the time at which it was reached. It is recorded again only once it is done and
+/// every queue that waited for it has passed it.
+class Event {
+public:
+    virtual ~Event() = default;
+    virtual bool done() = 0;
+    virtual void wait() = 0;
+    /// Both events are done.
+    virtual double milliseconds_since(Event& earlier) = 0;
+};
+
+/// Work that runs in order, and starts with no further call. One thread uses a queue at a time.
+class Queue {
+public:
+    virtual ~Queue() = default;
+    /// Takes its own copy of the arguments.
+    virtual void launch(Function& function, Grid groups, std::span<const uint64_t> arguments) = 0;
+    /// Both ends lie in memory from this driver's `allocate`, of any kind, at any alignment.
+    virtual void copy(Address to, Address from, uint64_t bytes) = 0;
+    virtual void zero(Address to, uint64_t bytes) = 0;
+    virtual void record(Event& event) = 0;
+    /// Later work starts only after `event`, already recorded on another queue of this driver. The host does not wait.
+    virtual void wait(Event& event) = 0;
+    virtual void finish() = 0;
+    /// For the sanitizer: the elements of this view hold nothing yet (an `out` argument as its call starts), or all
+    /// count as written (as the call ends). Strides are in bytes.
+    virtual void mark(Address /*first*/, uint64_t /*element_bytes*/, std::span<const int64_t> /*shape*/,
+                      std::span<const int64_t> /*strides*/, bool /*written*/) {}
+};
+
+/// One open device. It may be used from any thread.
+class Driver {
+public:
+    virtual ~Driver() = default;
+    virtual const Description& description() const = 0;
+    /// Aligned to 256 bytes, or 0 when there is no room.
+    virtual Address allocate(uint64_t bytes, Memory kind) = 0;
+    virtual void release(Address address, Memory kind) noexcept = 0;
+    virtual std::unique_ptr<Module> load(const abi::Image& image) = 0;
+    virtual std::unique_ptr<Queue> create_queue() = 0;
+    virtual std::unique_ptr<Event> create_event() = 0;
+};
+
+struct Backend {
+    std::string_view name; ///< `cuda`, `hsa`, `ze` or `cpu`
+    /// At least 1. With no device it throws the reason, such as the library or symbol that is missing.
+    unsigned (*count)();
+    std::unique_ptr<Driver> (*open)(unsigned index);
+};
+
+Backend cpu_backend();
+Backend cuda_backend();
+Backend hsa_backend();
+Backend level_zero_backend();
+
+} // namespace krn::driver

@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+
+# One GoogleTest program from the sources in a folder. Tests are not optimised, which keeps the build short.
+function(krn_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test_${folder} ${sources})
+  target_compile_options(test_${folder} PRIVATE -O0)
+  target_include_directories(test_${folder} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(test_${folder} PRIVATE GTest::gtest_main ${ARGN})
+  add_test(NAME ${folder} COMMAND test_${folder})
+endfunction()
+
+krn_test(ir krn_ir)
