@@ -1,0 +1,37 @@
+// The arithmetic rules in LLVM IR: the same bits as abi::evaluate, on every target.
+#pragma once
+
+#include "compiler/codegen/target.hpp"
+
+namespace krn::codegen {
+
+/// Operands are all scalars, or all vectors of one length. It adds no blocks, and only Target::math makes calls.
+class Arithmetic {
+public:
+    Arithmetic(Builder& builder, Target& target) : builder(builder), target(target) {}
+
+    Builder& builder;
+    Target& target;
+
+    /// How a value is carried. A Bool is an i1. Not for Pointer.
+    llvm::Type* type_of(Scalar type) const;
+    /// As `type_of`, except that a Bool is an i8.
+    llvm::Type* memory_type_of(Scalar type) const;
+    llvm::Constant* constant(Scalar type, abi::Bits bits) const;
+
+    /// A Compute instruction. No operand values can trap, and only a `plain` whose promise is broken gives poison
+    /// or, in a division, undefined behaviour.
+    llvm::Value* compute(const ir::Instr& instr, Operands operands);
+    /// Any operation but Cast and Bitcast, on operands of `type`. A shift's amount is of that type too.
+    llvm::Value* compute(Op op, Scalar type, Operands operands);
+    llvm::Value* cast(llvm::Value* value, Scalar from, Scalar to);
+
+    /// Between a value and the i64 that holds its abi::Bits.
+    llvm::Value* to_bits(llvm::Value* value, Scalar type);
+    llvm::Value* from_bits(llvm::Value* bits, Scalar type);
+    /// Between `type_of` and `memory_type_of`.
+    llvm::Value* to_memory(llvm::Value* value, Scalar type);
+    llvm::Value* from_memory(llvm::Value* stored, Scalar type);
+};
+
+} // namespace krn::codegen

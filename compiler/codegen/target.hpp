@@ -1,0 +1,98 @@
+// What differs between targets. One Target serves one job, on one thread. The phases run in the order of its members.
+#pragma once
+
+#include "compiler/codegen/codegen.hpp"
+
+#include <llvm/IR/IRBuilder.h>
+#include <memory>
+
+namespace krn::codegen {
+
+using abi::Op;
+using abi::Scalar;
+using Builder = llvm::IRBuilder<>;
+using Operands = llvm::ArrayRef<llvm::Value*>;
+
+class SourceLines;
+
+/// The LLVM back end to use, and how.
+struct Machine {
+    std::string triple;
+    std::string processor;
+    std::string features;
+    bool emits_text = false; ///< The image is made from assembly, not from an object file.
+    bool vectorise = false;  ///< Whether LLVM's loop and straight-line vectorisers run.
+};
+
+/// What the back end does rightly by itself. `Arithmetic` builds the rest from simpler instructions.
+struct Native {
+    bool f16 = false;             ///< The `half` type. Without it, an f16 is carried as an i16.
+    bool bf16 = false;            ///< The `bfloat` type. Without it, a bf16 is carried as an i16.
+    bool f16_fma = false;         ///< `llvm.fma` of `half` rounds once.
+    bool bf16_fma = false;        ///< `llvm.fma` of `bfloat` rounds once.
+    bool min_max = true;          ///< `llvm.minimum`, `llvm.minimumnum` and their opposites.
+    bool saturating_casts = true; ///< `llvm.fptosi.sat` and `llvm.fptoui.sat`.
+    bool wide_integers = true;    ///< `i128` products and `llvm.bitreverse`.
+};
+
+/// Where a job's functions are emitted.
+struct Unit {
+    llvm::Module& module;
+    SourceLines& lines;
+};
+
+class Target {
+public:
+    explicit Target(const Job& job) : job(job) {}
+    virtual ~Target() = default;
+
+    const Job& job;
+    Native native;
+
+    virtual Machine machine() const = 0;
+    /// Adds one function to the module.
+    virtual abi::Image::Symbol emit(Unit unit, const ir::Function& function) = 0;
+
+    /// An approximate operation, or Rem as an exact `fmod`, of f32 or f64 scalars or vectors.
+    virtual llvm::Value* math(Builder& builder, Op op, Operands operands, bool fast) = 0;
+    /// The target's own code for any Compute, or null to leave it to `Arithmetic`.
+    virtual llvm::Value* special(Builder& /*builder*/, const ir::Instr& /*instr*/, Operands /*operands*/) {
+        return nullptr;
+    }
+    /// LLVM's name for a scope of atomics and fences.
+    virtual llvm::StringRef scope(ir::Reach /*reach*/) const { return ""; }
+    /// Whether `atomicrmw` serves for a float Add or Sub. Otherwise it becomes a compare-and-swap loop.
+    virtual bool adds_atomically(Scalar /*type*/) const { return true; }
+
+    /// Runs before the optimiser: links in the libraries that the functions call.
+    virtual void link(llvm::Module& /*module*/) {}
+    /// Runs after the optimiser: rewrites what the back end cannot take.
+    virtual void legalise(llvm::Module& /*module*/) {}
+    /// Turns the back end's output into what a driver loads.
+    virtual std::string image(std::string output) { return output; }
+    /// What each function of the job takes.
+    virtual std::vector<Resources> measure(const std::string& /*assembly*/) {
+        return std::vector<Resources>(job.functions.size());
+    }
+};
+
+/// A family of targets. Each folder under compiler/targets defines one.
+struct Family {
+    /// The capabilities of `name`, or nothing if it belongs to another family. A `subgroup_size` of 0 picks one.
+    std::optional<abi::Capabilities> (*find)(const std::string& name, uint32_t subgroup_size);
+    /// Registers LLVM's back end. It is called once, before the first `create`.
+    void (*initialise)();
+    std::unique_ptr<Target> (*create)(const Job& job);
+    /// Tells apart the math libraries that it may use, and anything else outside the job that decides its code.
+    std::string (*fingerprint)();
+};
+
+Family cpu_family();
+Family nvptx_family();
+Family amdgpu_family();
+Family spirv_family();
+
+/// Throws a krn::Error that points at `where`.
+[[noreturn]] void fail(const Job& job, abi::Location where, std::string_view message);
+
+} // namespace krn::codegen
