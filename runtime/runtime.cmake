@@ -1,0 +1,21 @@
+# libkrn_runtime.so: the core, and each back end that has a layer named krn_driver_<name>.
+find_package(Threads REQUIRED)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+add_library(krn_runtime SHARED ${runtime_sources})
+add_library(krn::runtime ALIAS krn_runtime)
+target_include_directories(krn_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_LIST_DIR}/include>
+                                              $<INSTALL_INTERFACE:include>)
+target_compile_features(krn_runtime PUBLIC cxx_std_20)
+target_link_libraries(krn_runtime PRIVATE krn_abi fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(krn_runtime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map
+                                        LINKER:--gc-sections LINKER:-Bsymbolic-functions)
+set_property(TARGET krn_runtime PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+
+foreach(backend cuda hsa level_zero cpu)
+  if(TARGET krn_driver_${backend})
+    target_link_libraries(krn_runtime PRIVATE krn_driver_${backend})
+    set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+                 KRN_HAS_DRIVER_${backend})
+  endif()
+endforeach()
