@@ -32,6 +32,9 @@ endfunction()
 
 krn_layer(krn_abi FOLDERS runtime/abi)
 
+# The back ends' layers stand above this line.
+include(runtime/runtime.cmake)
+
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 
 if(KRN_BUILD_TESTS)
