@@ -32,10 +32,17 @@ endfunction()
 
 krn_layer(krn_abi FOLDERS runtime/abi)
 
+find_package(TBB REQUIRED)
+find_library(KRN_SLEEF sleef REQUIRED)
+# SLEEF's functions are looked up by name, so the linker sees no use of it.
+krn_layer(krn_driver_cpu FOLDERS runtime/cpu
+          USES krn_abi TBB::tbb ${CMAKE_DL_LIBS} "-Wl,--push-state,--no-as-needed,${KRN_SLEEF},--pop-state")
+
 # The back ends' layers stand above this line.
 include(runtime/runtime.cmake)
 
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
+krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
 
 if(KRN_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,41 @@
+#include "runtime/abi/cpu.hpp"
+
+#include <cpuid.h>
+
+namespace krn::abi::cpu {
+namespace {
+
+constexpr bool has(uint32_t flags, uint32_t wanted) { return (flags & wanted) == wanted; }
+
+/// The features that g++ 12 and Clang cannot both name in `__builtin_cpu_supports`.
+struct OtherFeatures {
+    uint32_t basic = 0;
+    uint32_t extended = 0;
+    OtherFeatures() {
+        uint32_t unused = 0;
+        __get_cpuid(1, &unused, &unused, &basic, &unused);
+        __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
+    }
+};
+
+uint32_t detect_level() {
+    __builtin_cpu_init();
+    const OtherFeatures other;
+    if (!has(other.basic, bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B)) return 1;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("bmi2") ||
+        !has(other.basic, bit_FMA | bit_F16C | bit_MOVBE) || !has(other.extended, bit_LZCNT))
+        return 2;
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512vl");
+    return avx512 ? 4 : 3;
+}
+
+} // namespace
+
+uint32_t host_level() {
+    static const uint32_t level = detect_level();
+    return level;
+}
+
+} // namespace krn::abi::cpu

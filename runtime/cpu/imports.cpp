@@ -1,0 +1,61 @@
+#include "runtime/cpu/imports.hpp"
+
+#include "runtime/abi/scalar.hpp"
+#include "runtime/cpu/launch.hpp"
+
+#include <krn/error.hpp>
+
+#include <bit>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <unordered_map>
+
+namespace krn::driver::cpu {
+namespace {
+
+using abi::Scalar;
+
+// A 16-bit float travels in the low bits of a vector register, which is where a `float` has them too.
+template <Scalar Half> float widen(float half) {
+    return static_cast<float>(abi::to_double(Half, std::bit_cast<uint32_t>(half) & 0xFFFFU));
+}
+
+template <Scalar Half, class Wide> float narrow(Wide value) {
+    return std::bit_cast<float>(static_cast<uint32_t>(abi::round_to(Half, value)));
+}
+
+void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
+
+template <class Signature> void* address_of(Signature* function) { return reinterpret_cast<void*>(function); }
+
+void* find_own(const std::string& name) {
+    static const std::unordered_map<std::string_view, void*> functions = {
+        {"__extendhfsf2", address_of(widen<Scalar::F16>)},
+        {"__extendbfsf2", address_of(widen<Scalar::BF16>)},
+        {"__truncsfhf2", address_of(narrow<Scalar::F16, float>)},
+        {"__truncdfhf2", address_of(narrow<Scalar::F16, double>)},
+        {"__truncsfbf2", address_of(narrow<Scalar::BF16, float>)},
+        {"__truncdfbf2", address_of(narrow<Scalar::BF16, double>)},
+        {abi::cpu::allocate_import, address_of(allocate)},
+    };
+    const auto found = functions.find(name);
+    return found == functions.end() ? nullptr : found->second;
+}
+
+// The libraries are asked by name, since the process may hold other functions of the same names.
+void* find_in_library(const std::string& name) {
+    static void* const sleef = dlopen("libsleef.so.3", RTLD_LAZY | RTLD_LOCAL);
+    static void* const c_library = dlopen(LIBM_SO, RTLD_LAZY | RTLD_LOCAL);
+    void* library = name.starts_with("Sleef_") ? sleef : c_library;
+    return library ? dlsym(library, name.c_str()) : nullptr;
+}
+
+} // namespace
+
+void* find_import(const std::string& name) {
+    if (void* own = find_own(name)) return own;
+    if (void* found = find_in_library(name)) return found;
+    throw Error("error: the CPU code calls `" + name + "`, which this machine's libraries do not have");
+}
+
+} // namespace krn::driver::cpu

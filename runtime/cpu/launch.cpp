@@ -1,0 +1,123 @@
+#include "runtime/cpu/launch.hpp"
+
+#include <krn/error.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <oneapi/tbb/blocked_range.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <xmmintrin.h>
+
+krn::abi::cpu::Launch::~Launch() {
+    for (void* block : heap) std::free(block);
+}
+
+void* krn::abi::cpu::Launch::allocate(int64_t bytes) noexcept {
+    try {
+        const std::scoped_lock lock(mutex);
+        return heap.emplace_back() = std::calloc(static_cast<size_t>(std::max<int64_t>(bytes, 1)), 1);
+    } catch (const std::bad_alloc&) {
+        return nullptr;
+    }
+}
+
+namespace krn::driver::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Waking other threads costs more than it saves on work shorter than this.
+constexpr float least_shared_seconds = 10e-6F;
+constexpr uint64_t least_shared_bytes = uint64_t{1} << 20;
+
+/// Calls `work(first, end)` on pieces of the range. While it waits, the caller takes none of its program's tasks.
+template <class Work> void spread(uint64_t first, uint64_t end, uint64_t least, const Work& work) {
+    if (end - first <= least) return work(first, end);
+    tbb::this_task_arena::isolate([&] {
+        tbb::parallel_for(tbb::blocked_range<uint64_t>(first, end, least),
+                          [&](const tbb::blocked_range<uint64_t>& piece) { work(piece.begin(), piece.end()); });
+    });
+}
+
+/// The host program may flush subnormals or round otherwise; kernels do not.
+class IeeeArithmetic {
+public:
+    IeeeArithmetic() {
+        if (differs()) _mm_setcsr(standard);
+    }
+    IeeeArithmetic(const IeeeArithmetic&) = delete;
+    ~IeeeArithmetic() {
+        if (differs()) _mm_setcsr(saved);
+    }
+
+private:
+    static constexpr unsigned standard = _MM_MASK_MASK;
+    unsigned saved = _mm_getcsr();
+
+    bool differs() const { return (saved & ~unsigned{_MM_EXCEPT_MASK}) != standard; }
+};
+
+void* thread_scratch(uint64_t bytes) {
+    struct Scratch {
+        void* block = nullptr;
+        uint64_t bytes = 0;
+        ~Scratch() { std::free(block); }
+    };
+    thread_local Scratch scratch;
+    if (bytes <= scratch.bytes) return scratch.block;
+    void* larger = nullptr;
+    if (posix_memalign(&larger, abi::cpu::scratch_alignment, bytes) != 0)
+        throw Error("error: out of memory: a group's variables need " + std::to_string(bytes) + " bytes");
+    std::free(scratch.block);
+    scratch.block = larger;
+    scratch.bytes = bytes;
+    return larger;
+}
+
+float seconds_since(Clock::time_point start) { return std::chrono::duration<float>(Clock::now() - start).count(); }
+
+} // namespace
+
+unsigned thread_count() { return static_cast<unsigned>(tbb::this_task_arena::max_concurrency()); }
+
+void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
+    abi::cpu::Launch launch;
+    const auto run = [&](uint64_t first, uint64_t end) {
+        const IeeeArithmetic arithmetic;
+        void* scratch = thread_scratch(function.info.scratch_bytes);
+        while (first < end) {
+            const uint64_t row = first / groups[0];
+            const uint64_t x = first % groups[0];
+            const uint64_t count = std::min(end - first, groups[0] - x);
+            function.entry(arguments, &launch, scratch, x, x + count, row % groups[1], row / groups[1]);
+            first += count;
+        }
+    };
+    const uint64_t total = uint64_t{groups[0]} * groups[1] * groups[2];
+    if (total <= 1) return run(0, total);
+
+    // A launch that looks short starts on this thread, and stays there if its first group was indeed short.
+    const auto is_short = [&](float seconds) { return seconds * static_cast<float>(total) < least_shared_seconds; };
+    const Clock::time_point start = Clock::now();
+    const uint64_t tried = is_short(function.seconds_per_group.load(std::memory_order_relaxed)) ? 1 : 0;
+    if (tried != 0) run(0, tried);
+    const bool alone = tried != 0 && is_short(seconds_since(start) / 4);
+    spread(tried, total, alone ? total : 1, run);
+    function.seconds_per_group.store(seconds_since(start) / static_cast<float>(total), std::memory_order_relaxed);
+}
+
+void copy_bytes(std::byte* to, const std::byte* from, uint64_t bytes) {
+    const bool overlap = to < from + bytes && from < to + bytes;
+    spread(0, bytes, overlap ? bytes : least_shared_bytes,
+           [&](uint64_t first, uint64_t end) { std::memmove(to + first, from + first, end - first); });
+}
+
+void zero_bytes(std::byte* to, uint64_t bytes) {
+    spread(0, bytes, least_shared_bytes,
+           [&](uint64_t first, uint64_t end) { std::memset(to + first, 0, end - first); });
+}
+
+} // namespace krn::driver::cpu
