@@ -11,3 +11,6 @@ function(krn_test folder)
 endfunction()
 
 krn_test(ir krn_ir)
+
+add_subdirectory(simulators/ze)
+add_subdirectory(level_zero)

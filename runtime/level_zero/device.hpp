@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/driver.hpp"
+#include "runtime/level_zero/api.hpp"
+
+namespace krn::driver::level_zero {
+
+/// One GPU: what it says of itself, and a context with its memory.
+struct Device {
+    /// At least 1, or it throws the reason.
+    static unsigned count();
+    explicit Device(unsigned index);
+
+    /// Aligned to 256 bytes, or null when there is no room.
+    void* allocate(uint64_t bytes, Memory kind) const;
+    void release(void* address) const noexcept;
+
+    ze_device_handle_t handle = nullptr;
+    Owned<ze_context_handle_t, &Api::zeContextDestroy> context;
+    Description description;
+    uint32_t queue_group = 0;
+    uint64_t max_plain_allocation = 0;
+    uint64_t ticks_per_second = 0;
+    uint32_t timestamp_bits = 0;
+};
+
+} // namespace krn::driver::level_zero

@@ -1,0 +1,26 @@
+find_program(KRN_CLANG clang-22 REQUIRED)
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.spv)
+add_custom_command(
+  OUTPUT ${kernels}
+  COMMAND ${KRN_CLANG} --target=spirv64v1.2 -O2 -c ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
+  DEPENDS kernels.cl)
+
+add_executable(test_level_zero driver_test.cpp ${kernels})
+target_compile_options(test_level_zero PRIVATE -O0)
+target_compile_definitions(test_level_zero PRIVATE KRN_TEST_KERNELS="${kernels}")
+target_link_libraries(test_level_zero PRIVATE GTest::gtest_main krn_driver_level_zero)
+add_dependencies(test_level_zero krn_ze_simulator)
+
+# A test that runs COMMAND on the test driver, with the variables in WITH. It passes if it prints EXPECT, where given.
+function(krn_ze_test name)
+  cmake_parse_arguments(TEST "" "EXPECT" "WITH;COMMAND" ${ARGN})
+  add_test(NAME ze_${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/simulate ze ${TEST_COMMAND})
+  set_tests_properties(ze_${name} PROPERTIES SKIP_RETURN_CODE 77 PASS_REGULAR_EXPRESSION "${TEST_EXPECT}"
+                                             ENVIRONMENT "KRN_BUILD_DIR=${PROJECT_BINARY_DIR};${TEST_WITH}")
+endfunction()
+
+set(driver_test $<TARGET_FILE:test_level_zero>)
+krn_ze_test(driver COMMAND ${driver_test} --gtest_filter=-*Wrap)
+krn_ze_test(timer COMMAND ${driver_test} --gtest_filter=*Wrap)
+krn_ze_test(needs_barriers WITH KRN_ZE_IGNORE_BARRIERS=1 COMMAND ${driver_test} --gtest_filter=*KeepsOrder
+            EXPECT "the commands ran out of order")

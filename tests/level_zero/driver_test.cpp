@@ -1,0 +1,152 @@
+// The rules that are Level Zero's own. Run under `tests/simulate ze`, whose driver punishes each breach.
+#include "runtime/driver.hpp"
+
+#include <krn/error.hpp>
+
+#include <fstream>
+#include <gtest/gtest.h>
+#include <sstream>
+#include <thread>
+
+namespace krn::driver {
+namespace {
+
+using abi::Scalar;
+
+std::string error_of(const std::function<void()>& action) {
+    try {
+        action();
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "no error";
+}
+
+class LevelZero : public testing::Test {
+protected:
+    std::unique_ptr<Driver> driver = level_zero_backend().open(0);
+    std::unique_ptr<Module> module = driver->load({.bytes = kernels()});
+    std::unique_ptr<Function> advance = function("advance", {Scalar::Pointer, Scalar::U64});
+    std::unique_ptr<Function> put = function("put", {Scalar::Pointer, Scalar::U64, Scalar::U64});
+    std::unique_ptr<Queue> queue = driver->create_queue();
+    static constexpr uint64_t word_count = 1024;
+    Address words = driver->allocate(word_count * 8, Memory::Pinned);
+
+    void TearDown() override { driver->release(words, Memory::Pinned); }
+
+    static std::string kernels() {
+        std::ostringstream bytes;
+        bytes << std::ifstream(KRN_TEST_KERNELS, std::ios::binary).rdbuf();
+        return bytes.str();
+    }
+    std::unique_ptr<Function> function(const std::string& name, std::vector<Scalar> parameters, uint32_t threads = 1) {
+        return module->function({name, std::move(parameters), threads}, {name});
+    }
+    static void run(Queue& on, Function& kernel, const std::vector<uint64_t>& arguments) {
+        on.launch(kernel, {1, 1, 1}, arguments);
+    }
+    uint64_t& word(uint64_t index) const { return reinterpret_cast<uint64_t*>(words)[index]; }
+};
+
+TEST_F(LevelZero, KeepsOrder) {
+    uint64_t expected = 0;
+    queue->zero(words, 8);
+    for (uint64_t term = 1; term <= 10'000; ++term) {
+        run(*queue, *advance, {words, term});
+        expected = expected * 31 + term;
+    }
+    queue->copy(words + 8, words, 8);
+    queue->finish();
+    EXPECT_EQ(word(1), expected) << "the commands ran out of order";
+}
+
+TEST_F(LevelZero, ResetsAnEventThatIsRecordedAgain) {
+    const auto other = driver->create_queue();
+    const auto event = driver->create_event();
+    uint64_t expected = word(0) = 0;
+    for (uint64_t round = 0; round < 50; ++round) {
+        for (uint64_t term = 0; term < 4; ++term) {
+            run(*queue, *advance, {words, term});
+            expected = expected * 31 + term;
+        }
+        queue->record(*event);
+        other->wait(*event);
+        other->copy(words + 8, words, 8);
+        other->finish();
+        ASSERT_EQ(word(1), expected);
+    }
+}
+
+TEST_F(LevelZero, StartsWorkWithNoFurtherCall) {
+    const auto event = driver->create_event();
+    run(*queue, *put, {words, 0, 7});
+    queue->record(*event);
+    while (!event->done()) std::this_thread::yield();
+    EXPECT_EQ(word(0), 7);
+}
+
+TEST_F(LevelZero, KeepsEachThreadsArguments) {
+    constexpr uint64_t thread_count = 4;
+    std::vector<std::jthread> threads;
+    for (uint64_t first = 0; first < thread_count; ++first)
+        threads.emplace_back([&, first] {
+            const auto own = driver->create_queue();
+            for (uint64_t k = first; k < word_count; k += thread_count) run(*own, *put, {words, k, k * k});
+        });
+    threads.clear();
+    for (uint64_t k = 0; k < word_count; ++k) ASSERT_EQ(word(k), k * k);
+}
+
+TEST_F(LevelZero, ReachesPastFourGibibytes) {
+    constexpr uint64_t index = (uint64_t{5} << 30) / 8;
+    for (const Memory kind : {Memory::Device, Memory::Pinned, Memory::Unified}) {
+        const Address large = driver->allocate(index * 8 + 8, kind);
+        ASSERT_NE(large, 0);
+        word(0) = 0;
+        run(*queue, *put, {large, index, 42});
+        queue->copy(words, large + index * 8, 8);
+        queue->finish();
+        driver->release(large, kind);
+        EXPECT_EQ(word(0), 42);
+    }
+    EXPECT_EQ(driver->allocate(driver->description().memory_bytes + 1, Memory::Device), 0);
+}
+
+TEST_F(LevelZero, TakesAnyAddressForAnEmptyArray) {
+    const auto put_if = function("put_if", {Scalar::Pointer, Scalar::U64, Scalar::Pointer});
+    for (const Address address : {Address{0}, words + word_count * 8}) {
+        word(0) = 0;
+        run(*queue, *put_if, {address, 0, words});
+        queue->finish();
+        EXPECT_EQ(word(0), 1);
+    }
+}
+
+// The test driver's counter wraps just after its first reading, so this test runs in a process of its own.
+TEST_F(LevelZero, MeasuresTimeAcrossAWrap) {
+    const auto before = driver->create_event();
+    const auto after = driver->create_event();
+    const auto start = std::chrono::steady_clock::now();
+    queue->record(*before);
+    before->wait();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    queue->record(*after);
+    after->wait();
+    const std::chrono::duration<double, std::milli> around = std::chrono::steady_clock::now() - start;
+    EXPECT_GE(after->milliseconds_since(*before), 2);
+    EXPECT_LE(after->milliseconds_since(*before), around.count());
+    EXPECT_EQ(before->milliseconds_since(*after), -after->milliseconds_since(*before));
+}
+
+TEST_F(LevelZero, SaysWhyCodeCannotBeLoaded) {
+    const std::string refused = error_of([&] { driver->load({.bytes = kernels().substr(0, 64)}); });
+    EXPECT_TRUE(refused.starts_with("error: Level Zero cannot build the module")) << refused;
+    EXPECT_NE(refused.find("\ninvalid SPIR-V"), std::string::npos) << refused;
+    EXPECT_EQ(error_of([&] { function("absent", {}); }),
+              "error: Level Zero cannot load `absent`: the module has no such kernel");
+    EXPECT_EQ(error_of([&] { function("put", {}, 2048); }),
+              "error: Level Zero cannot run `put` in groups of 2048: the group is too large for this kernel");
+}
+
+} // namespace
+} // namespace krn::driver
