@@ -53,12 +53,8 @@ std::string product_name() {
 }
 
 Description describe() {
-    const uint32_t level = abi::cpu::host_level();
     return {.product = product_name(),
-            .capabilities = {.family = abi::Family::Cpu,
-                             .version = level,
-                             .subgroup_size = abi::cpu::default_subgroup_size(level),
-                             .max_shared_bytes = abi::cpu::max_shared_bytes},
+            .capabilities = abi::cpu::capabilities(abi::cpu::host_level()),
             .subgroup_sizes = {8, 16, 32, 64},
             .memory_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
             .processors = thread_count(),

@@ -13,15 +13,9 @@
 namespace krn::driver::cpu {
 namespace {
 
-using abi::Scalar;
-
-// A 16-bit float travels in the low bits of a vector register, which is where a `float` has them too.
-template <Scalar Half> float widen(float half) {
-    return static_cast<float>(abi::to_double(Half, std::bit_cast<uint32_t>(half) & 0xFFFFU));
-}
-
-template <Scalar Half, class Wide> float narrow(Wide value) {
-    return std::bit_cast<float>(static_cast<uint32_t>(abi::round_to(Half, value)));
+// An f16 travels in the low bits of a vector register, which is where a `float` has them too.
+float round_to_f16(double value) {
+    return std::bit_cast<float>(static_cast<uint32_t>(abi::round_to(abi::Scalar::F16, value)));
 }
 
 void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
@@ -30,12 +24,7 @@ template <class Signature> void* address_of(Signature* function) { return reinte
 
 void* find_own(const std::string& name) {
     static const std::unordered_map<std::string_view, void*> functions = {
-        {"__extendhfsf2", address_of(widen<Scalar::F16>)},
-        {"__extendbfsf2", address_of(widen<Scalar::BF16>)},
-        {"__truncsfhf2", address_of(narrow<Scalar::F16, float>)},
-        {"__truncdfhf2", address_of(narrow<Scalar::F16, double>)},
-        {"__truncsfbf2", address_of(narrow<Scalar::BF16, float>)},
-        {"__truncdfbf2", address_of(narrow<Scalar::BF16, double>)},
+        {"__truncdfhf2", address_of(round_to_f16)},
         {abi::cpu::allocate_import, address_of(allocate)},
     };
     const auto found = functions.find(name);

@@ -1,0 +1,91 @@
+// x86-64 processors, by level: `cpu` is this machine's, and `cpu-v1` to `cpu-v4` name one.
+#include "runtime/abi/cpu.hpp"
+
+#include "compiler/codegen/linker.hpp"
+#include "compiler/targets/cpu/imports.hpp"
+#include "compiler/targets/cpu/math.hpp"
+
+#include <krn/error.hpp>
+
+#include <llvm-c/Target.h>
+#include <llvm/IR/IntrinsicsX86.h>
+
+namespace krn::codegen {
+namespace {
+
+simd::VectorUnit vector_unit(uint32_t level, uint32_t subgroup_size) {
+    if (level < 3) return {.level = level};
+    const bool wide = level >= 4;
+    return {.level = level,
+            .bytes = wide ? 64U : 32U,
+            .least_masked_bytes = wide ? 1U : 4U,
+            .permute = wide && subgroup_size >= 16 ? llvm::Intrinsic::x86_avx512_permvar_si_512
+                                                   : llvm::Intrinsic::x86_avx2_permd};
+}
+
+void require_subgroup_size(uint32_t size) {
+    if (size != 8 && size != 16 && size != 32 && size != 64)
+        throw Error("error: a sub-group on the CPU has 8, 16, 32 or 64 threads, not " + std::to_string(size));
+}
+
+class CpuTarget final : public Target {
+public:
+    explicit CpuTarget(const Job& job) : Target(job), level(std::clamp(job.settings.target.version, 1U, 4U)) {
+        native.f16 = level >= 3;
+    }
+
+    Machine machine() const override {
+        return {.triple = "x86_64-unknown-linux-gnu",
+                .processor = level == 1 ? "x86-64" : "x86-64-v" + std::to_string(level)};
+    }
+
+    abi::Image::Symbol emit(Unit unit, const ir::Function& function) override {
+        require_subgroup_size(function.subgroup_size);
+        vectors = vector_unit(level, function.subgroup_size);
+        simd::emit_entry(unit, *this, vectors, function);
+        return {.name = function.name, .subgroup_size = function.subgroup_size};
+    }
+
+    llvm::Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
+        return cpu::emit_math(builder, vectors, op, operands, fast);
+    }
+
+    void legalise(llvm::Module& module) override { cpu::route_imports(module, level); }
+
+    std::string image(std::string output) override {
+        return link_shared_object(output, {"--no-undefined", "-Bsymbolic", "-z", "noexecstack"});
+    }
+
+private:
+    uint32_t level;
+    simd::VectorUnit vectors;
+};
+
+std::optional<abi::Capabilities> find(const std::string& name, uint32_t subgroup_size) {
+    uint32_t level = name == "cpu" ? abi::cpu::host_level() : 0;
+    for (uint32_t named = 1; named <= 4; ++named)
+        if (name == "cpu-v" + std::to_string(named)) level = named;
+    if (level == 0) return std::nullopt;
+    abi::Capabilities capabilities = abi::cpu::capabilities(level);
+    capabilities.name = name;
+    if (subgroup_size != 0) capabilities.subgroup_size = subgroup_size;
+    require_subgroup_size(capabilities.subgroup_size);
+    return capabilities;
+}
+
+void initialise() {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeX86AsmParser();
+}
+
+} // namespace
+
+Family cpu_family() {
+    return {find, initialise, [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<CpuTarget>(job); },
+            [] { return "cpu abi " + std::to_string(abi::cpu::version); }};
+}
+
+} // namespace krn::codegen

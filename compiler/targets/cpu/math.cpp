@@ -1,0 +1,129 @@
+#include "compiler/targets/cpu/math.hpp"
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Module.h>
+#include <numbers>
+
+namespace krn::codegen::cpu {
+namespace {
+
+using Values = llvm::SmallVector<llvm::Value*, 2>;
+
+unsigned length_of(llvm::Value* vector) { return llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements(); }
+
+llvm::Value* call(Builder& builder, const std::string& name, Operands operands) {
+    llvm::Type* type = operands[0]->getType();
+    const llvm::SmallVector<llvm::Type*, 2> types(operands.size(), type);
+    llvm::FunctionCallee callee =
+        builder.GetInsertBlock()->getModule()->getOrInsertFunction(name, llvm::FunctionType::get(type, types, false));
+    llvm::CallInst* result = builder.CreateCall(callee, operands);
+    result->setDoesNotAccessMemory();
+    result->setDoesNotThrow();
+    result->addFnAttr(llvm::Attribute::WillReturn);
+    result->addFnAttr(llvm::Attribute::NoBuiltin);
+    return result;
+}
+
+/// SLEEF's versions of these overflow early, or are wrong for large arguments.
+bool needs_c_library(Op op) {
+    return op == Op::Rem || op == Op::Sinh || op == Op::Cosh || op == Op::Asinh || op == Op::Acosh;
+}
+
+llvm::Value* call_c_library(Builder& builder, Op op, Operands operands) {
+    llvm::Type* type = operands[0]->getType();
+    const std::string name = std::string(op == Op::Rem ? "fmod" : abi::name_of(op)) + (type->getScalarType()->isFloatTy() ? "f" : "");
+    if (!type->isVectorTy()) return call(builder, name, operands);
+    llvm::Value* result = llvm::PoisonValue::get(type);
+    for (uint64_t lane = 0; lane < length_of(operands[0]); ++lane) {
+        Values scalars;
+        for (llvm::Value* operand : operands) scalars.push_back(builder.CreateExtractElement(operand, lane));
+        result = builder.CreateInsertElement(result, call(builder, name, scalars), lane);
+    }
+    return result;
+}
+
+/// Of operands that fill one register.
+llvm::Value* call_sleef(Builder& builder, const simd::VectorUnit& vectors, Op op, Operands operands) {
+    const char* type = operands[0]->getType()->getScalarType()->isFloatTy() ? "f" : "d";
+    const char* accuracy = op == Op::Hypot ? "_u05" : op == Op::Erfc ? "_u15" : "_u10";
+    const unsigned bits = operands[0]->getType()->getPrimitiveSizeInBits();
+    const char* extension = bits == 512 ? "avx512f" : bits == 256 ? "avx2" : vectors.level >= 3 ? "avx2128" : "sse2";
+    return call(builder, "Sleef_" + std::string(abi::name_of(op)) + type + std::to_string(length_of(operands[0])) + accuracy + extension, operands);
+}
+
+llvm::Value* by_registers(Builder& builder, const simd::VectorUnit& vectors, Op op, Operands operands) {
+    llvm::Type* type = operands[0]->getType();
+    const unsigned element_bytes = type->getScalarSizeInBits() / 8;
+    if (!type->isVectorTy()) {
+        Values copies;
+        for (llvm::Value* operand : operands) copies.push_back(builder.CreateVectorSplat(16 / element_bytes, operand));
+        return builder.CreateExtractElement(call_sleef(builder, vectors, op, copies), uint64_t{0});
+    }
+    const unsigned total = length_of(operands[0]);
+    const unsigned length = std::min(total, vectors.bytes / element_bytes);
+    Values results;
+    for (unsigned first = 0; first < total; first += length) {
+        Values parts;
+        for (llvm::Value* operand : operands)
+            parts.push_back(builder.CreateShuffleVector(operand, llvm::createSequentialMask(first, length, 0)));
+        results.push_back(call_sleef(builder, vectors, op, parts));
+    }
+    return results.size() == 1 ? results[0] : llvm::concatenateVectors(builder, results);
+}
+
+/// SLEEF's log1p overflows near the top of the range, where scaling the argument only shifts the result.
+llvm::Value* log1p(Builder& builder, const simd::VectorUnit& vectors, llvm::Value* x) {
+    const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    llvm::Value* huge = builder.CreateFCmpOGT(x, real(0x1p120));
+    llvm::Value* result = by_registers(builder, vectors, Op::Log1p, {builder.CreateSelect(huge, builder.CreateFMul(x, real(0x1p-16)), x)});
+    return builder.CreateSelect(huge, builder.CreateFAdd(result, real(16 * std::numbers::ln2)), result);
+}
+
+/// exp(x) = 2^n exp(r), where r = x - n ln 2 is at most 0.35 in size, and Taylor's series to r^7 is good to 0.1 ULP.
+/// It is inlined because softmax and its kin spend most of their time here, and a call spills every vector.
+llvm::Value* exp_f32(Builder& builder, llvm::Value* x) {
+    llvm::Type* type = x->getType();
+    llvm::Type* integers = type->getWithNewType(builder.getInt32Ty());
+    const auto real = [&](double value) { return llvm::ConstantFP::get(type, static_cast<float>(value)); };
+    const auto fma = [&](llvm::Value* a, llvm::Value* b, llvm::Value* c) {
+        return builder.CreateIntrinsic(llvm::Intrinsic::fma, {type}, {a, b, c});
+    };
+    // Beyond these the result is 0 or infinite. A NaN passes through.
+    x = builder.CreateSelect(builder.CreateFCmpOGT(real(-104), x), real(-104), x);
+    x = builder.CreateSelect(builder.CreateFCmpOLT(real(89), x), real(89), x);
+
+    // Adding this rounds to an integer, and leaves it in the low bits.
+    llvm::Value* shift = real(0x1.8p23);
+    llvm::Value* shifted = fma(x, real(std::numbers::log2e), shift);
+    llvm::Value* n = builder.CreateFSub(shifted, shift);
+    constexpr double ln2_high = static_cast<float>(std::numbers::ln2);
+    llvm::Value* r = fma(n, real(ln2_high - std::numbers::ln2), fma(n, real(-ln2_high), x));
+    llvm::Value* sum = real(1.0 / 5040);
+    for (const double factorial : {720, 120, 24, 6, 2, 1, 1}) sum = fma(sum, r, real(1 / factorial));
+
+    // 2^n may be out of range though the result is not, so it is applied in two halves.
+    llvm::Value* power = builder.CreateSub(builder.CreateBitCast(shifted, integers), builder.CreateBitCast(shift, integers));
+    llvm::Value* half = builder.CreateAShr(power, 1);
+    for (llvm::Value* part : {half, builder.CreateSub(power, half)}) {
+        llvm::Value* exponent = builder.CreateAdd(part, llvm::ConstantInt::get(integers, 127));
+        sum = builder.CreateFMul(sum, builder.CreateBitCast(builder.CreateShl(exponent, 23), type));
+    }
+    return sum;
+}
+
+} // namespace
+
+llvm::Value* emit_math(Builder& builder, const simd::VectorUnit& vectors, Op op, Operands operands, bool fast) {
+    const Builder::FastMathFlagGuard guard(builder);
+    builder.clearFastMathFlags();
+    llvm::Value* x = operands[0];
+    if (op == Op::Rsqrt) {
+        builder.getFastMathFlags().setAllowReciprocal(fast);
+        return builder.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1), builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
+    }
+    if (op == Op::Exp && vectors.level >= 3 && x->getType()->getScalarType()->isFloatTy()) return exp_f32(builder, x);
+    if (op == Op::Log1p) return log1p(builder, vectors, x);
+    return needs_c_library(op) ? call_c_library(builder, op, operands) : by_registers(builder, vectors, op, operands);
+}
+
+} // namespace krn::codegen::cpu
