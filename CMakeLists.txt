@@ -36,7 +36,7 @@ find_package(TBB REQUIRED)
 find_library(KRN_SLEEF sleef REQUIRED)
 # SLEEF's functions are looked up by name, so the linker sees no use of it.
 krn_layer(krn_driver_cpu FOLDERS runtime/cpu
-          USES krn_abi TBB::tbb ${CMAKE_DL_LIBS} "-Wl,--push-state,--no-as-needed,${KRN_SLEEF},--pop-state")
+          USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} "-Wl,--push-state,--no-as-needed,${KRN_SLEEF},--pop-state")
 
 krn_layer(krn_driver_level_zero FOLDERS runtime/level_zero USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
 

@@ -2,6 +2,9 @@
 #include "runtime/driver.hpp"
 
 #include "runtime/cpu/launch.hpp"
+#include "runtime/cpu/sanitizer.hpp"
+
+#include <krn/error.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +13,7 @@
 #include <cstring>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utility>
 
 namespace krn::driver {
 namespace cpu {
@@ -30,16 +34,34 @@ public:
 
 class Queue final : public driver::Queue {
 public:
-    void launch(driver::Function& function, Grid groups, std::span<const uint64_t> arguments) override {
-        run_groups(static_cast<Function&>(function), groups, arguments.data());
+    void launch(driver::Function& loaded, Grid groups, std::span<const uint64_t> arguments) override {
+        auto& function = static_cast<Function&>(loaded);
+        if (function.info.sanitize == 0) return run_groups(function, groups, arguments.data());
+        Sanitizer sanitizer(function.info, unwritten);
+        run_observed(function, groups, arguments.data(), sanitizer);
+        if (report.empty()) report = sanitizer.report();
     }
     void copy(Address to, Address from, uint64_t bytes) override {
         copy_bytes(pointer_to(to), pointer_to(from), bytes);
+        unwritten.clear(to, bytes);
     }
-    void zero(Address to, uint64_t bytes) override { zero_bytes(pointer_to(to), bytes); }
+    void zero(Address to, uint64_t bytes) override {
+        zero_bytes(pointer_to(to), bytes);
+        unwritten.clear(to, bytes);
+    }
     void record(driver::Event& event) override { static_cast<Event&>(event).time = std::chrono::steady_clock::now(); }
     void wait(driver::Event& /*event*/) override {}
-    void finish() override {}
+    void finish() override {
+        if (!report.empty()) throw Error(std::exchange(report, {}));
+    }
+    void mark(Address first, uint64_t element_bytes, std::span<const int64_t> shape, std::span<const int64_t> strides,
+              bool written) override {
+        cpu::mark(unwritten, first, element_bytes, shape, strides, written);
+    }
+
+private:
+    Unwritten unwritten;
+    std::string report; ///< The sanitizer's first since the last `finish`.
 };
 
 std::string product_name() {

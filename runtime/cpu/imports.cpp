@@ -2,6 +2,7 @@
 
 #include "runtime/abi/scalar.hpp"
 #include "runtime/cpu/launch.hpp"
+#include "runtime/cpu/sanitizer.hpp"
 
 #include <krn/error.hpp>
 
@@ -20,12 +21,17 @@ float round_to_f16(double value) {
 
 void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
 
+void observe(abi::cpu::Launch* launch, const abi::cpu::Site* site, uint32_t thread, uint64_t address, uint64_t value) {
+    launch->sanitizer->observe(*site, thread, address, value);
+}
+
 template <class Signature> void* address_of(Signature* function) { return reinterpret_cast<void*>(function); }
 
 void* find_own(const std::string& name) {
     static const std::unordered_map<std::string_view, void*> functions = {
         {"__truncdfhf2", address_of(round_to_f16)},
         {abi::cpu::allocate_import, address_of(allocate)},
+{abi::cpu::observe_import, address_of(observe)},
     };
     const auto found = functions.find(name);
     return found == functions.end() ? nullptr : found->second;

@@ -1,5 +1,7 @@
 #include "runtime/cpu/launch.hpp"
 
+#include "runtime/cpu/sanitizer.hpp"
+
 #include <krn/error.hpp>
 
 #include <algorithm>
@@ -77,15 +79,9 @@ void* thread_scratch(uint64_t bytes) {
     return larger;
 }
 
-float seconds_since(Clock::time_point start) { return std::chrono::duration<float>(Clock::now() - start).count(); }
+uint64_t count_of(Grid groups) { return uint64_t{groups[0]} * groups[1] * groups[2]; }
 
-} // namespace
-
-unsigned thread_count() { return static_cast<unsigned>(tbb::this_task_arena::max_concurrency()); }
-
-void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
-    abi::cpu::Launch launch;
-    const auto run = [&](uint64_t first, uint64_t end) {
+void run_range(const Function& function, Grid groups, const uint64_t* arguments, abi::cpu::Launch& launch, uint64_t first, uint64_t end) {
         const IeeeArithmetic arithmetic;
         void* scratch = thread_scratch(function.info.scratch_bytes);
         while (first < end) {
@@ -95,8 +91,20 @@ void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
             function.entry(arguments, &launch, scratch, x, x + count, row % groups[1], row / groups[1]);
             first += count;
         }
+}
+
+float seconds_since(Clock::time_point start) { return std::chrono::duration<float>(Clock::now() - start).count(); }
+
+} // namespace
+
+unsigned thread_count() { return static_cast<unsigned>(tbb::this_task_arena::max_concurrency()); }
+
+void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
+    abi::cpu::Launch launch;
+    const auto run = [&](uint64_t first, uint64_t end) {
+run_range(function, groups, arguments, launch, first, end);
     };
-    const uint64_t total = uint64_t{groups[0]} * groups[1] * groups[2];
+    const uint64_t total = count_of(groups);
     if (total <= 1) return run(0, total);
 
     // A launch that looks short starts on this thread, and stays there if its first group was indeed short.
@@ -107,6 +115,15 @@ void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
     const bool alone = tried != 0 && is_short(seconds_since(start) / 4);
     spread(tried, total, alone ? total : 1, run);
     function.seconds_per_group.store(seconds_since(start) / static_cast<float>(total), std::memory_order_relaxed);
+}
+
+void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sanitizer& sanitizer) {
+    abi::cpu::Launch launch;
+    launch.sanitizer = &sanitizer;
+    for (uint64_t group = 0; group < count_of(groups); ++group) {
+        sanitizer.start_group();
+        run_range(function, groups, arguments, launch, group, group + 1);
+    }
 }
 
 void copy_bytes(std::byte* to, const std::byte* from, uint64_t bytes) {
