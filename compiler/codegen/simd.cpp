@@ -77,10 +77,12 @@ void emit_caller(Subgroup& subgroup, llvm::Function* groups, uint64_t shared_byt
     arguments[Shared] = entry->getArg(Scratch);
     arguments[Scratch] = builder.CreatePtrAdd(entry->getArg(Scratch), builder.getInt64(shared_bytes));
     for (const Instr* parameter : subgroup.function.parameters) {
-        llvm::Value* slot = builder.CreateConstGEP1_64(builder.getInt64Ty(), entry->getArg(Arguments), parameter->number);
-        arguments.push_back(parameter->type == Scalar::Pointer
-                                ? builder.CreateLoad(builder.getPtrTy(), slot)
-                                : subgroup.arithmetic.from_bits(builder.CreateLoad(builder.getInt64Ty(), slot), parameter->type));
+        llvm::Value* slot =
+            builder.CreateConstGEP1_64(builder.getInt64Ty(), entry->getArg(Arguments), parameter->number);
+        arguments.push_back(
+            parameter->type == Scalar::Pointer
+                ? builder.CreateLoad(builder.getPtrTy(), slot)
+                : subgroup.arithmetic.from_bits(builder.CreateLoad(builder.getInt64Ty(), slot), parameter->type));
     }
     builder.CreateCall(groups, arguments);
     builder.CreateRetVoid();

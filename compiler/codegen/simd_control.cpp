@@ -10,7 +10,8 @@ constexpr size_t most_speculated = 16;
 
 /// Whether the trip after `index` is in the range too. `index` is below `end`.
 llvm::Value* goes_on(Builder& builder, const Instr* loop, llvm::Value* index, llvm::Value* end, llvm::Value* step) {
-    if (!loop->plain && loop->operands[2]->integer() != 1) return builder.CreateICmpUGT(builder.CreateSub(end, index), step);
+    if (!loop->plain && loop->operands[2]->integer() != 1)
+        return builder.CreateICmpUGT(builder.CreateSub(end, index), step);
     return builder.CreateICmpSLT(builder.CreateAdd(index, step, "", false, !index->getType()->isVectorTy()), end);
 }
 
@@ -47,9 +48,11 @@ private:
     void collect(const Subgroup& subgroup, const ir::Block& block, std::vector<const Instr*>& open) {
         for (const Instr* instr : block) {
             if (instr->kind == Kind::Exit)
-                exits.emplace_back(instr, std::vector(open.rbegin(), std::find(open.rbegin(), open.rend(), instr->target)));
+                exits.emplace_back(instr,
+                                   std::vector(open.rbegin(), std::find(open.rbegin(), open.rend(), instr->target)));
             if (instr->blocks.empty()) continue;
-            if (llvm::any_of(instr->operands, [&](const Instr* v) { return subgroup.varies(v); })) waiting.insert(instr);
+            if (llvm::any_of(instr->operands, [&](const Instr* v) { return subgroup.varies(v); }))
+                waiting.insert(instr);
             open.push_back(instr);
             for (const ir::Block& inner : instr->blocks) collect(subgroup, inner, open);
             open.pop_back();
@@ -141,7 +144,8 @@ private:
         llvm::Value* condition = subgroup.value(instr->operands[0]);
         for (const ir::Block& side : instr->blocks) {
             if (side.empty()) continue;
-            subgroup.mask = subgroup.where(entry_mask, &side == &instr->blocks[0] ? condition : builder.CreateNot(condition));
+            subgroup.mask =
+                subgroup.where(entry_mask, &side == &instr->blocks[0] ? condition : builder.CreateNot(condition));
             if (side.size() <= most_speculated && llvm::all_of(side, is_harmless)) {
                 block(side);
                 continue;
@@ -196,7 +200,8 @@ private:
         llvm::Value* const entry_mask = subgroup.mask;
         llvm::Value* first_mask = entry_mask;
         if (counts) {
-            first_mask = subgroup.where(entry_mask, builder.CreateICmpSLT(subgroup.spread(operand(0)), subgroup.spread(operand(1))));
+            first_mask = subgroup.where(
+                entry_mask, builder.CreateICmpSLT(subgroup.spread(operand(0)), subgroup.spread(operand(1))));
             subgroup.leave_if(builder.CreateNot(subgroup.any(first_mask)), end);
         }
         llvm::BasicBlock* before = builder.GetInsertBlock();
@@ -229,8 +234,9 @@ private:
         llvm::PHINode* distance = builder.CreatePHI(type, 2);
         distance->addIncoming(llvm::Constant::getNullValue(type), before);
         if (!type->isVectorTy()) strides.distances[loop] = builder.CreateZExt(distance, builder.getInt64Ty());
-        subgroup.values[loop] = {subgroup.varies(loop) ? builder.CreateAdd(subgroup.spread(begin), subgroup.spread(distance))
-                                                       : builder.CreateAdd(begin, distance)};
+        subgroup.values[loop] = {subgroup.varies(loop)
+                                     ? builder.CreateAdd(subgroup.spread(begin), subgroup.spread(distance))
+                                     : builder.CreateAdd(begin, distance)};
         return distance;
     }
 };

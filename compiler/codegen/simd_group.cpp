@@ -169,7 +169,8 @@ private:
         const bool once = items.crossing(value) == Crossing::StoredOnce;
         llvm::Value*& home = homes[{value, result}];
         if (!home)
-            home = once ? subgroup.on_stack(type) : builder.getInt64(subgroup.reserve(type, subgroup.subgroups, value->where));
+            home = once ? subgroup.on_stack(type)
+                        : builder.getInt64(subgroup.reserve(type, subgroup.subgroups, value->where));
         return once ? home : builder.CreateGEP(type, builder.CreatePtrAdd(subgroup.scratch, home), subgroup.position);
     }
 
@@ -179,7 +180,8 @@ private:
         const Results results = operations.emit(instr);
         subgroup.values[instr] = results;
         if (crossing < Crossing::StoredOnce) return;
-        for (unsigned k = 0; k < results.size(); ++k) subgroup.write(results[k], home_of(instr, k, results[k]->getType()));
+        for (unsigned k = 0; k < results.size(); ++k)
+            subgroup.write(results[k], home_of(instr, k, results[k]->getType()));
     }
 
     void fetch(const Instr* value) {

@@ -65,7 +65,8 @@ Results Memory::strided(Span span, Operands values) {
     if (span.stride == span.count && span.count <= most_interleaved) return whole_vector(span, values);
     const bool dense = std::abs(span.stride) == 1 || (has_masks(type) && span.stride > 0 && span.stride <= widest_gap);
     if (!dense && span.stride != 0) {
-        llvm::Value* addresses = builder.CreateGEP(type, span.address, subgroup.ramp(builder.getInt32Ty(), span.stride));
+        llvm::Value* addresses =
+            builder.CreateGEP(type, span.address, subgroup.ramp(builder.getInt32Ty(), span.stride));
         return scattered(type, addresses, span.count, values);
     }
     Results loaded;
@@ -97,7 +98,9 @@ Results Memory::whole_vector(Span span, Operands values) {
             sources[place_of(lane) + k] = k * width + lane;
         }
     const auto rearrange = [&](llvm::Value* vector, llvm::ArrayRef<int> order) {
-        return span.stride == 1 ? vector : builder.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), order);
+        return span.stride == 1
+                   ? vector
+                   : builder.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), order);
     };
 
     auto* type = llvm::FixedVectorType::get(span.type, width * pitch);
@@ -105,7 +108,8 @@ Results Memory::whole_vector(Span span, Operands values) {
     Results parts;
     for (llvm::Value* value : values) parts.push_back(subgroup.spread(value));
     llvm::Value* stored = nullptr;
-    if (!parts.empty()) stored = rearrange(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts), sources);
+    if (!parts.empty())
+        stored = rearrange(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts), sources);
     const auto plain = [&]() -> Results {
         if (!stored) return {builder.CreateAlignedLoad(type, start, alignment)};
         builder.CreateAlignedStore(stored, start, alignment);
@@ -113,7 +117,8 @@ Results Memory::whole_vector(Span span, Operands values) {
     };
     const auto masked = [&]() -> Results {
         llvm::Value* mask = rearrange(subgroup.mask, lanes);
-        if (!stored) return {builder.CreateMaskedLoad(type, start, alignment, mask, llvm::Constant::getNullValue(type))};
+        if (!stored)
+            return {builder.CreateMaskedLoad(type, start, alignment, mask, llvm::Constant::getNullValue(type))};
         builder.CreateMaskedStore(stored, start, alignment, mask);
         return {};
     };
@@ -158,7 +163,8 @@ bool Memory::add_once(const Instr* instr) {
     const bool adds = instr->atomic == ir::AtomicOp::Add || instr->atomic == ir::AtomicOp::Sub;
     if (!adds || !abi::is_integer(instr->type) || subgroup.job.settings.sanitize ||
         subgroup.varies(instr->operands[0]) || subgroup.varies(instr->operands[1]) ||
-        ir::contains(subgroup.function.body, [&](const Instr* user) { return llvm::is_contained(user->operands, instr); }))
+        ir::contains(subgroup.function.body,
+                     [&](const Instr* user) { return llvm::is_contained(user->operands, instr); }))
         return false;
     llvm::Value* terms = subgroup.vector(instr->operands[2]);
     terms = builder.CreateSelect(subgroup.mask, terms, llvm::Constant::getNullValue(terms->getType()));

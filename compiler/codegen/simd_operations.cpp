@@ -45,7 +45,9 @@ Results Operations::emit(const Instr* instr) {
     case Kind::Check:
     case Kind::Report: check(instr); return {};
     case Kind::Poll: poll(); return {};
-    default: fail(subgroup.job, instr->where, "`" + std::string(ir::name_of(instr->kind)) + "` is not supported yet on the CPU");
+    default:
+        fail(subgroup.job, instr->where,
+             "`" + std::string(ir::name_of(instr->kind)) + "` is not supported yet on the CPU");
     }
 }
 
@@ -83,7 +85,8 @@ llvm::Value* Operations::permute(llvm::Value* values, llvm::Value* lanes) {
     llvm::Type* integers = llvm::VectorType::getInteger(llvm::cast<llvm::VectorType>(values->getType()));
     llvm::Value* all = builder.CreateBitCast(values, integers);
     const auto moved = [&](llvm::Value* part) {
-        return builder.CreateZExtOrTrunc(permute_words(builder.CreateZExtOrTrunc(part, lanes->getType()), lanes), integers);
+        return builder.CreateZExtOrTrunc(permute_words(builder.CreateZExtOrTrunc(part, lanes->getType()), lanes),
+                                         integers);
     };
     llvm::Value* result = moved(all);
     if (integers->getScalarSizeInBits() == 64)
@@ -129,7 +132,8 @@ Results Operations::allocate(const Instr* instr) {
     const llvm::FunctionCallee callee =
         subgroup.unit.module.getOrInsertFunction(abi::cpu::allocate_import, pointer, pointer, builder.getInt64Ty());
     return subgroup.each_lane({pointer}, [&](llvm::Value* lane) {
-        return Results{builder.CreateCall(callee, {subgroup.launch, subgroup.pick(subgroup.value(instr->operands[0]), lane)})};
+        return Results{
+            builder.CreateCall(callee, {subgroup.launch, subgroup.pick(subgroup.value(instr->operands[0]), lane)})};
     });
 }
 
@@ -157,8 +161,8 @@ void Operations::check(const Instr* instr) {
 
     builder.SetInsertPoint(failure);
     llvm::Value* claim = builder.CreateAtomicCmpXchg(status_field(offsetof(abi::Status, failed)), builder.getInt32(0),
-                                                     builder.getInt32(1), llvm::Align(4), llvm::AtomicOrdering::Monotonic,
-                                                     llvm::AtomicOrdering::Monotonic);
+                                                     builder.getInt32(1), llvm::Align(4),
+                                                     llvm::AtomicOrdering::Monotonic, llvm::AtomicOrdering::Monotonic);
     subgroup.leave_if(builder.CreateNot(builder.CreateExtractValue(claim, 1)), afterwards);
     builder.CreateStore(subgroup.value(subgroup.function.tag), status_field(offsetof(abi::Status, tag)));
     builder.CreateStore(builder.getInt32(instr->number), status_field(offsetof(abi::Status, site)));

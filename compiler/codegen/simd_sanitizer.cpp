@@ -23,9 +23,9 @@ llvm::Constant* Sanitizer::site(const Instr* instr, Action action, std::string_v
 
 void Sanitizer::observe(llvm::Constant* site, llvm::Value* lane, llvm::Value* address, llvm::Value* value) {
     llvm::Type* pointer = builder.getPtrTy();
-    const llvm::FunctionCallee callee = subgroup.unit.module.getOrInsertFunction(
-        abi::cpu::observe_import, builder.getVoidTy(), pointer, pointer, builder.getInt32Ty(), builder.getInt64Ty(),
-        builder.getInt64Ty());
+    const llvm::FunctionCallee callee =
+        subgroup.unit.module.getOrInsertFunction(abi::cpu::observe_import, builder.getVoidTy(), pointer, pointer,
+                                                 builder.getInt32Ty(), builder.getInt64Ty(), builder.getInt64Ty());
     builder.CreateCall(callee, {subgroup.launch, site, builder.CreateAdd(subgroup.first_thread(), lane),
                                 address ? builder.CreatePtrToInt(address, builder.getInt64Ty()) : builder.getInt64(0),
                                 value ? value : builder.getInt64(0)});
@@ -48,7 +48,11 @@ void Sanitizer::access(const Instr* instr) {
     const bool stores = instr->kind == Kind::Store;
     const bool settled = pointer->kind == Kind::Parameter && subgroup.function.facts[pointer->number].read_only;
     const unsigned bytes = abi::size_of(accessed_type(*instr));
-    llvm::Constant* where = site(instr, stores ? Action::Write : settled ? Action::ReadSettled : Action::Read, pointer->text, bytes);
+    llvm::Constant* where = site(instr,
+                                 stores    ? Action::Write
+                                 : settled ? Action::ReadSettled
+                                           : Action::Read,
+                                 pointer->text, bytes);
     const size_t count = stores ? instr->operands.size() - 2 : std::max<size_t>(instr->results.size(), 1);
     each_lane([&](llvm::Value* lane) {
         for (size_t k = 0; k < count; ++k)

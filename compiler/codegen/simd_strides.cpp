@@ -9,7 +9,9 @@ using Stride = std::optional<int64_t>;
 constexpr int64_t largest_stride = int64_t{1} << 24;
 constexpr unsigned deepest_trace = 32;
 
-Stride bounded(int64_t stride) { return stride >= -largest_stride && stride <= largest_stride ? Stride(stride) : Stride(); }
+Stride bounded(int64_t stride) {
+    return stride >= -largest_stride && stride <= largest_stride ? Stride(stride) : Stride();
+}
 
 Stride scaled(Stride stride, int64_t factor) {
     return stride && bounded(factor) ? bounded(*stride * factor) : std::nullopt;
@@ -22,7 +24,8 @@ bool is_narrow(Scalar type) { return abi::size_of(type) < 8; }
 
 } // namespace
 
-Strides::Strides(Subgroup& subgroup) : subgroup(subgroup), builder(subgroup.builder), strides(subgroup.function.size()) {
+Strides::Strides(Subgroup& subgroup)
+    : subgroup(subgroup), builder(subgroup.builder), strides(subgroup.function.size()) {
     ir::walk(subgroup.function.body, [&](const Instr* instr) {
         if (instr->kind == Kind::Set) {
             Stride& held = strides[instr->operands[0]->id];
@@ -116,7 +119,8 @@ std::optional<Progression> Strides::trace_operation(const Instr* instr, unsigned
     switch (instr->op) {
     case Op::Add: return combine(llvm::Instruction::Add);
     case Op::Sub: return combine(llvm::Instruction::Sub);
-    case Op::Shl: return right->integer() && right->number < 8 ? std::optional(combine(llvm::Instruction::Shl)) : std::nullopt;
+    case Op::Shl:
+        return right->integer() && right->number < 8 ? std::optional(combine(llvm::Instruction::Shl)) : std::nullopt;
     case Op::Mul: {
         if (right->integer() || of(instr) == 0) return combine(llvm::Instruction::Mul);
         if (!subgroup.varies(left)) std::swap(left, right);

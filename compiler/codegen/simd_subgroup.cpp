@@ -47,7 +47,8 @@ llvm::Value* Subgroup::lane_zero(const Instr* value) {
     const Instr* bound = value->operands[1];
     if (bound->number == (value->op == Op::And ? width - 1 : width)) return arithmetic.constant(value->type, 0);
     llvm::Value* id = lane_zero(value->operands[0]);
-    return value->op == Op::And ? builder.CreateAnd(id, this->value(bound)) : builder.CreateURem(id, this->value(bound));
+    return value->op == Op::And ? builder.CreateAnd(id, this->value(bound))
+                                : builder.CreateURem(id, this->value(bound));
 }
 
 llvm::SmallVector<llvm::Type*, 1> Subgroup::types_of(const Instr* instr) const {
@@ -65,8 +66,8 @@ llvm::Value* Subgroup::spread(llvm::Value* value) {
 llvm::Constant* Subgroup::ramp(llvm::Type* element, int64_t step) const {
     llvm::SmallVector<llvm::Constant*, 64> lanes;
     for (int64_t lane = 0; lane < width; ++lane)
-        lanes.push_back(llvm::ConstantInt::get(element, llvm::APInt(64, lane * step, true)
-                                                            .zextOrTrunc(element->getIntegerBitWidth())));
+        lanes.push_back(llvm::ConstantInt::get(
+            element, llvm::APInt(64, lane * step, true).zextOrTrunc(element->getIntegerBitWidth())));
     return llvm::ConstantVector::get(lanes);
 }
 

@@ -23,7 +23,8 @@ void Variables::classify(const ir::Block& block, unsigned depth, llvm::DenseMap<
         }
         if (instr->kind == Kind::Get || instr->kind == Kind::Set) {
             const Instr* variable = instr->operands[0];
-            storage[variable].per_lane |= subgroup.varies(instr) || (instr->kind == Kind::Set && depth > depths[variable]);
+            storage[variable].per_lane |=
+                subgroup.varies(instr) || (instr->kind == Kind::Set && depth > depths[variable]);
         }
         const bool diverges = instr->kind == Kind::If && subgroup.varies(instr->operands[0]);
         for (const ir::Block& inner : instr->blocks) classify(inner, depth + (diverges ? 1 : 0), depths);
@@ -54,8 +55,10 @@ llvm::Value* Variables::home_of(const Instr* variable) {
     llvm::Type* slot = slot_of(variable);
     std::optional<uint64_t>& home = storage[variable].home;
     if (!home)
-        home = subgroup.reserve(slot, llvm::SaturatingMultiply<uint64_t>(variable->number, subgroup.subgroups), variable->where);
-    return builder.CreateGEP(llvm::ArrayType::get(slot, variable->number), subgroup.in_scratch(*home), subgroup.position);
+        home = subgroup.reserve(slot, llvm::SaturatingMultiply<uint64_t>(variable->number, subgroup.subgroups),
+                                variable->where);
+    return builder.CreateGEP(llvm::ArrayType::get(slot, variable->number), subgroup.in_scratch(*home),
+                             subgroup.position);
 }
 
 void Variables::copy(const Instr* variable, llvm::Value* to, llvm::Value* from) {
@@ -119,7 +122,8 @@ void Variables::set(const Instr* instr) {
     if (variable->type == Scalar::Bool) value = builder.CreateZExt(value, slot);
     storage[variable].changed = true;
     if (address->getType()->isVectorTy()) {
-        builder.CreateMaskedScatter(value, address, llvm::Align(subgroup.bytes_of(element_of(variable))), subgroup.mask);
+        builder.CreateMaskedScatter(value, address, llvm::Align(subgroup.bytes_of(element_of(variable))),
+                                    subgroup.mask);
         return;
     }
     if (slot->isVectorTy() && subgroup.mask != storage[variable].lanes)

@@ -39,7 +39,8 @@ uint32_t host_level() {
 }
 
 Capabilities capabilities(uint32_t level) {
-    return {.family = Family::Cpu, .version = level, .subgroup_size = level >= 4 ? 16U : 8U, .max_shared_bytes = 1 << 20};
+    return {
+        .family = Family::Cpu, .version = level, .subgroup_size = level >= 4 ? 16U : 8U, .max_shared_bytes = 1 << 20};
 }
 
 } // namespace krn::abi::cpu

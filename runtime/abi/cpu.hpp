@@ -12,8 +12,9 @@ constexpr uint64_t scratch_alignment = 1024;
 /// The loader's record of a running launch, which generated code only passes back to it.
 struct Launch;
 
-/// Runs the groups from `first_x` up to `end_x`, at least one, of a row of the grid, each to its end, on the calling thread.
-/// `scratch` is that thread's alone, and holds the shared memory and then the large or long-lived private values.
+/// Runs the groups from `first_x` up to `end_x`, at least one, of a row of the grid, each to its end, on the calling
+/// thread. `scratch` is that thread's alone, and holds the shared memory and then the large or long-lived private
+/// values.
 using Entry = void(const uint64_t* arguments, Launch* launch, void* scratch, uint32_t first_x, uint32_t end_x,
                    uint32_t y, uint32_t z);
 

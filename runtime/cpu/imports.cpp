@@ -1,23 +1,16 @@
 #include "runtime/cpu/imports.hpp"
 
-#include "runtime/abi/scalar.hpp"
 #include "runtime/cpu/launch.hpp"
 #include "runtime/cpu/sanitizer.hpp"
 
 #include <krn/error.hpp>
 
-#include <bit>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <unordered_map>
 
 namespace krn::driver::cpu {
 namespace {
-
-// An f16 travels in the low bits of a vector register, which is where a `float` has them too.
-float round_to_f16(double value) {
-    return std::bit_cast<float>(static_cast<uint32_t>(abi::round_to(abi::Scalar::F16, value)));
-}
 
 void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
 
@@ -29,9 +22,8 @@ template <class Signature> void* address_of(Signature* function) { return reinte
 
 void* find_own(const std::string& name) {
     static const std::unordered_map<std::string_view, void*> functions = {
-        {"__truncdfhf2", address_of(round_to_f16)},
         {abi::cpu::allocate_import, address_of(allocate)},
-{abi::cpu::observe_import, address_of(observe)},
+        {abi::cpu::observe_import, address_of(observe)},
     };
     const auto found = functions.find(name);
     return found == functions.end() ? nullptr : found->second;

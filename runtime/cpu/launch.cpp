@@ -81,16 +81,17 @@ void* thread_scratch(uint64_t bytes) {
 
 uint64_t count_of(Grid groups) { return uint64_t{groups[0]} * groups[1] * groups[2]; }
 
-void run_range(const Function& function, Grid groups, const uint64_t* arguments, abi::cpu::Launch& launch, uint64_t first, uint64_t end) {
-        const IeeeArithmetic arithmetic;
-        void* scratch = thread_scratch(function.info.scratch_bytes);
-        while (first < end) {
-            const uint64_t row = first / groups[0];
-            const uint64_t x = first % groups[0];
-            const uint64_t count = std::min(end - first, groups[0] - x);
-            function.entry(arguments, &launch, scratch, x, x + count, row % groups[1], row / groups[1]);
-            first += count;
-        }
+void run_range(const Function& function, Grid groups, const uint64_t* arguments, abi::cpu::Launch& launch,
+               uint64_t first, uint64_t end) {
+    const IeeeArithmetic arithmetic;
+    void* scratch = thread_scratch(function.info.scratch_bytes);
+    while (first < end) {
+        const uint64_t row = first / groups[0];
+        const uint64_t x = first % groups[0];
+        const uint64_t count = std::min(end - first, groups[0] - x);
+        function.entry(arguments, &launch, scratch, x, x + count, row % groups[1], row / groups[1]);
+        first += count;
+    }
 }
 
 float seconds_since(Clock::time_point start) { return std::chrono::duration<float>(Clock::now() - start).count(); }
@@ -101,9 +102,7 @@ unsigned thread_count() { return static_cast<unsigned>(tbb::this_task_arena::max
 
 void run_groups(Function& function, Grid groups, const uint64_t* arguments) {
     abi::cpu::Launch launch;
-    const auto run = [&](uint64_t first, uint64_t end) {
-run_range(function, groups, arguments, launch, first, end);
-    };
+    const auto run = [&](uint64_t first, uint64_t end) { run_range(function, groups, arguments, launch, first, end); };
     const uint64_t total = count_of(groups);
     if (total <= 1) return run(0, total);
 

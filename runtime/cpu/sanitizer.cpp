@@ -30,7 +30,8 @@ std::string element_of(const Site& site) {
 } // namespace
 
 Sanitizer::Sanitizer(const abi::cpu::EntryInfo& info, Unwritten& unwritten)
-    : threads(info.threads), subgroup_size(info.subgroup_size), ordering(threads, subgroup_size), unwritten(unwritten) {}
+    : threads(info.threads), subgroup_size(info.subgroup_size), ordering(threads, subgroup_size), unwritten(unwritten) {
+}
 
 void Sanitizer::start_group() {
     ordering.start_group();
@@ -82,7 +83,8 @@ void Sanitizer::declare(const Site& site, uint64_t address) {
     undefined.fill(address, site.size, stamp(site, 0).site);
     ordering.forget(address, site.size);
     for (unsigned shift = 0; shift < elements.size(); ++shift)
-        for (Shadow<History>& histories : elements[shift].histories) histories.clear(address >> shift, site.size >> shift);
+        for (Shadow<History>& histories : elements[shift].histories)
+            histories.clear(address >> shift, site.size >> shift);
 }
 
 void Sanitizer::name(const Site& site, uint32_t thread, uint64_t index) {
@@ -164,14 +166,18 @@ std::string Sanitizer::message(Access access, std::string_view severity, const s
 }
 
 std::string Sanitizer::report() const {
-    const auto does = [&](Access access) { return fmt::format("{} {}", work_item(access), verb_of(sites[access.site]->action)); };
+    const auto does = [&](Access access) {
+        return fmt::format("{} {}", work_item(access), verb_of(sites[access.site]->action));
+    };
     if (race.access.time != 0)
-        return message(race.access, "error", fmt::format("race: {} {}", does(race.access), element_of(*sites[race.access.site]))) +
+        return message(race.access, "error",
+                       fmt::format("race: {} {}", does(race.access), element_of(*sites[race.access.site]))) +
                "\n" + message(race.other, "note", does(race.other) + " it here, and nothing orders the two");
     if (out_of_memory) return "error: the sanitizer ran out of memory; try smaller arrays";
     const Access read = unwritten_read.access;
     if (read.time == 0) return {};
-    const std::string error = message(read, "error", fmt::format("{} {} that is unwritten", does(read), element_of(*sites[read.site])));
+    const std::string error =
+        message(read, "error", fmt::format("{} {} that is unwritten", does(read), element_of(*sites[read.site])));
     if (unwritten_read.other.site == 0) return error;
     return error + "\n" + message(unwritten_read.other, "note", "it holds nothing each time that this is reached");
 }
@@ -181,7 +187,8 @@ void mark(Unwritten& unwritten, Address first, uint64_t element_bytes, std::span
     for (; !shape.empty() && strides[shape.size() - 1] == static_cast<int64_t>(element_bytes);
          shape = shape.first(shape.size() - 1))
         element_bytes *= shape.back();
-    if (shape.empty()) return written ? unwritten.clear(first, element_bytes) : unwritten.fill(first, element_bytes, true);
+    if (shape.empty())
+        return written ? unwritten.clear(first, element_bytes) : unwritten.fill(first, element_bytes, true);
     for (int64_t k = 0; k < shape[0] && element_bytes != 0; ++k)
         mark(unwritten, first + k * strides[0], element_bytes, shape.subspan(1), strides.subspan(1), written);
 }

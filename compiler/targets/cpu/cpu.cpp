@@ -84,7 +84,8 @@ void initialise() {
 } // namespace
 
 Family cpu_family() {
-    return {find, initialise, [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<CpuTarget>(job); },
+    return {find, initialise,
+            [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<CpuTarget>(job); },
             [] { return "cpu abi " + std::to_string(abi::cpu::version); }};
 }
 

@@ -12,9 +12,6 @@ namespace {
 /// The function that the back end may call in place of an instruction, or nothing.
 std::string library_call(const llvm::Instruction& instruction, uint32_t level) {
     const llvm::Type* type = instruction.getType()->getScalarType();
-    if (llvm::isa<llvm::FPTruncInst>(instruction) && type->isHalfTy() &&
-        instruction.getOperand(0)->getType()->getScalarType()->isDoubleTy())
-        return "__truncdfhf2";
     const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
     if (!intrinsic) return {};
     std::string name = llvm::Intrinsic::getBaseName(intrinsic->getIntrinsicID()).substr(sizeof "llvm").str();
@@ -35,7 +32,8 @@ void jump_through(llvm::Function& function, llvm::GlobalVariable* table, uint64_
     function.setVisibility(llvm::GlobalValue::HiddenVisibility);
     llvm::Value* slot = builder.CreatePtrAdd(table, builder.getInt64(row * sizeof(abi::cpu::Import)));
     const llvm::SmallVector<llvm::Value*> arguments(llvm::make_pointer_range(function.args()));
-    llvm::CallInst* call = builder.CreateCall(function.getFunctionType(), builder.CreateLoad(builder.getPtrTy(), slot), arguments);
+    llvm::CallInst* call =
+        builder.CreateCall(function.getFunctionType(), builder.CreateLoad(builder.getPtrTy(), slot), arguments);
     call->setTailCallKind(llvm::CallInst::TCK_MustTail);
     if (call->getType()->isVoidTy())
         builder.CreateRetVoid();

@@ -9,7 +9,9 @@ namespace {
 
 using Values = llvm::SmallVector<llvm::Value*, 2>;
 
-unsigned length_of(llvm::Value* vector) { return llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements(); }
+unsigned length_of(llvm::Value* vector) {
+    return llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements();
+}
 
 llvm::Value* call(Builder& builder, const std::string& name, Operands operands) {
     llvm::Type* type = operands[0]->getType();
@@ -31,7 +33,8 @@ bool needs_c_library(Op op) {
 
 llvm::Value* call_c_library(Builder& builder, Op op, Operands operands) {
     llvm::Type* type = operands[0]->getType();
-    const std::string name = std::string(op == Op::Rem ? "fmod" : abi::name_of(op)) + (type->getScalarType()->isFloatTy() ? "f" : "");
+    const std::string name =
+        std::string(op == Op::Rem ? "fmod" : abi::name_of(op)) + (type->getScalarType()->isFloatTy() ? "f" : "");
     if (!type->isVectorTy()) return call(builder, name, operands);
     llvm::Value* result = llvm::PoisonValue::get(type);
     for (uint64_t lane = 0; lane < length_of(operands[0]); ++lane) {
@@ -48,7 +51,10 @@ llvm::Value* call_sleef(Builder& builder, const simd::VectorUnit& vectors, Op op
     const char* accuracy = op == Op::Hypot ? "_u05" : op == Op::Erfc ? "_u15" : "_u10";
     const unsigned bits = operands[0]->getType()->getPrimitiveSizeInBits();
     const char* extension = bits == 512 ? "avx512f" : bits == 256 ? "avx2" : vectors.level >= 3 ? "avx2128" : "sse2";
-    return call(builder, "Sleef_" + std::string(abi::name_of(op)) + type + std::to_string(length_of(operands[0])) + accuracy + extension, operands);
+    return call(builder,
+                "Sleef_" + std::string(abi::name_of(op)) + type + std::to_string(length_of(operands[0])) + accuracy +
+                    extension,
+                operands);
 }
 
 llvm::Value* by_registers(Builder& builder, const simd::VectorUnit& vectors, Op op, Operands operands) {
@@ -75,7 +81,8 @@ llvm::Value* by_registers(Builder& builder, const simd::VectorUnit& vectors, Op 
 llvm::Value* log1p(Builder& builder, const simd::VectorUnit& vectors, llvm::Value* x) {
     const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
     llvm::Value* huge = builder.CreateFCmpOGT(x, real(0x1p120));
-    llvm::Value* result = by_registers(builder, vectors, Op::Log1p, {builder.CreateSelect(huge, builder.CreateFMul(x, real(0x1p-16)), x)});
+    llvm::Value* result = by_registers(builder, vectors, Op::Log1p,
+                                       {builder.CreateSelect(huge, builder.CreateFMul(x, real(0x1p-16)), x)});
     return builder.CreateSelect(huge, builder.CreateFAdd(result, real(16 * std::numbers::ln2)), result);
 }
 
@@ -102,7 +109,8 @@ llvm::Value* exp_f32(Builder& builder, llvm::Value* x) {
     for (const double factorial : {720, 120, 24, 6, 2, 1, 1}) sum = fma(sum, r, real(1 / factorial));
 
     // 2^n may be out of range though the result is not, so it is applied in two halves.
-    llvm::Value* power = builder.CreateSub(builder.CreateBitCast(shifted, integers), builder.CreateBitCast(shift, integers));
+    llvm::Value* power =
+        builder.CreateSub(builder.CreateBitCast(shifted, integers), builder.CreateBitCast(shift, integers));
     llvm::Value* half = builder.CreateAShr(power, 1);
     for (llvm::Value* part : {half, builder.CreateSub(power, half)}) {
         llvm::Value* exponent = builder.CreateAdd(part, llvm::ConstantInt::get(integers, 127));
@@ -119,7 +127,8 @@ llvm::Value* emit_math(Builder& builder, const simd::VectorUnit& vectors, Op op,
     llvm::Value* x = operands[0];
     if (op == Op::Rsqrt) {
         builder.getFastMathFlags().setAllowReciprocal(fast);
-        return builder.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1), builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
+        return builder.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
+                                  builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
     }
     if (op == Op::Exp && vectors.level >= 3 && x->getType()->getScalarType()->isFloatTy()) return exp_f32(builder, x);
     if (op == Op::Log1p) return log1p(builder, vectors, x);
