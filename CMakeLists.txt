@@ -45,6 +45,7 @@ include(runtime/runtime.cmake)
 
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
+include(compiler/codegen/codegen.cmake)
 
 if(KRN_BUILD_TESTS)
   enable_testing()

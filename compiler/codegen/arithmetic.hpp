@@ -32,6 +32,22 @@ public:
     /// Between `type_of` and `memory_type_of`.
     llvm::Value* to_memory(llvm::Value* value, Scalar type);
     llvm::Value* from_memory(llvm::Value* stored, Scalar type);
+
+    /// `element`, or a vector of it if `like` is one.
+    static llvm::Type* shaped(llvm::Type* element, const llvm::Value* like) {
+        return like->getType()->getWithNewType(element);
+    }
+
+private:
+    // In integers.cpp.
+    llvm::Value* integer_operation(Op op, Scalar type, Operands operands, bool plain);
+    // In floats.cpp.
+    llvm::Value* float_operation(Op op, Scalar type, Operands operands, bool fast);
+    llvm::Value* float_to_integer(llvm::Value* value, Scalar to);
+    // In halves.cpp, where `type` is F16 or BF16.
+    llvm::Value* half_operation(Op op, Scalar type, Operands operands, bool fast);
+    llvm::Value* half_to_f32(llvm::Value* value, Scalar type);
+    llvm::Value* to_half(llvm::Value* value, Scalar from, Scalar type);
 };
 
 } // namespace krn::codegen

@@ -4,6 +4,7 @@
 #include "compiler/codegen/codegen.hpp"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
 #include <memory>
 
 namespace krn::codegen {
@@ -20,8 +21,13 @@ struct Machine {
     std::string triple;
     std::string processor;
     std::string features;
-    bool emits_text = false; ///< The image is made from assembly, not from an object file.
-    bool vectorise = false;  ///< Whether LLVM's loop and straight-line vectorisers run.
+    bool emits_text = false;   ///< The image is made from assembly, not from an object file.
+    bool vectorise = false;    ///< Whether LLVM's loop and straight-line vectorisers run.
+    bool pack = false;         ///< Whether the straight-line vectoriser runs by itself.
+    bool isolated = false;     ///< The back end must run in a process of its own.
+    std::string comment = "#"; ///< What starts a comment in its assembly.
+    std::string passes;        ///< If not empty, this replaces the usual pipeline. In the syntax of `opt -passes`.
+    std::string last_passes;   ///< Module passes that always run, at the end.
 };
 
 /// What the back end does rightly by itself. `Arithmetic` builds the rest from simpler instructions.
@@ -30,6 +36,8 @@ struct Native {
     bool bf16 = false;            ///< The `bfloat` type. Without it, a bf16 is carried as an i16.
     bool f16_fma = false;         ///< `llvm.fma` of `half` rounds once.
     bool bf16_fma = false;        ///< `llvm.fma` of `bfloat` rounds once.
+    bool half_division = true;    ///< Division and `sqrt` of `half` and `bfloat` are correctly rounded.
+    bool narrow_atomics = true;   ///< Atomics of 16 bits.
     bool min_max = true;          ///< `llvm.minimum`, `llvm.minimumnum` and their opposites.
     bool saturating_casts = true; ///< `llvm.fptosi.sat` and `llvm.fptoui.sat`.
     bool wide_integers = true;    ///< `i128` products and `llvm.bitreverse`.
@@ -64,12 +72,17 @@ public:
     /// Whether `atomicrmw` serves for a float Add or Sub. Otherwise it becomes a compare-and-swap loop.
     virtual bool adds_atomically(Scalar /*type*/) const { return true; }
 
+    /// The width of the register that an `asm` constraint names, or 0 to take the operand as it is.
+    virtual unsigned register_bits(llvm::StringRef /*constraint*/) const { return 0; }
+
     /// Runs before the optimiser: links in the libraries that the functions call.
     virtual void link(llvm::Module& /*module*/) {}
     /// Runs after the optimiser: rewrites what the back end cannot take.
     virtual void legalise(llvm::Module& /*module*/) {}
     /// Turns the back end's output into what a driver loads.
     virtual std::string image(std::string output) { return output; }
+    /// Turns the back end's assembly into a listing, in which `.loc` directives mark the source lines.
+    virtual std::string listing(std::string assembly) { return assembly; }
     /// What each function of the job takes.
     virtual std::vector<Resources> measure(const std::string& /*assembly*/) {
         return std::vector<Resources>(job.functions.size());
@@ -94,5 +107,7 @@ Family spirv_family();
 
 /// Throws a krn::Error that points at `where`.
 [[noreturn]] void fail(const Job& job, abi::Location where, std::string_view message);
+/// Throws a krn::Error for a fault that is the compiler's own.
+[[noreturn]] void fail_internally(std::string_view message);
 
 } // namespace krn::codegen

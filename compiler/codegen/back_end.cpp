@@ -1,0 +1,176 @@
+#include "compiler/codegen/back_end.hpp"
+
+#include <llvm/Analysis/CFG.h>
+#include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+
+namespace krn::codegen {
+namespace {
+
+// The steps of -O3 that matter to a function with no calls, in the same order.
+constexpr const char* inline_libraries = "always-inline,globaldce";
+constexpr const char* fewest_passes = "sroa,sccp,simplifycfg";
+constexpr const char* first_cleaning = "sroa<modify-cfg>,early-cse<memssa>,simplifycfg,correlated-propagation,"
+                                       "instcombine<no-verify-fixpoint>,simplifycfg,reassociate,constraint-elimination";
+constexpr const char* loop_shaping =
+    "loop-mssa(loop-instsimplify,loop-simplifycfg,licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>,"
+    "simple-loop-unswitch),simplifycfg,instcombine<no-verify-fixpoint>,loop(indvars,loop-deletion,loop-unroll-full),"
+    "sroa<modify-cfg>";
+constexpr const char* second_cleaning =
+    "gvn,sccp,bdce,instcombine<no-verify-fixpoint>,correlated-propagation,adce,dse,simplifycfg";
+constexpr const char* loop_vectorising =
+    "loop-mssa(licm),inject-tli-mappings,loop-vectorize,instcombine<no-verify-fixpoint>,simplifycfg";
+constexpr const char* packing = "slp-vectorizer,vector-combine,instcombine<no-verify-fixpoint>";
+constexpr const char* loop_unrolling =
+    "loop-mssa(licm),loop-unroll<O3>,sroa<preserve-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(licm)";
+constexpr const char* last_cleaning = "infer-alignment,div-rem-pairs,simplifycfg";
+
+bool has_loops(const llvm::Module& module) {
+    llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> back_edges;
+    for (const llvm::Function& function : module)
+        if (!function.isDeclaration()) llvm::FindFunctionBackedges(function, back_edges);
+    return !back_edges.empty();
+}
+
+std::string function_passes(const Machine& machine, bool loops) {
+    if (!machine.passes.empty()) return machine.passes;
+    std::vector<llvm::StringRef> steps = {first_cleaning};
+    if (loops) steps.emplace_back(loop_shaping);
+    steps.emplace_back(second_cleaning);
+    if (loops && machine.vectorise) steps.emplace_back(loop_vectorising);
+    if (machine.vectorise || machine.pack) steps.emplace_back(packing);
+    if (loops) steps.emplace_back(loop_unrolling);
+    steps.emplace_back(last_cleaning);
+    return llvm::join(steps, ",");
+}
+
+/// Kernels link against no C library, so LLVM may not turn code into calls to one.
+llvm::TargetLibraryInfoImpl no_library(const llvm::Module& module) {
+    llvm::TargetLibraryInfoImpl library(module.getTargetTriple());
+    library.disableAllFunctions();
+    return library;
+}
+
+/// Keeps the first error while it lives. Left alone, LLVM would print it and exit.
+class Diagnostics {
+public:
+    explicit Diagnostics(llvm::LLVMContext& context) : context(context) {
+        context.setDiagnosticHandlerCallBack(&keep, this);
+    }
+    Diagnostics(const Diagnostics&) = delete;
+    ~Diagnostics() { context.setDiagnosticHandlerCallBack(nullptr); }
+
+    void throw_first() const {
+        if (first) throw Refusal(*first);
+    }
+
+private:
+    llvm::LLVMContext& context;
+    std::optional<Refusal> first;
+
+    static void keep(const llvm::DiagnosticInfo* info, void* self) {
+        std::optional<Refusal>& first = static_cast<Diagnostics*>(self)->first;
+        if (first || info->getSeverity() != llvm::DS_Error) return;
+        if (const auto* parsed = llvm::dyn_cast<llvm::DiagnosticInfoSrcMgr>(info)) {
+            first = {parsed->getSMDiag().getMessage().str(), parsed->getLocCookie()};
+        } else if (const auto* assembly = llvm::dyn_cast<llvm::DiagnosticInfoInlineAsm>(info)) {
+            first = {assembly->getMsgStr().str(), assembly->getLocCookie()};
+        } else if (const auto* unsupported = llvm::dyn_cast<llvm::DiagnosticInfoUnsupported>(info)) {
+            first = {unsupported->getMessage().str()};
+        } else {
+            llvm::raw_string_ostream out(first.emplace().message);
+            llvm::DiagnosticPrinterRawOStream printer(out);
+            info->print(printer);
+        }
+    }
+};
+
+/// LLVM exits if this returns. Its frames unwind without running destructors, which leaks but spares the host.
+[[noreturn]] void throw_fatal_error(void* /*data*/, const char* reason, bool /*crashed*/) { throw Refusal{reason}; }
+
+const llvm::Target& find_back_end(const llvm::Triple& triple) {
+    static std::once_flag handler_installed;
+    std::call_once(handler_installed, [] { llvm::install_fatal_error_handler(throw_fatal_error); });
+    const std::lock_guard lock(global_state_mutex());
+    std::string error;
+    const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, error);
+    if (!found) fail_internally(error);
+    return *found;
+}
+
+} // namespace
+
+std::mutex& global_state_mutex() {
+    static std::mutex mutex;
+    return mutex;
+}
+
+BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(description)), optimises(optimise) {
+    const llvm::Triple triple(machine.triple);
+    llvm::TargetOptions options;
+    options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+    options.MCOptions.AsmVerbose = true;
+    target_machine.reset(find_back_end(triple).createTargetMachine(triple, machine.processor, machine.features, options,
+                                                                   llvm::Reloc::PIC_, std::nullopt,
+                                                                   llvm::CodeGenOptLevel::Aggressive));
+}
+
+BackEnd::~BackEnd() = default;
+
+void BackEnd::prepare(llvm::Module& module) const {
+    module.setTargetTriple(target_machine->getTargetTriple());
+    module.setDataLayout(target_machine->createDataLayout());
+}
+
+void BackEnd::optimise(llvm::Module& module) const {
+    std::string pipeline = std::string(inline_libraries) + ",function(" +
+                           (optimises ? function_passes(machine, has_loops(module)) : fewest_passes) + "),globaldce";
+    if (!machine.last_passes.empty()) pipeline += "," + machine.last_passes;
+
+    const llvm::TargetLibraryInfoImpl library = no_library(module);
+    llvm::LoopAnalysisManager loops;
+    llvm::FunctionAnalysisManager functions;
+    llvm::CGSCCAnalysisManager call_graphs;
+    llvm::ModuleAnalysisManager modules;
+    llvm::PassBuilder builder(target_machine.get());
+    functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
+    builder.registerModuleAnalyses(modules);
+    builder.registerCGSCCAnalyses(call_graphs);
+    builder.registerFunctionAnalyses(functions);
+    builder.registerLoopAnalyses(loops);
+    builder.crossRegisterProxies(loops, functions, call_graphs, modules);
+    llvm::ModulePassManager passes;
+    if (llvm::Error error = builder.parsePassPipeline(passes, pipeline))
+        fail_internally(llvm::toString(std::move(error)));
+    Diagnostics diagnostics(module.getContext());
+    passes.run(module, modules);
+    diagnostics.throw_first();
+}
+
+std::string BackEnd::generate(llvm::Module& module, bool as_text) const {
+    llvm::SmallString<0> output;
+    llvm::raw_svector_ostream out(output);
+    Diagnostics diagnostics(module.getContext());
+    auto passes = std::make_unique<llvm::legacy::PassManager>();
+    passes->add(new llvm::TargetLibraryInfoWrapperPass(no_library(module)));
+    const auto kind = as_text ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+    if (target_machine->addPassesToEmitFile(*passes, out, nullptr, kind))
+        fail_internally("the back end cannot write this kind of file");
+    try {
+        passes->run(module);
+    } catch (const Refusal&) {
+        std::ignore = passes.release();
+        throw;
+    }
+    passes.reset();
+    diagnostics.throw_first();
+    return std::string(output);
+}
+
+} // namespace krn::codegen

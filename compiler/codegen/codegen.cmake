@@ -1,0 +1,72 @@
+# krn_codegen, with the parts of LLVM and lld that it needs, all linked statically.
+
+find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
+find_library(KRN_LLD_ELF liblldELF.a HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+find_library(KRN_LLD_COMMON liblldCommon.a HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+find_program(KRN_OPT opt PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
+find_file(KRN_LIBCLC nvptx64--.bc PATHS /usr/lib/clc /usr/share/clc REQUIRED)
+find_file(KRN_OCML ocml.bc PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} /opt/rocm PATH_SUFFIXES amdgcn/bitcode REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/codegen)
+
+# Neither Polly nor Z3 is ever called.
+set_property(TARGET LLVMExtensions PROPERTY INTERFACE_LINK_LIBRARIES LLVMSupport)
+get_target_property(support_libraries LLVMSupport INTERFACE_LINK_LIBRARIES)
+list(FILTER support_libraries EXCLUDE REGEX z3)
+set_property(TARGET LLVMSupport PROPERTY INTERFACE_LINK_LIBRARIES ${support_libraries})
+
+set(back_ends AMDGPU NVPTX SPIRV ${LLVM_NATIVE_ARCH})
+list(TRANSFORM back_ends PREPEND LLVM OUTPUT_VARIABLE llvm_libraries)
+list(TRANSFORM llvm_libraries APPEND CodeGen)
+list(APPEND llvm_libraries LLVMAMDGPUAsmParser LLVM${LLVM_NATIVE_ARCH}AsmParser LLVMPasses LLVMLinker LLVMLTO LLVMDTLTO
+     LLVMOption)
+
+set(unused_back_ends ${LLVM_TARGETS_TO_BUILD})
+list(REMOVE_ITEM unused_back_ends ${back_ends})
+set(stand_ins "")
+foreach(back_end ${unused_back_ends})
+  foreach(part Target TargetInfo TargetMC AsmPrinter AsmParser)
+    string(APPEND stand_ins "extern \"C\" void LLVMInitialize${back_end}${part}() {} // NOLINT\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${generated}/unused_back_ends.inc CONTENT "${stand_ins}")
+
+# Keeps only the named functions of a bitcode library, which makes it quick to open.
+function(krn_trim_bitcode name source)
+  list(JOIN ARGN , kept)
+  add_custom_command(OUTPUT ${generated}/${name}.bc DEPENDS ${source} VERBATIM
+                     COMMAND ${KRN_OPT} -passes=internalize,globaldce -internalize-public-api-list=${kept}
+                             ${source} -o ${generated}/${name}.bc)
+  # The compiler cache does not look into embedded files.
+  file(SHA1 ${source} digest)
+  string(SHA1 digest "${digest}${kept}")
+  set(user compiler/codegen/embedded.cpp)
+  set_property(SOURCE ${user} APPEND PROPERTY OBJECT_DEPENDS ${generated}/${name}.bc)
+  set_property(SOURCE ${user} APPEND PROPERTY COMPILE_DEFINITIONS KRN_DIGEST_${name}=${digest})
+endfunction()
+
+set(libclc_names "")
+set(ocml_names "")
+foreach(name fmod rsqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh
+        tanh asinh acosh atanh erf erfc lgamma tgamma)
+  string(LENGTH ${name} length)
+  foreach(operands f ff d dd)
+    list(APPEND libclc_names _Z${length}${name}${operands})
+  endforeach()
+  list(APPEND ocml_names __ocml_${name}_f32 __ocml_${name}_f64)
+endforeach()
+krn_trim_bitcode(libclc ${KRN_LIBCLC} ${libclc_names})
+krn_trim_bitcode(ocml ${KRN_OCML} ${ocml_names})
+set_property(SOURCE compiler/codegen/embedded.cpp APPEND PROPERTY COMPILE_OPTIONS --embed-dir=codegen)
+
+krn_layer(krn_codegen
+          FOLDERS compiler/codegen compiler/targets/nvptx compiler/targets/amdgpu compiler/targets/spirv
+                  compiler/targets/cpu
+          USES krn_passes ${KRN_LLD_ELF} ${KRN_LLD_COMMON} ${llvm_libraries})
+target_include_directories(krn_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_include_directories(krn_codegen PRIVATE ${generated})
+
+# The helper program. It borrows its code from libkrn_jit, so that one copy of LLVM ships.
+add_executable(krn-spirv compiler/codegen/helper/main.cpp)
+target_include_directories(krn-spirv PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_libraries(krn-spirv PRIVATE $<IF:$<TARGET_EXISTS:krn_jit>,krn_jit,krn_codegen>)

@@ -1,0 +1,133 @@
+// The order of the back end's phases, which is the same for every target.
+#include "compiler/codegen/back_end.hpp"
+#include "compiler/codegen/foreign.hpp"
+#include "compiler/codegen/source_lines.hpp"
+
+#include <krn/error.hpp>
+
+#include <llvm/Config/llvm-config.h>
+#include <llvm/IR/Verifier.h>
+
+namespace krn::codegen {
+namespace {
+
+/// In the order of abi::Family.
+constexpr std::array families = {cpu_family, nvptx_family, amdgpu_family, spirv_family};
+
+Family family_of(abi::Family family) { return families.at(static_cast<size_t>(family))(); }
+
+/// One job, from krn IR to the back end's output. Each step may be taken once, and in this order.
+class Compilation {
+public:
+    Compilation(const Job& given, bool is_listing)
+        : job(given), target(ready_family(job.settings.target.family).create(job)),
+          back_end(target->machine(), job.settings.optimise), context(std::make_unique<llvm::LLVMContext>()),
+          module(*new llvm::Module("krn", *context)) {
+        job.show_source = job.show_source && is_listing;
+        context->setDiscardValueNames(!is_listing);
+        back_end.prepare(module);
+        lines.emplace(job, module);
+        for (const ir::Function& function : job.functions) symbols.push_back(target->emit({module, *lines}, function));
+        lines->finish();
+        std::string faults;
+        llvm::raw_string_ostream out(faults);
+        if (llvm::verifyModule(module, &out)) fail_internally(faults);
+    }
+
+    void optimise() {
+        guard([&] {
+            target->link(module);
+            back_end.optimise(module);
+            target->legalise(module);
+        });
+    }
+
+    std::string llvm_text() { return lines->list(module); }
+    std::string assembly() { return lines->annotate(target->listing(generate(true)), back_end.machine.comment); }
+    abi::Image image() { return {target->image(generate(back_end.machine.emits_text)), std::move(symbols)}; }
+    std::vector<Resources> resources() { return target->measure(generate(true)); }
+
+private:
+    Job job;
+    std::unique_ptr<Target> target;
+    BackEnd back_end;
+    std::unique_ptr<llvm::LLVMContext> context;
+    llvm::Module& module; ///< The context owns it.
+    std::optional<SourceLines> lines;
+    std::vector<abi::Image::Symbol> symbols;
+
+    /// A back end may crash on a user's intrinsic or assembly, in ways that no check beforehand can rule out.
+    std::string generate(bool as_text) {
+        std::string output;
+        if (!back_end.machine.isolated && foreign_code(job).empty()) {
+            guard([&] { output = back_end.generate(module, as_text); });
+            return output;
+        }
+        try {
+            return generate_in_helper(job.settings, back_end.machine, module, as_text);
+        } catch (const Refusal& refusal) {
+            blame(job, refusal);
+        }
+    }
+
+    void guard(llvm::function_ref<void()> step) {
+        try {
+            step();
+        } catch (const Refusal& refusal) {
+            std::ignore = context.release();
+            blame(job, refusal);
+        }
+    }
+};
+
+} // namespace
+
+void fail(const Job& job, abi::Location where, std::string_view message) {
+    if (!job.locate || where.line == 0) throw Error("error: " + std::string(message));
+    throw Error(abi::format_message(job.locate(where), "error", message));
+}
+
+void fail_internally(std::string_view message) {
+    throw Error("error: internal compiler error: " + llvm::StringRef(message).trim().str());
+}
+
+Family ready_family(abi::Family which) {
+    static std::array<std::once_flag, families.size()> initialised;
+    const Family family = family_of(which);
+    std::call_once(initialised.at(static_cast<size_t>(which)), [&] {
+        const std::lock_guard lock(global_state_mutex());
+        family.initialise();
+    });
+    return family;
+}
+
+abi::Capabilities find_target(const std::string& name, uint32_t subgroup_size) {
+    for (const auto family : families)
+        if (auto found = family().find(name, subgroup_size)) return *found;
+    throw Error("error: unknown target `" + name +
+                "`; the targets are sm_75 and later, gfx90a, gfx1100 and their kin, spirv and cpu");
+}
+
+std::string fingerprint(const abi::Settings& settings) {
+    return "LLVM " LLVM_VERSION_STRING " " + family_of(settings.target.family).fingerprint();
+}
+
+abi::Image compile(const Job& job) {
+    Compilation compilation(job, false);
+    compilation.optimise();
+    return compilation.image();
+}
+
+std::string list(const Job& job, Listing listing) {
+    Compilation compilation(job, true);
+    if (listing != Listing::Llvm) compilation.optimise();
+    return listing == Listing::Assembly ? compilation.assembly() : compilation.llvm_text();
+}
+
+std::vector<Resources> measure(const Job& job) {
+    Compilation compilation(job, false);
+    compilation.optimise();
+    return compilation.resources();
+}
+
+} // namespace krn::codegen

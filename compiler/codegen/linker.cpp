@@ -1,0 +1,35 @@
+#include "compiler/codegen/linker.hpp"
+
+#include "compiler/codegen/back_end.hpp"
+#include "compiler/codegen/process.hpp"
+
+#include <krn/error.hpp>
+
+#include <lld/Common/Driver.h>
+#include <llvm/Plugins/PassPlugin.h>
+
+// lld names every back end and plug-in of LLVM, for link-time optimisation, which is never used here. These stand in
+// for the ones that would only make the library larger.
+#include "unused_back_ends.inc"
+llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
+
+LLD_HAS_DRIVER(elf)
+
+namespace krn::codegen {
+
+std::string link_shared_object(std::string_view object, const std::vector<std::string>& options) {
+    const MemoryFile input(object);
+    const std::string path = input.path();
+    std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "-o", "-", path.c_str()};
+    for (const std::string& option : options) arguments.push_back(option.c_str());
+    std::string linked;
+    std::string errors;
+    llvm::raw_string_ostream output_stream(linked);
+    llvm::raw_string_ostream error_stream(errors);
+    const std::lock_guard lock(global_state_mutex());
+    if (lld::lldMain(arguments, output_stream, error_stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+        throw Error("error: cannot link the generated code: " + llvm::StringRef(errors).trim().str());
+    return linked;
+}
+
+} // namespace krn::codegen

@@ -1,0 +1,66 @@
+#include "compiler/codegen/math_library.hpp"
+
+#include <krn/error.hpp>
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/AttributeMask.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/xxhash.h>
+
+namespace krn::codegen {
+namespace {
+
+/// Makes a library's function fit to be inlined into any kernel, whatever it was first compiled for.
+void adopt(llvm::Function& function) {
+    llvm::AttributeMask options;
+    for (const llvm::Attribute attribute : function.getAttributes().getFnAttrs())
+        if (attribute.isStringAttribute()) options.addAttribute(attribute);
+    function.removeFnAttrs(options);
+    if (!function.hasFnAttribute(llvm::Attribute::NoInline)) function.addFnAttr(llvm::Attribute::AlwaysInline);
+}
+
+} // namespace
+
+std::string c_name(Op op) { return op == Op::Rem ? "fmod" : std::string(abi::name_of(op)); }
+
+std::string opencl_name(const std::string& name, Operands operands) {
+    return "_Z" + std::to_string(name.size()) + name +
+           std::string(operands.size(), operands[0]->getType()->isFloatTy() ? 'f' : 'd');
+}
+
+llvm::CallInst* call_math(Builder& builder, const std::string& name, Operands operands) {
+    llvm::Type* type = operands[0]->getType();
+    const std::vector<llvm::Type*> parameters(operands.size(), type);
+    llvm::Module* module = builder.GetInsertBlock()->getModule();
+    llvm::CallInst* call = builder.CreateCall(
+        module->getOrInsertFunction(name, llvm::FunctionType::get(type, parameters, false)), operands);
+    call->setDoesNotAccessMemory();
+    call->setDoesNotThrow();
+    call->addFnAttr(llvm::Attribute::WillReturn);
+    return call;
+}
+
+void link_library(llvm::Module& module, std::string_view bitcode, const std::string& library_name) {
+    auto loaded = llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(bitcode, library_name), module.getContext());
+    if (!loaded) throw Error("error: cannot read " + library_name + ": " + llvm::toString(loaded.takeError()));
+    llvm::Module& library = **loaded;
+    library.setTargetTriple(module.getTargetTriple());
+    library.setDataLayout(module.getDataLayout());
+    for (llvm::NamedMDNode& notes : llvm::make_early_inc_range(library.named_metadata()))
+        library.eraseNamedMetadata(&notes);
+    const auto make_private = [](llvm::Module& linked, const llvm::StringSet<>& names) {
+        for (const auto& name : names) {
+            llvm::GlobalValue* value = linked.getNamedValue(name.getKey());
+            if (value && !value->isDeclaration()) value->setLinkage(llvm::GlobalValue::InternalLinkage);
+        }
+    };
+    if (llvm::Linker::linkModules(module, std::move(*loaded), llvm::Linker::LinkOnlyNeeded, make_private))
+        throw Error("error: cannot link " + library_name);
+    for (llvm::Function& function : module)
+        if (function.hasLocalLinkage()) adopt(function);
+}
+
+std::string digest_of(std::string_view bitcode) { return llvm::utohexstr(llvm::xxh3_64bits(llvm::StringRef(bitcode))); }
+
+} // namespace krn::codegen

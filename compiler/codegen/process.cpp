@@ -1,0 +1,78 @@
+#include "compiler/codegen/process.hpp"
+
+#include <krn/error.hpp>
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <system_error>
+#include <unistd.h>
+
+namespace krn::codegen {
+namespace {
+
+[[noreturn]] void refuse(const std::string& action, int code) {
+    throw Error("error: cannot " + action + ": " + std::generic_category().message(code));
+}
+
+/// Above the standard streams, which a host may have closed.
+int create_file() {
+    const int first = memfd_create("krn", MFD_CLOEXEC);
+    if (first < 0) refuse("create a file in memory", errno);
+    const int file = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int code = errno;
+    close(first);
+    if (file < 0) refuse("create a file in memory", code);
+    return file;
+}
+
+} // namespace
+
+MemoryFile::MemoryFile(std::string_view contents) : file(create_file()) {
+    for (size_t done = 0; done < contents.size();) {
+        const ssize_t count = TEMP_FAILURE_RETRY(pwrite(file, contents.data() + done, contents.size() - done, done));
+        if (count <= 0) {
+            const int code = errno;
+            close(file);
+            refuse("write a file in memory", code);
+        }
+        done += count;
+    }
+}
+
+MemoryFile::~MemoryFile() { close(file); }
+
+std::string MemoryFile::path() const { return "/proc/self/fd/" + std::to_string(file); }
+
+std::string MemoryFile::read() const {
+    std::string contents;
+    char piece[1 << 14];
+    while (const ssize_t count = TEMP_FAILURE_RETRY(pread(file, piece, sizeof piece, contents.size()))) {
+        if (count < 0) refuse("read a file in memory", errno);
+        contents.append(piece, count);
+    }
+    return contents;
+}
+
+Printed run_program(const std::vector<std::string>& command, std::string_view input) {
+    const MemoryFile streams[] = {MemoryFile(input), MemoryFile(), MemoryFile()};
+    std::vector<char*> arguments;
+    for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+    arguments.push_back(nullptr);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+        posix_spawn_file_actions_adddup2(&actions, streams[stream].descriptor(), stream);
+    pid_t child = 0;
+    const int code = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (code != 0) refuse("run " + command[0], code);
+    TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+    return {streams[STDOUT_FILENO].read(), streams[STDERR_FILENO].read()};
+}
+
+bool is_executable(const std::string& path) { return access(path.c_str(), X_OK) == 0; }
+
+} // namespace krn::codegen

@@ -1,0 +1,231 @@
+// AMD GPUs. The image is a code object of version 5, which takes no hidden arguments.
+#include "compiler/codegen/gpu_target.hpp"
+#include "compiler/codegen/linker.hpp"
+#include "compiler/codegen/math_library.hpp"
+
+#include <krn/error.hpp>
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsAMDGPU.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/TargetParser/TargetParser.h>
+
+namespace krn::codegen {
+namespace {
+
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+constexpr uint32_t gfx950 = 0x950;
+constexpr uint32_t first_rdna = 0x1000;
+
+/// Gives the chip's version, as in abi::Capabilities.
+uint32_t require_known(const std::string& name) {
+    uint32_t version = 0;
+    if (llvm::AMDGPU::parseArchAMDGCN(name) == llvm::AMDGPU::GK_NONE ||
+        !llvm::to_integer(llvm::StringRef(name).substr(3), version, 16) || version < 0x900)
+        throw Error(
+            "error: unknown target `" + name +
+            "`; the AMD targets are gfx900 and later, such as gfx90a, gfx942, gfx950, gfx1030, gfx1100 and gfx1201");
+    return version;
+}
+
+std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t subgroup_size) {
+    if (!name.starts_with("gfx")) return std::nullopt;
+    const uint32_t version = require_known(name);
+    const std::vector<uint32_t> sizes = version < first_rdna ? std::vector{64U}
+                                        : version < 0x1250   ? std::vector{32U, 64U}
+                                                             : std::vector{32U};
+    return abi::Capabilities{.family = abi::Family::Amdgpu,
+                             .name = name,
+                             .version = version,
+                             .subgroup_size = choose_subgroup_size(name, subgroup_size, sizes),
+                             .max_shared_bytes = (version == gfx950 ? 160U : 64U) * 1024};
+}
+
+std::optional<intrinsic::ID> hardware_approximation(Op op) {
+    switch (op) {
+    case Op::Exp: return intrinsic::exp;
+    case Op::Exp2: return intrinsic::exp2;
+    case Op::Log: return intrinsic::log;
+    case Op::Log2: return intrinsic::log2;
+    case Op::Log10: return intrinsic::log10;
+    case Op::Sin: return intrinsic::sin;
+    case Op::Cos: return intrinsic::cos;
+    default: return std::nullopt;
+    }
+}
+
+/// ocml reads its options from constants. Subnormals, NaN and infinity are kept, and roots are exact.
+void define_library_options(llvm::Module& module, const std::string& chip) {
+    const llvm::AMDGPU::IsaVersion isa = llvm::AMDGPU::getIsaVersion(chip);
+    for (llvm::GlobalVariable& option : module.globals()) {
+        if (!option.isDeclaration() || !option.getName().starts_with("__oclc_")) continue;
+        const unsigned value = option.getName() == "__oclc_ISA_version"
+                                   ? 1000 * isa.Major + 100 * isa.Minor + isa.Stepping
+                                   : option.getName() == "__oclc_correctly_rounded_sqrt32";
+        option.setInitializer(llvm::ConstantInt::get(option.getValueType(), value));
+        option.setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+}
+
+/// Unless it is told that they stay in the device's own memory, the back end makes loops of many atomics.
+void allow_native_atomics(llvm::Function& function) {
+    llvm::MDNode* yes = llvm::MDNode::get(function.getContext(), {});
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+        auto* atomic = llvm::dyn_cast<llvm::AtomicRMWInst>(&instruction);
+        if (!atomic || atomic->getSyncScopeID() == llvm::SyncScope::System) continue;
+        atomic->setMetadata("amdgpu.no.fine.grained.memory", yes);
+        if (atomic->isFloatingPointOperation()) atomic->setMetadata("amdgpu.ignore.denormal.mode", yes);
+    }
+}
+
+std::optional<uint64_t> number_after(llvm::StringRef text, llvm::StringRef key) {
+    uint64_t number = 0;
+    if (text.split(key).second.ltrim().consumeInteger(10, number)) return std::nullopt;
+    return number;
+}
+
+Resources read_resources(llvm::StringRef assembly, const std::string& function) {
+    const llvm::StringRef code = assembly.split("\n" + function + ":").second.split("\t.section").first;
+    const auto is_instruction = [](llvm::StringRef line) {
+        return line.size() > 1 && line[0] == '\t' && llvm::isAlpha(line[1]);
+    };
+    // The metadata's keys are sorted, and those that are read here follow the name.
+    llvm::StringRef notes = assembly.split(".amdgpu_metadata").second;
+    while (!notes.empty() && llvm::getToken(notes).first != function) notes = notes.split(".name:").second;
+    return {.registers = number_after(notes, ".vgpr_count:"),
+            .scalar_registers = number_after(notes, ".sgpr_count:"),
+            .spilled_bytes = 4 * number_after(notes, ".vgpr_spill_count:").value_or(0),
+            .instructions = llvm::count_if(llvm::split(code, '\n'), is_instruction)};
+}
+
+class Amdgpu final : public GpuTarget {
+public:
+    explicit Amdgpu(const Job& job)
+        : GpuTarget(job), chip(job.settings.target.name), lanes(job.settings.target.subgroup_size) {
+        native.f16 = native.f16_fma = true;
+        native.bf16 = require_known(chip) == gfx950;
+        native.half_division = false;
+    }
+
+    // The mixed-precision instructions would merge an f32 operation and a cast to f16 into one rounding.
+    Machine machine() const override {
+        return {.triple = "amdgcn-amd-amdhsa",
+                .processor = chip,
+                .features = "-fma-mix-insts,+wavefrontsize" + std::to_string(lanes),
+                .pack = true,
+                .comment = ";",
+                .last_passes = "amdgpu-attributor"};
+    }
+
+    void describe(llvm::Function& kernel, const ir::Function& function) override {
+        llvm::Module& module = *kernel.getParent();
+        if (!module.getModuleFlag("amdhsa_code_object_version"))
+            module.addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
+        if (function.subgroup_size > 1 && function.subgroup_size != lanes)
+            fail(job, function.where,
+                 "this launch has sub-groups of " + std::to_string(function.subgroup_size) +
+                     " threads, but the code for " + chip + " is being compiled for " + std::to_string(lanes));
+        kernel.setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
+        kernel.setVisibility(llvm::GlobalValue::ProtectedVisibility);
+        const std::string threads = std::to_string(function.threads);
+        kernel.addFnAttr("amdgpu-flat-work-group-size", threads + "," + threads);
+        kernel.addFnAttr("uniform-work-group-size", "true");
+        if (function.max_registers != 0) kernel.addFnAttr("amdgpu-num-vgpr", std::to_string(function.max_registers));
+        require_group_size(kernel, function.threads);
+    }
+
+    Value* thread_id(Builder& builder) override { return builder.CreateIntrinsic(intrinsic::amdgcn_workitem_id_x, {}); }
+
+    Value* group_id(Builder& builder, unsigned dimension) override {
+        constexpr intrinsic::ID registers[] = {intrinsic::amdgcn_workgroup_id_x, intrinsic::amdgcn_workgroup_id_y,
+                                               intrinsic::amdgcn_workgroup_id_z};
+        return builder.CreateIntrinsic(registers[dimension], {});
+    }
+
+    void barrier(Builder& builder) override { meet(builder, intrinsic::amdgcn_s_barrier, "workgroup"); }
+
+    void subgroup_barrier(Builder& builder) override { meet(builder, intrinsic::amdgcn_wave_barrier, "wavefront"); }
+
+    Value* shuffle(Builder& builder, Value* word, Value* lane) override {
+        // With 64 lanes, RDNA's permute stays within each half, and this intrinsic adds what crosses them.
+        if (lanes == 64 && job.settings.target.version >= first_rdna)
+            return builder.CreateIntrinsic(builder.getInt32Ty(), intrinsic::amdgcn_wave_shuffle, {word, lane});
+        return builder.CreateIntrinsic(intrinsic::amdgcn_ds_bpermute, {builder.CreateShl(lane, 2), word});
+    }
+
+    Value* ballot(Builder& builder, Value* condition, Value* /*own_lane*/) override {
+        return builder.CreateIntrinsic(builder.getIntNTy(lanes), intrinsic::amdgcn_ballot, {condition});
+    }
+
+    bool runs_in_lockstep() const override { return true; }
+
+    // The intrinsic for this never returns, so the back end would move it to the kernel's end.
+    void halt(Builder& builder) override {
+        builder.CreateCall(
+            llvm::InlineAsm::get(llvm::FunctionType::get(builder.getVoidTy(), false), "s_endpgm", "", true));
+    }
+
+    Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
+        const bool single = operands[0]->getType()->isFloatTy();
+        if (const auto rough = hardware_approximation(op); rough && fast && single) {
+            llvm::FastMathFlags flags;
+            flags.setApproxFunc();
+            return builder.CreateUnaryIntrinsic(*rough, operands[0], flags);
+        }
+        calls_library = true;
+        return call_math(builder, "__ocml_" + c_name(op) + (single ? "_f32" : "_f64"), operands);
+    }
+
+    llvm::StringRef scope(ir::Reach reach) const override {
+        return reach == ir::Reach::Group ? "workgroup" : reach == ir::Reach::Device ? "agent" : "";
+    }
+
+    void link(llvm::Module& module) override {
+        for (llvm::Function& function : module) allow_native_atomics(function);
+        if (!calls_library) return;
+        link_library(module, embedded_ocml(), "ocml");
+        define_library_options(module, chip);
+    }
+
+    std::string image(std::string output) override { return link_shared_object(output, {"--no-undefined"}); }
+
+    std::vector<Resources> measure(const std::string& assembly) override {
+        std::vector<Resources> resources;
+        for (const ir::Function& function : job.functions) resources.push_back(read_resources(assembly, function.name));
+        return resources;
+    }
+
+private:
+    std::string chip;
+    uint32_t lanes;
+    bool calls_library = false;
+
+    static void meet(Builder& builder, intrinsic::ID barrier, llvm::StringRef reach) {
+        const llvm::SyncScope::ID scope = builder.getContext().getOrInsertSyncScopeID(reach);
+        builder.CreateFence(llvm::AtomicOrdering::Release, scope);
+        builder.CreateIntrinsic(barrier, {});
+        builder.CreateFence(llvm::AtomicOrdering::Acquire, scope);
+    }
+};
+
+void initialise() {
+    LLVMInitializeAMDGPUTargetInfo();
+    LLVMInitializeAMDGPUTarget();
+    LLVMInitializeAMDGPUTargetMC();
+    LLVMInitializeAMDGPUAsmPrinter();
+    LLVMInitializeAMDGPUAsmParser();
+}
+
+} // namespace
+
+Family amdgpu_family() {
+    return {find_chip, initialise,
+            [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Amdgpu>(job); },
+            [] { return "ocml " + digest_of(embedded_ocml()); }};
+}
+
+} // namespace krn::codegen

@@ -1,0 +1,94 @@
+#include "compiler/targets/nvptx/chips.hpp"
+
+#include "compiler/codegen/foreign.hpp"
+#include "compiler/codegen/gpu_target.hpp"
+
+#include <krn/error.hpp>
+
+#include <fmt/format.h>
+
+namespace krn::codegen::nvptx {
+namespace {
+
+struct Chip {
+    uint32_t version;
+    unsigned first_ptx;
+    uint32_t shared_kib;
+    std::string name() const { return "sm_" + std::to_string(version); }
+};
+
+constexpr Chip chips[] = {{75, 63, 64},  {80, 70, 163},  {86, 71, 99},   {87, 74, 163},  {88, 90, 99},  {89, 78, 99},
+                          {90, 78, 227}, {100, 86, 227}, {103, 88, 227}, {110, 90, 227}, {120, 87, 99}, {121, 88, 99}};
+
+/// What a word in an intrinsic's name or in assembly asks for.
+struct Demand {
+    const char* word;
+    unsigned ptx_version;
+    bool one_architecture;
+};
+
+/// The version for any other foreign code: that of CUDA 12.0.
+constexpr unsigned foreign_ptx_version = 80;
+
+constexpr Demand demands[] = {
+    {"wgmma", 80, true},
+    {"setmaxnreg", 80, true},
+    {"tensormap.replace", 83, true},
+    {"tensormap", 83, false},
+    {"tcgen05", 86, true},
+    {"kind::", 87, true},
+    {"block.scale", 88, true},
+    {"e2m1", 86, true},
+    {"e4m3", 84, false},
+    {"e5m2", 84, false},
+    {"multimem", 81, false},
+    {"st.async", 81, false},
+    {"red.async", 81, false},
+    {"ordered_metadata", 85, false},
+    {"shared::cta.global", 86, false},
+    {"g2s.cta", 86, false},
+    {"global.to.shared.cta", 86, false},
+    {"sync_restrict", 86, false},
+};
+
+} // namespace
+
+std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t subgroup_size) {
+    if (!name.starts_with("sm_")) return std::nullopt;
+    std::vector<std::string> names;
+    for (const Chip& chip : chips) {
+        names.push_back(chip.name());
+        if (name == chip.name() + "a" && chip.version >= 90)
+            throw Error(
+                fmt::format("error: write the target as {}; {} is chosen when the code needs it", chip.name(), name));
+        if (name != chip.name()) continue;
+        return abi::Capabilities{.family = abi::Family::Nvptx,
+                                 .name = name,
+                                 .version = chip.version,
+                                 .subgroup_size = choose_subgroup_size(name, subgroup_size, {32}),
+                                 .max_shared_bytes = chip.shared_kib * 1024};
+    }
+    throw Error(fmt::format("error: unknown target `{}`; the NVIDIA targets are {}", name, fmt::join(names, ", ")));
+}
+
+Dialect choose_dialect(const Job& job) {
+    const uint32_t version = job.settings.target.version;
+    // The driver of a newer chip than these compiles the PTX of an older one.
+    const auto older = llvm::reverse(chips);
+    const auto chip = llvm::find_if(older, [&](const Chip& known) { return known.version <= version; });
+    if (chip == older.end())
+        throw Error("error: " + job.settings.target.name + " is too old; krn needs sm_75 or later");
+    unsigned ptx_version = chip->first_ptx;
+    bool one_architecture = false;
+    for (const ir::Instr* instr : foreign_code(job)) {
+        ptx_version = std::max(ptx_version, foreign_ptx_version);
+        for (const Demand& demand : demands) {
+            if (!llvm::StringRef(instr->text).contains(demand.word)) continue;
+            ptx_version = std::max(ptx_version, demand.ptx_version);
+            one_architecture |= demand.one_architecture && version >= 90;
+        }
+    }
+    return {chip->name() + (one_architecture ? "a" : ""), ptx_version};
+}
+
+} // namespace krn::codegen::nvptx

@@ -1,0 +1,169 @@
+// NVIDIA GPUs. The image is PTX, which the driver assembles.
+#include "compiler/codegen/gpu_target.hpp"
+#include "compiler/codegen/math_library.hpp"
+#include "compiler/targets/nvptx/chips.hpp"
+#include "compiler/targets/nvptx/toolkit.hpp"
+
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+
+namespace krn::codegen {
+namespace {
+
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+constexpr uint32_t every_lane = UINT32_MAX;
+constexpr uint32_t last_lane = 31;
+constexpr uint32_t most_registers = 255;
+
+bool has_fast_form(Op op) {
+    return llvm::is_contained({Op::Exp, Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan}, op);
+}
+
+/// libdevice asks for its options through calls. Subnormals are kept, and roots are exact.
+void answer_reflection(llvm::Module& module, uint32_t version) {
+    llvm::Function* reflect = module.getFunction("__nvvm_reflect");
+    if (!reflect) return;
+    for (llvm::User* user : llvm::make_early_inc_range(reflect->users())) {
+        auto* call = llvm::cast<llvm::CallInst>(user);
+        llvm::StringRef option;
+        llvm::getConstantStringInfo(call->getArgOperand(0)->stripPointerCasts(), option);
+        const uint32_t answer = option == "__CUDA_ARCH" ? 10 * version : option.starts_with("__CUDA_PREC");
+        call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), answer));
+        call->eraseFromParent();
+    }
+}
+
+class Nvptx final : public GpuTarget {
+public:
+    explicit Nvptx(const Job& job) : GpuTarget(job), dialect(nvptx::choose_dialect(job)) {
+        native.f16 = native.f16_fma = true;
+        native.bf16 = native.bf16_fma = job.settings.target.version >= 80;
+    }
+
+    Machine machine() const override {
+        return {.triple = "nvptx64-nvidia-cuda",
+                .processor = dialect.processor,
+                .features = "+ptx" + std::to_string(dialect.ptx_version),
+                .emits_text = true,
+                .comment = "//"};
+    }
+
+    void describe(llvm::Function& kernel, const ir::Function& function) override {
+        kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
+        kernel.addFnAttr("nvvm.reqntid", std::to_string(function.threads));
+        if (function.max_registers != 0)
+            kernel.addFnAttr("nvvm.maxnreg", std::to_string(std::min(function.max_registers, most_registers)));
+    }
+
+    uint64_t max_static_shared_bytes() const override { return 48 * 1024; }
+
+    Value* thread_id(Builder& builder) override {
+        return builder.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_tid_x, {});
+    }
+
+    Value* group_id(Builder& builder, unsigned dimension) override {
+        constexpr intrinsic::ID registers[] = {intrinsic::nvvm_read_ptx_sreg_ctaid_x,
+                                               intrinsic::nvvm_read_ptx_sreg_ctaid_y,
+                                               intrinsic::nvvm_read_ptx_sreg_ctaid_z};
+        return builder.CreateIntrinsic(registers[dimension], {});
+    }
+
+    void barrier(Builder& builder) override {
+        builder.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {builder.getInt32(0)});
+    }
+
+    void subgroup_barrier(Builder& builder) override {
+        builder.CreateIntrinsic(intrinsic::nvvm_bar_warp_sync, {builder.getInt32(every_lane)});
+    }
+
+    Value* shuffle(Builder& builder, Value* word, Value* lane) override {
+        return builder.CreateIntrinsic(intrinsic::nvvm_shfl_sync_idx_i32,
+                                       {builder.getInt32(every_lane), word, lane, builder.getInt32(last_lane)});
+    }
+
+    Value* shuffle_by(Builder& builder, Value* word, LaneMove move) override {
+        constexpr intrinsic::ID modes[] = {intrinsic::nvvm_shfl_sync_bfly_i32, intrinsic::nvvm_shfl_sync_up_i32,
+                                           intrinsic::nvvm_shfl_sync_down_i32};
+        Value* edge = builder.getInt32(move.kind == LaneMove::Up ? 0 : last_lane);
+        return builder.CreateIntrinsic(modes[move.kind], {builder.getInt32(every_lane), word, move.amount, edge});
+    }
+
+    Value* ballot(Builder& builder, Value* condition, Value* /*own_lane*/) override {
+        return builder.CreateIntrinsic(intrinsic::nvvm_vote_ballot_sync, {builder.getInt32(every_lane), condition});
+    }
+
+    Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
+        const bool single = operands[0]->getType()->isFloatTy();
+        if (op == Op::Rsqrt)
+            return builder.CreateIntrinsic(single ? intrinsic::nvvm_rsqrt_approx_f : intrinsic::nvvm_rsqrt_approx_d,
+                                           operands);
+        calls_library = true;
+        if (nvptx::libdevice().empty()) return call_math(builder, opencl_name(c_name(op), operands), operands);
+        const char* prefix = fast && single && has_fast_form(op) ? "__nv_fast_" : "__nv_";
+        return call_math(builder, prefix + c_name(op) + (single ? "f" : ""), operands);
+    }
+
+    /// From f32 to 32 bits, the instruction itself saturates and turns NaN into 0.
+    Value* special(Builder& builder, const ir::Instr& instr, Operands operands) override {
+        if (instr.op != Op::Cast || instr.operands[0]->type != Scalar::F32) return nullptr;
+        if (instr.type == Scalar::I32) return builder.CreateIntrinsic(intrinsic::nvvm_f2i_rz, operands);
+        if (instr.type == Scalar::U32) return builder.CreateIntrinsic(intrinsic::nvvm_f2ui_rz, operands);
+        return nullptr;
+    }
+
+    llvm::StringRef scope(ir::Reach reach) const override {
+        return reach == ir::Reach::Group ? "block" : reach == ir::Reach::Device ? "device" : "";
+    }
+
+    unsigned register_bits(llvm::StringRef constraint) const override {
+        if (constraint == "h") return 16;
+        if (constraint == "r" || constraint == "f") return 32;
+        return constraint == "l" || constraint == "d" ? 64 : 0;
+    }
+
+    void link(llvm::Module& module) override {
+        if (!calls_library) return;
+        if (nvptx::libdevice().empty())
+            link_library(module, embedded_libclc(), "libclc");
+        else
+            link_library(module, nvptx::libdevice(), "the CUDA toolkit's libdevice");
+        answer_reflection(module, job.settings.target.version);
+    }
+
+    std::vector<Resources> measure(const std::string& assembly) override {
+        return nvptx::assemble(assembly, dialect.processor, job.functions);
+    }
+
+private:
+    nvptx::Dialect dialect;
+    bool calls_library = false;
+};
+
+void initialise() {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // Addresses in shared memory take 32 bits. This sets the default, because lld resets every option to that.
+    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr"))
+        static_cast<llvm::cl::opt<bool>*>(option)->setInitialValue(true);
+}
+
+std::string fingerprint() {
+    static const std::string text = nvptx::libdevice().empty() ? "libclc " + digest_of(embedded_libclc())
+                                                               : "libdevice " + digest_of(nvptx::libdevice());
+    return text;
+}
+
+} // namespace
+
+Family nvptx_family() {
+    return {nvptx::find_chip, initialise,
+            [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Nvptx>(job); }, fingerprint};
+}
+
+} // namespace krn::codegen

@@ -1,0 +1,166 @@
+// Intel GPUs, through SPIR-V 1.2 for OpenCL and Level Zero.
+#include "compiler/codegen/foreign.hpp"
+#include "compiler/codegen/gpu_target.hpp"
+#include "compiler/codegen/math_library.hpp"
+#include "compiler/targets/spirv/built_ins.hpp"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/IR/DebugInfo.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+
+namespace krn::codegen {
+namespace {
+
+using llvm::Value;
+using spirv::call_built_in;
+
+// The driver optimises the module again. These passes only tidy it, and make no type or intrinsic that was not there:
+// instcombine, indvars and the vectorisers make many that the back end dies on or gets wrong.
+constexpr const char* harmless_passes =
+    "sroa,early-cse,instsimplify,simplifycfg,loop(loop-rotate),"
+    "loop-unroll<O2;no-partial;no-peeling;no-runtime>,sroa,early-cse,adce,simplifycfg";
+
+/// The back end writes no source lines, but it does write the names of values.
+constexpr llvm::StringLiteral line_prefix = "krn.line.";
+
+bool has_native_form(Op op) {
+    return llvm::is_contained({Op::Exp, Op::Exp2, Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan, Op::Rsqrt},
+                              op);
+}
+
+void name_values_after_lines(llvm::Function& function) {
+    for (llvm::Instruction& instruction : llvm::instructions(function))
+        if (instruction.getDebugLoc() && !instruction.getType()->isVoidTy())
+            instruction.setName(line_prefix + llvm::Twine(instruction.getDebugLoc().getLine()) + ".");
+}
+
+class Spirv final : public GpuTarget {
+public:
+    explicit Spirv(const Job& job) : GpuTarget(job) {
+        native.f16 = true;
+        native.half_division = native.narrow_atomics = native.min_max = false;
+        native.saturating_casts = native.wide_integers = false;
+        for (const ir::Instr* instr : foreign_code(job))
+            if (instr->kind == ir::Kind::Assembly)
+                fail(job, instr->where, "spirv has no inline assembly; put this under `const if` on the target");
+    }
+
+    // The back end keeps state between modules, and silently writes invalid ones when it is used twice.
+    Machine machine() const override {
+        return {.triple = "spirv64v1.2-unknown-unknown", .isolated = true, .comment = ";", .passes = harmless_passes};
+    }
+
+    void describe(llvm::Function& kernel, const ir::Function& function) override {
+        kernel.setCallingConv(llvm::CallingConv::SPIR_KERNEL);
+        require_group_size(kernel, function.threads);
+        const uint32_t lanes = function.subgroup_size > 1 ? function.subgroup_size : job.settings.target.subgroup_size;
+        kernel.setMetadata("intel_reqd_sub_group_size", integers_node(kernel.getContext(), {lanes}));
+    }
+
+    Value* thread_id(Builder& builder) override { return position(builder, "get_local_id", 0); }
+
+    Value* group_id(Builder& builder, unsigned dimension) override {
+        return position(builder, "get_group_id", dimension);
+    }
+
+    void barrier(Builder& builder) override { meet(builder, spirv::Workgroup); }
+
+    void subgroup_barrier(Builder& builder) override { meet(builder, spirv::Subgroup); }
+
+    Value* shuffle(Builder& builder, Value* word, Value* lane) override {
+        return together(call_built_in(builder, word->getType(), "intel_sub_group_shuffle", {word, lane}));
+    }
+
+    // The ballot instruction needs SPIR-V 1.3.
+    Value* ballot(Builder& builder, Value* condition, Value* own_lane) override {
+        llvm::Type* bits = builder.getIntNTy(job.settings.target.subgroup_size > 32 ? 64 : 32);
+        Value* vote = builder.CreateZExt(condition, bits);
+        vote = builder.CreateShl(vote, builder.CreateZExt(own_lane, bits));
+        return together(call_built_in(builder, bits, "sub_group_reduce_add", {vote}));
+    }
+
+    Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
+        const bool rough = fast && operands[0]->getType()->isFloatTy() && has_native_form(op);
+        return spirv::use_spir_convention(
+            call_math(builder, opencl_name((rough ? "native_" : "") + c_name(op), operands), operands));
+    }
+
+    llvm::StringRef scope(ir::Reach reach) const override {
+        return reach == ir::Reach::Group ? "workgroup" : reach == ir::Reach::Device ? "device" : "";
+    }
+
+    bool adds_atomically(Scalar type) const override { return type == Scalar::F32; }
+
+    void legalise(llvm::Module& module) override {
+        GpuTarget::legalise(module);
+        for (llvm::Function& function : module) {
+            spirv::rewrite_atomics(function);
+            name_values_after_lines(function);
+        }
+        llvm::StripDebugInfo(module);
+    }
+
+    std::string listing(std::string assembly) override {
+        llvm::StringMap<llvm::StringRef> line_of;
+        std::string text;
+        llvm::raw_string_ostream out(text);
+        for (const llvm::StringRef line : llvm::split(llvm::StringRef(assembly).rtrim(), '\n')) {
+            const auto [first, rest] = llvm::getToken(line);
+            if (first == "OpName" && rest.contains(line_prefix)) {
+                line_of[llvm::getToken(rest).first] = rest.split(line_prefix).second.split('.').first;
+                continue;
+            }
+            if (line_of.contains(first)) out << ".loc 1 " << line_of[first] << '\n';
+            out << line << '\n';
+        }
+        return text;
+    }
+
+private:
+    static Value* together(llvm::CallInst* call) {
+        call->setConvergent();
+        call->getCalledFunction()->setConvergent();
+        return call;
+    }
+
+    static Value* position(Builder& builder, llvm::StringRef name, unsigned dimension) {
+        llvm::CallInst* call = call_built_in(builder, builder.getInt64Ty(), name, {builder.getInt32(dimension)});
+        call->setDoesNotAccessMemory();
+        call->addFnAttr(llvm::Attribute::WillReturn);
+        return builder.CreateTrunc(call, builder.getInt32Ty());
+    }
+
+    static void meet(Builder& builder, spirv::Scope scope) {
+        Value* order = builder.getInt32(spirv::semantics(llvm::AtomicOrdering::AcquireRelease));
+        together(call_built_in(builder, builder.getVoidTy(), "__spirv_ControlBarrier",
+                               {builder.getInt32(scope), builder.getInt32(scope), order}));
+    }
+};
+
+std::optional<abi::Capabilities> find(const std::string& name, uint32_t subgroup_size) {
+    if (name != "spirv") return std::nullopt;
+    return abi::Capabilities{.family = abi::Family::Spirv,
+                             .name = name,
+                             .subgroup_size = choose_subgroup_size(name, subgroup_size, {16, 8, 32}),
+                             .max_shared_bytes = 64 * 1024};
+}
+
+void initialise() {
+    LLVMInitializeSPIRVTargetInfo();
+    LLVMInitializeSPIRVTarget();
+    LLVMInitializeSPIRVTargetMC();
+    LLVMInitializeSPIRVAsmPrinter();
+    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("spirv-ext"))
+        option->addOccurrence(0, "spirv-ext", "+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add");
+}
+
+} // namespace
+
+Family spirv_family() {
+    return {find, initialise, [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Spirv>(job); },
+            [] { return std::string("the driver's math"); }};
+}
+
+} // namespace krn::codegen
