@@ -6,6 +6,7 @@
 #include "runtime/abi/cpu.hpp"
 #include "runtime/driver.hpp"
 
+#include <algorithm>
 #include <gtest/gtest.h>
 
 namespace krn::test {
