@@ -20,16 +20,16 @@ namespace krn::codegen {
 std::string link_shared_object(std::string_view object, const std::vector<std::string>& options) {
     const MemoryFile input(object);
     const std::string path = input.path();
-    std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "-o", "-", path.c_str()};
+    Pipe output;
+    const std::string output_path = output.path();
+    std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "-o", output_path.c_str(), path.c_str()};
     for (const std::string& option : options) arguments.push_back(option.c_str());
-    std::string linked;
     std::string errors;
-    llvm::raw_string_ostream output_stream(linked);
     llvm::raw_string_ostream error_stream(errors);
     const std::lock_guard lock(global_state_mutex());
-    if (lld::lldMain(arguments, output_stream, error_stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    if (lld::lldMain(arguments, error_stream, error_stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
         throw Error("error: cannot link the generated code: " + llvm::StringRef(errors).trim().str());
-    return linked;
+    return output.take();
 }
 
 } // namespace krn::codegen

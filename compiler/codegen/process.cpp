@@ -3,6 +3,7 @@
 #include <krn/error.hpp>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -53,6 +54,40 @@ std::string MemoryFile::read() const {
         contents.append(piece, count);
     }
     return contents;
+}
+
+Pipe::Pipe() {
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) refuse("create a pipe", errno);
+    // A child that the host forks meanwhile keeps the pipe open, so the reader cannot count on seeing its end.
+    const auto drain = [this] {
+        for (bool last = false; !last;) {
+            last = finished;
+            pollfd readable = {ends[0], POLLIN, 0};
+            poll(&readable, 1, last ? 0 : 100);
+            char piece[1 << 14];
+            for (ssize_t count = 0; (count = ::read(ends[0], piece, sizeof piece)) > 0;) contents.append(piece, count);
+        }
+    };
+    try {
+        reader = std::thread(drain);
+    } catch (const std::system_error& error) {
+        for (const int end : ends) close(end);
+        refuse("start a thread", error.code().value());
+    }
+}
+
+Pipe::~Pipe() {
+    if (reader.joinable()) take();
+    close(ends[0]);
+}
+
+std::string Pipe::path() const { return "/proc/self/fd/" + std::to_string(ends[1]); }
+
+std::string Pipe::take() {
+    finished = true;
+    close(ends[1]);
+    reader.join();
+    return std::move(contents);
 }
 
 Printed run_program(const std::vector<std::string>& command, std::string_view input) {

@@ -1,7 +1,9 @@
 // Files that live in memory, and other programs run over them. Nothing here touches the disk.
 #pragma once
 
+#include <atomic>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace krn::codegen {
@@ -20,6 +22,26 @@ public:
 
 private:
     int file;
+};
+
+/// A path to write to that is no regular file, for a writer that would replace one instead of filling it.
+class Pipe {
+public:
+    Pipe();
+    Pipe(const Pipe&) = delete;
+    Pipe& operator=(const Pipe&) = delete;
+    ~Pipe();
+
+    /// Valid in this process only.
+    std::string path() const;
+    /// All that was written. Nothing more may be.
+    std::string take();
+
+private:
+    int ends[2] = {};
+    std::atomic<bool> finished = false;
+    std::string contents;
+    std::thread reader;
 };
 
 struct Printed {
