@@ -38,6 +38,7 @@ find_library(KRN_SLEEF sleef REQUIRED)
 krn_layer(krn_driver_cpu FOLDERS runtime/cpu
           USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} "-Wl,--push-state,--no-as-needed,${KRN_SLEEF},--pop-state")
 
+krn_layer(krn_driver_hsa FOLDERS runtime/hsa USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
 krn_layer(krn_driver_level_zero FOLDERS runtime/level_zero USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
 
 # The back ends' layers stand above this line.

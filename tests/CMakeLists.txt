@@ -13,5 +13,7 @@ endfunction()
 krn_test(ir krn_ir)
 krn_test(cpu krn_codegen krn_driver_cpu)
 
+add_subdirectory(simulators/hsa)
+add_subdirectory(hsa)
 add_subdirectory(simulators/ze)
 add_subdirectory(level_zero)

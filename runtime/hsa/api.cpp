@@ -1,0 +1,21 @@
+#include "runtime/hsa/api.hpp"
+
+namespace krn::driver::hsa {
+
+const Api& api() {
+    // Never destroyed: a device in a static variable may outlive it.
+    static const Api& loaded = *new Api;
+    return loaded;
+}
+
+std::string describe(hsa_status_t status) {
+    const char* text = nullptr;
+    if (api().hsa_status_string(status, &text) == HSA_STATUS_SUCCESS && text != nullptr) return text;
+    return "HSA status " + std::to_string(status);
+}
+
+void check(hsa_status_t status, std::string_view action) {
+    if (status != HSA_STATUS_SUCCESS) throw Error("error: cannot " + std::string(action) + ": " + describe(status));
+}
+
+} // namespace krn::driver::hsa

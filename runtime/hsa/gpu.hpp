@@ -1,0 +1,55 @@
+// The AMD GPUs of this process, and their memory.
+#pragma once
+
+#include "runtime/driver.hpp"
+#include "runtime/hsa/api.hpp"
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+namespace krn::driver::hsa {
+
+struct FreeBlock {
+    void operator()(std::byte* block) const { api().hsa_amd_memory_pool_free(block); }
+};
+using Block = std::unique_ptr<std::byte, FreeBlock>;
+
+/// It lives as long as the process, since ROCR's threads may report a failure at any time.
+class Gpu {
+public:
+    enum class Pool : uint8_t { Device, Host, Arguments };
+
+    Gpu(hsa_agent_t agent, hsa_agent_t host);
+
+    hsa_agent_t agent() const { return self; }
+    const Description& description() const { return described; }
+
+    /// Null when there is no room.
+    Block try_allocate(uint64_t bytes, Pool pool) const;
+    Block allocate(uint64_t bytes, Pool pool) const;
+
+    /// From now on a memory fault on this GPU is an error, where ROCR would abort the process.
+    void claim() { claimed = true; }
+    bool is_claimed() const { return claimed; }
+
+    /// A failure is final. The failed queue's signals never complete, and so whatever waits for them is stuck too,
+    /// including the copy queues that ROCR shares between all users of the GPU.
+    void fail(const std::string& reason);
+    bool has_failed() const { return failed; }
+    void throw_if_failed() const;
+
+private:
+    hsa_agent_t self;
+    std::array<hsa_amd_memory_pool_t, 3> pools;
+    Description described;
+    std::atomic<bool> claimed = false;
+    std::atomic<bool> failed = false;
+    std::once_flag first_failure;
+    std::string failure;
+};
+
+/// Starts ROCR. Throws the reason if there is no GPU.
+std::deque<Gpu>& gpus();
+
+} // namespace krn::driver::hsa

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/hsa/gpu.hpp"
+
+namespace krn::driver::hsa {
+
+/// `zeros` is device memory that holds only zeros, and outlives the queue.
+std::unique_ptr<Queue> create_ordered_queue(Gpu& gpu, std::span<const std::byte> zeros);
+
+} // namespace krn::driver::hsa

@@ -1,0 +1,30 @@
+# The HSA back end and its simulator, with kernels that Clang builds from OpenCL C.
+find_program(KRN_CLANG clang-22 REQUIRED)
+find_path(KRN_AMD_BITCODE ocml.bc PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/amdgcn/bitcode REQUIRED)
+
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.hsaco)
+add_custom_command(
+  OUTPUT ${kernels}
+  COMMAND ${KRN_CLANG} -target amdgcn-amd-amdhsa -mcpu=gfx90a -mcode-object-version=5 -cl-std=CL2.0 -O2
+          -cl-fp32-correctly-rounded-divide-sqrt -mllvm -amdgpu-internalize-symbols --rocm-device-lib-path=${KRN_AMD_BITCODE}
+          ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
+  DEPENDS kernels.cl)
+
+add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp ${kernels})
+target_compile_options(test_hsa PRIVATE -O0)
+target_compile_definitions(test_hsa PRIVATE KRN_TEST_KERNELS="${kernels}")
+target_link_libraries(test_hsa PRIVATE GTest::gtest_main krn_driver_hsa)
+add_dependencies(test_hsa hsa_simulator)
+
+# A test that runs a command on the simulated AMD GPU.
+function(krn_hsa_test name)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/simulate hsa ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT KRN_BUILD_DIR=${PROJECT_BINARY_DIR})
+endfunction()
+
+krn_hsa_test(hsa $<TARGET_FILE:test_hsa>)
+
+# The test of ordering is itself tested: it must fail when the barrier bit has no effect.
+krn_hsa_test(hsa_without_barriers env KRN_SIMULATOR_IGNORE_BARRIERS=1 $<TARGET_FILE:test_hsa>
+             --gtest_filter=Hsa.LaunchesRunInOrder)
+set_tests_properties(hsa_without_barriers PROPERTIES PASS_REGULAR_EXPRESSION "the launches ran out of order")

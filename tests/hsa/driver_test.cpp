@@ -1,0 +1,125 @@
+#include "tests/hsa/fixture.hpp"
+
+#include <atomic>
+#include <numeric>
+
+namespace krn::driver {
+namespace {
+
+using Words = std::vector<uint64_t>;
+
+/// What `mix_in` leaves after the values 0 to `count` - 1, in that order.
+uint64_t mixed(uint64_t count) {
+    uint64_t x = 0;
+    for (uint64_t value = 0; value < count; ++value) x = x * 3 + value;
+    return x;
+}
+
+TEST_F(Hsa, DescribesTheDevice) {
+    const Description& description = driver->description();
+    EXPECT_EQ(description.product, "Simulated gfx90a");
+    EXPECT_EQ(description.capabilities,
+              (abi::Capabilities{abi::Family::Amdgpu, "gfx90a", 0x90a, 64, 1024, 65536, true}));
+    EXPECT_EQ(description.subgroup_sizes, std::vector<uint32_t>{64});
+    EXPECT_EQ(description.processors, 4U);
+    EXPECT_EQ(description.max_work_items, UINT32_MAX);
+}
+
+TEST_F(Hsa, LaunchesRunInOrder) {
+    const Address x = upload(Words(64));
+    Function& mix_in = kernel("mix_in");
+    for (uint64_t value = 0; value < 1000; ++value) launch(mix_in, one_group, {x, value});
+    EXPECT_EQ(download<uint64_t>(x, 1)[0], mixed(1000)) << "the launches ran out of order";
+}
+
+TEST_F(Hsa, TenThousandLaunchesWrapTheQueue) {
+    const Address x = upload(Words(64));
+    Function& mix_in = kernel("mix_in");
+    for (uint64_t value = 0; value < 10'000; ++value) launch(mix_in, one_group, {x, value});
+    EXPECT_EQ(download<uint64_t>(x, 64), Words(64, mixed(10'000)));
+}
+
+TEST_F(Hsa, LargeArgumentsWrapTheirRing) {
+    Words arguments(501);
+    arguments[0] = upload(Words(64));
+    Function& mix_in = kernel("mix_in_last");
+    for (; arguments[500] < 2000; ++arguments[500]) launch(mix_in, one_group, arguments);
+    EXPECT_EQ(download<uint64_t>(arguments[0], 64), Words(64, mixed(2000)));
+}
+
+TEST_F(Hsa, CopiesAndLaunchesStayInOrder) {
+    Address x = upload(Words(64));
+    Address y = allocate(512);
+    Function& mix_in = kernel("mix_in");
+    for (uint64_t value = 0; value < 400; ++value) {
+        launch(mix_in, one_group, {x, value});
+        queue->copy(y, x, 512);
+        queue->zero(x, 512);
+        std::swap(x, y);
+    }
+    EXPECT_EQ(download<uint64_t>(x, 64), Words(64, mixed(400)));
+}
+
+TEST_F(Hsa, ZeroTouchesExactlyItsBytes) {
+    constexpr size_t size = (5 << 20) + 11;
+    const Address x = upload(std::vector<uint8_t>(size, 7));
+    queue->zero(x + 3, size - 4);
+    std::vector<uint8_t> expected(size);
+    expected[0] = expected[1] = expected[2] = expected.back() = 7;
+    EXPECT_TRUE(download<uint8_t>(x, size) == expected);
+}
+
+TEST_F(Hsa, CopiesBetweenPinnedBlocks) { EXPECT_EQ(download<uint64_t>(pinned(Words{1, 2, 3}) + 8, 2), (Words{2, 3})); }
+
+TEST_F(Hsa, OneQueueWaitsForAnotherWithoutTheHost) {
+    const Address x = upload(Words(64));
+    const Address flag = pinned(std::vector<uint32_t>{0});
+    const auto other = driver->create_queue();
+    const auto start = driver->create_event();
+    const auto end = driver->create_event();
+    Function& mix_in = kernel("mix_in");
+    queue->record(*start);
+    launch(kernel("wait_for_host"), one_group, {flag});
+    launch(mix_in, one_group, {x, 1});
+    queue->record(*end);
+    other->wait(*end);
+    other->launch(mix_in, one_group, Words{x, 10});
+
+    start->wait();
+    EXPECT_FALSE(end->done());
+    std::atomic_ref(*reinterpret_cast<uint32_t*>(flag)) = 1;
+    other->finish();
+    EXPECT_TRUE(end->done());
+    EXPECT_GT(end->milliseconds_since(*start), 0);
+    EXPECT_EQ(download<uint64_t>(x, 1)[0], 13U);
+}
+
+TEST_F(Hsa, EveryGroupOfThreeDimensionsRunsOnce) {
+    const Address counts = upload(std::vector<uint32_t>(30));
+    launch(kernel("count_groups", 70), {5, 3, 2}, {counts});
+    EXPECT_EQ(download<uint32_t>(counts, 30), std::vector<uint32_t>(30, 70));
+}
+
+TEST_F(Hsa, KernelsGetPrivateMemory) {
+    const Address x = allocate(640 * sizeof(uint32_t));
+    launch(kernel("use_private_memory"), {10, 1, 1}, {x, 7});
+    const auto results = download<uint32_t>(x, 640);
+    for (uint32_t i = 0; i < 640; ++i) ASSERT_EQ(results[i], 2 * i + i % 64 + 299);
+}
+
+TEST_F(Hsa, BadRequestsAreErrorsThatLeaveTheDeviceUsable) {
+    EXPECT_EQ(driver->allocate(uint64_t{1} << 50, Memory::Device), 0U);
+    EXPECT_TRUE(error_of([&] { driver->load({.bytes = "text"}); }).ends_with("it is not a code object"));
+    EXPECT_TRUE(error_of([&] { kernel("absent"); }).starts_with("error: cannot find the kernel absent"));
+    EXPECT_EQ(error_of([&] { kernel("mix_in", 2048); }),
+              "error: mix_in has 2048 threads in a group, and gfx90a allows 1 to 1024");
+    EXPECT_EQ(error_of([&] { launch(kernel("mix_in"), {1 << 26, 1, 1}, {0, 0}); }),
+              "error: 4294967296 work-items are too many for one HSA dispatch");
+    uint64_t unknown = 0;
+    EXPECT_TRUE(
+        error_of([&] { queue->zero(reinterpret_cast<Address>(&unknown), 8); }).ends_with("the AMD GPU can reach"));
+    EXPECT_EQ(download<uint64_t>(upload(Words{5}), 1)[0], 5U);
+}
+
+} // namespace
+} // namespace krn::driver

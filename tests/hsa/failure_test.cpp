@@ -1,0 +1,117 @@
+// A failure stops the GPU for the rest of the process, so each of these runs in a process of its own.
+#include "runtime/hsa/module.hpp"
+#include "tests/hsa/fixture.hpp"
+
+#include <atomic>
+
+namespace krn::driver {
+namespace {
+
+class HsaFailure : public Hsa {
+protected:
+    HsaFailure() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+
+    /// Prints the errors of a queue whose work fails, and of a second one that waits for it. Neither may hang.
+    template <class F> [[noreturn]] void report(F fail) {
+        const Address x = allocate(8);
+        auto other = driver->create_queue();
+        const auto event = driver->create_event();
+        const std::string first = error_of([&] {
+            fail();
+            queue->record(*event);
+            other->wait(*event);
+            other->zero(x, 8);
+            queue->finish();
+        });
+        const bool is_final =
+            error_of([&] { other->finish(); }) == first && error_of([] { hsa_backend().open(0); }) == first;
+        other.reset();
+        queue.reset();
+        std::fprintf(stderr, "%s\n", first.c_str());
+        std::_Exit(is_final ? 0 : 1);
+    }
+
+    template <class F> void expect_failure(F fail, const std::string& detail, const std::string& reason = "") {
+        EXPECT_EXIT(report(fail), testing::ExitedWithCode(0),
+                    detail + ".*error: Simulated gfx90a has stopped.*" + reason);
+    }
+
+    void expect_failure_of(const std::string& name, uint64_t argument, const std::string& detail,
+                           const std::string& reason = "") {
+        expect_failure([&] { launch(kernel(name), one_group, {argument, 0}); }, detail, reason);
+    }
+
+    /// Submits a dispatch that the back end would never write.
+    void submit(hsa_kernel_dispatch_packet_t packet) {
+        hsa::Gpu& gpu = hsa::gpus()[0];
+        const auto on_error = [](hsa_status_t status, hsa_queue_t*, void*) {
+            hsa::gpus()[0].fail(hsa::describe(status));
+        };
+        hsa_queue_t* raw = nullptr;
+        hsa::check(hsa::api().hsa_queue_create(gpu.agent(), 64, HSA_QUEUE_TYPE_SINGLE, on_error, nullptr, 0, 0, &raw),
+                   "create");
+        *static_cast<hsa_kernel_dispatch_packet_t*>(raw->base_address) = packet;
+        hsa::api().hsa_signal_store_screlease(raw->doorbell_signal, 0);
+        while (hsa::api().hsa_queue_load_read_index_scacquire(raw) == 0) gpu.throw_if_failed();
+    }
+
+    hsa_kernel_dispatch_packet_t packet_for(const std::string& name, Address arguments) {
+        hsa_kernel_dispatch_packet_t packet{.header = HSA_PACKET_TYPE_KERNEL_DISPATCH, .setup = 1};
+        packet.workgroup_size_x = packet.workgroup_size_y = packet.workgroup_size_z = 1;
+        packet.grid_size_x = packet.grid_size_y = packet.grid_size_z = 1;
+        packet.kernel_object = static_cast<hsa::Kernel&>(kernel(name)).descriptor;
+        packet.kernarg_address = reinterpret_cast<void*>(arguments);
+        return packet;
+    }
+};
+
+TEST_F(HsaFailure, Trap) { expect_failure_of("trap", 0, "the kernel trapped", "HSA_STATUS_ERROR_EXCEPTION"); }
+
+TEST_F(HsaFailure, UnknownInstruction) {
+    expect_failure_of("unknown_instruction", 0, "unknown instruction v_cubeid_f32");
+}
+
+TEST_F(HsaFailure, MissingWait) {
+    expect_failure_of("forget_to_wait", allocate(8), "used before its s_waitcnt, in `v_mov_b32");
+}
+
+TEST_F(HsaFailure, SharedMemoryOverrun) {
+    expect_failure_of("overrun_shared_memory", 4, "outside the group's 16 bytes");
+}
+
+TEST_F(HsaFailure, MemoryThatTheGpuWasNotGiven) {
+    std::vector<uint64_t> on_host(64);
+    expect_failure_of("mix_in", reinterpret_cast<Address>(on_host.data()), "was not given",
+                      "a memory fault at address 0x");
+}
+
+TEST_F(HsaFailure, FreedMemory) {
+    Function& mix_in = kernel("mix_in");
+    const auto use_after_release = [&] {
+        const Address x = driver->allocate(512, Memory::Device);
+        driver->release(x, Memory::Device);
+        launch(mix_in, one_group, {x, 0});
+        queue->finish();
+    };
+    expect_failure(use_after_release, "was not given", "a memory fault");
+}
+
+TEST_F(HsaFailure, MalformedPacket) {
+    auto packet = packet_for("reverse_in_group", allocate(16));
+    expect_failure([&] { submit(packet); }, "malformed packet: it asks for less shared memory");
+}
+
+TEST_F(HsaFailure, ArgumentsReusedTooEarly) {
+    const Address flag = pinned(std::vector<uint32_t>{0});
+    const Address arguments = pinned(std::vector<uint64_t>{flag, 0});
+    const auto reuse = [&] {
+        submit(packet_for("wait_for_host", arguments));
+        *reinterpret_cast<uint64_t*>(arguments) += 4;
+        std::atomic_ref(*reinterpret_cast<uint64_t*>(flag)) = ~uint64_t{0};
+        while (true) hsa::gpus()[0].throw_if_failed();
+    };
+    expect_failure(reuse, "were reused before it completed");
+}
+
+} // namespace
+} // namespace krn::driver

@@ -1,0 +1,12 @@
+# Sourced by tests/simulate: puts the stand-in for libhsakmt under ROCR.
+
+if [[ ! -e $KRN_BUILD_DIR/simulators/hsa/libhsakmt.so.1 ]]; then
+    echo "error: the AMD simulator is not built: install libhsakmt-dev, and build the target hsa_simulator" >&2
+    exit 1
+fi
+export LD_LIBRARY_PATH=$KRN_BUILD_DIR/simulators/hsa${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+# There are no DMA engines, so ROCR copies with its own kernels.
+export HSA_ENABLE_SDMA=0
+# Each allocation is mapped by itself, so an access past its last page, or after it is freed, is a fault.
+export HSA_DISABLE_FRAGMENT_ALLOCATOR=1

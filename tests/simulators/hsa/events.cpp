@@ -1,0 +1,57 @@
+#include "tests/simulators/hsa/events.hpp"
+
+#include <algorithm>
+#include <vector>
+
+namespace krn::simulator {
+
+HsaEvent* Events::create(HSA_EVENTTYPE type, bool manual_reset, bool is_set) {
+    const std::lock_guard lock(mutex);
+    Entry& entry = entries[next_id];
+    entry.event.EventId = next_id++;
+    entry.event.EventData.EventType = type;
+    entry.event.EventData.HWData2 = reinterpret_cast<uint64_t>(&entry.mailbox);
+    entry.manual_reset = manual_reset;
+    entry.is_set = is_set;
+    return &entry.event;
+}
+
+void Events::destroy(const HsaEvent* event) {
+    const std::lock_guard lock(mutex);
+    entries.erase(HSA_EVENTID{event->EventId});
+    changed.notify_all();
+}
+
+void Events::set(HSA_EVENTID id) {
+    const std::lock_guard lock(mutex);
+    if (const auto found = entries.find(id); found != entries.end()) found->second.is_set = true;
+    changed.notify_all();
+}
+
+bool Events::wait(std::span<HsaEvent* const> events, bool for_all, uint32_t milliseconds) {
+    std::vector<HSA_EVENTID> ids;
+    for (const HsaEvent* event : events) ids.push_back(event->EventId);
+    const auto is_set = [&](HSA_EVENTID id) { return !entries.contains(id) || entries[id].is_set; };
+    const auto is_ready = [&] { return for_all ? std::ranges::all_of(ids, is_set) : std::ranges::any_of(ids, is_set); };
+
+    std::unique_lock lock(mutex);
+    if (!changed.wait_for(lock, std::chrono::milliseconds(milliseconds), is_ready)) return false;
+    for (const HSA_EVENTID id : ids)
+        if (entries.contains(id) && !entries[id].manual_reset) entries[id].is_set = false;
+    return true;
+}
+
+void Events::report_memory_fault(uint32_t node, uint64_t address) {
+    const std::lock_guard lock(mutex);
+    for (auto& [id, entry] : entries) {
+        if (entry.event.EventData.EventType != HSA_EVENTTYPE_MEMORY) continue;
+        entry.event.EventData.EventData.MemoryAccessFault = {.NodeId = node,
+                                                             .VirtualAddress = address,
+                                                             .Failure = {.NotPresent = 1},
+                                                             .Flags = HSA_EVENTID_MEMORY_FATAL_PROCESS};
+        entry.is_set = true;
+    }
+    changed.notify_all();
+}
+
+} // namespace krn::simulator
