@@ -5,12 +5,19 @@
 
 #include <krn/error.hpp>
 
+#include <cmath>
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <unordered_map>
 
 namespace krn::driver::cpu {
 namespace {
+
+/// Plain `lgamma` sets a global variable.
+template <class Real, Real (*reentrant)(Real, int*)> Real log_gamma(Real x) {
+    int sign = 0;
+    return reentrant(x, &sign);
+}
 
 void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
 
@@ -22,6 +29,8 @@ template <class Signature> void* address_of(Signature* function) { return reinte
 
 void* find_own(const std::string& name) {
     static const std::unordered_map<std::string_view, void*> functions = {
+        {"lgamma", address_of(log_gamma<double, lgamma_r>)},
+        {"lgammaf", address_of(log_gamma<float, lgammaf_r>)},
         {abi::cpu::allocate_import, address_of(allocate)},
         {abi::cpu::observe_import, address_of(observe)},
     };

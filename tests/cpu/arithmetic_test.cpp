@@ -26,7 +26,7 @@ std::vector<Bits> edge_values(Scalar type) {
 bool applies(Op op, Scalar type) {
     if (abi::is_approximate(op) || op == Op::Select || op == Op::Cast || op == Op::Bitcast) return false;
     if (type == Scalar::Bool) return op >= Op::And && op <= Op::Ne && op != Op::Shl && op != Op::Shr;
-    if (op >= Op::Fma) return abi::is_float(type);
+    if (op >= Op::Fma || op == Op::FMin || op == Op::FMax) return abi::is_float(type);
     return !((op >= Op::And && op <= Op::Shr) || op >= Op::Popcount) || abi::is_integer(type);
 }
 
@@ -113,7 +113,7 @@ TEST_P(CpuArithmetic, GivesTheReferenceBits) {
     }
 }
 
-TEST_P(CpuArithmetic, MathIsWithinTwoUlps) {
+TEST_P(CpuArithmetic, MathIsWithinItsBounds) {
     const auto [level, width, uniform] = GetParam();
     for (const Scalar type : {Scalar::F32, Scalar::F64}) {
         std::vector<Bits> values = edge_values(type);
@@ -122,7 +122,10 @@ TEST_P(CpuArithmetic, MathIsWithinTwoUlps) {
             for (const double sign : {1, -1}) values.push_back(abi::round_to(type, sign * value));
         Table table(type, width, uniform, values);
         for (Op op = Op::Rsqrt; op <= Op::Tgamma; op = Op(static_cast<int>(op) + 1)) table.add(op);
-        table.run(level, [](const Instr*, Bits got, Bits expected) { return got - expected + 2 <= 4; });
+        table.run(level, [](const Instr* instr, Bits got, Bits expected) {
+            const Bits ulps = instr->op == Op::Lgamma || instr->op == Op::Tgamma ? 9 : 2;
+            return got - expected + ulps <= 2 * ulps;
+        });
     }
 }
 

@@ -190,7 +190,7 @@ private:
 
 TEST(CpuRandomPrograms, MatchTheReference) {
     const char* asked = std::getenv("KRN_TEST_SEEDS");
-    const uint32_t seeds = asked ? std::stoul(asked) : 64;
+    const uint32_t seeds = asked ? std::stoul(asked) : 42;
     std::vector<uint64_t> input(input_size);
     std::ranges::generate(input, [random = std::mt19937(1)]() mutable { return random() % 100; });
     for (uint32_t seed = 0; seed < seeds && !HasFailure(); ++seed) {

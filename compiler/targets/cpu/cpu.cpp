@@ -32,6 +32,8 @@ class CpuTarget final : public Target {
 public:
     explicit CpuTarget(const Job& job) : Target(job), level(std::clamp(job.settings.target.version, 1U, 4U)) {
         native.f16 = level >= 3;
+        // The back end would do these one lane at a time.
+        native.saturating_casts = false;
     }
 
     Machine machine() const override {

@@ -26,9 +26,10 @@ llvm::Value* call(Builder& builder, const std::string& name, Operands operands) 
     return result;
 }
 
-/// SLEEF's versions of these overflow early, or are wrong for large arguments.
+/// SLEEF's versions of these overflow early, or lose their accuracy for some arguments.
 bool needs_c_library(Op op) {
-    return op == Op::Rem || op == Op::Sinh || op == Op::Cosh || op == Op::Asinh || op == Op::Acosh;
+    return op == Op::Rem || op == Op::Sinh || op == Op::Cosh || op == Op::Asinh || op == Op::Acosh ||
+           op == Op::Lgamma || op == Op::Tgamma;
 }
 
 llvm::Value* call_c_library(Builder& builder, Op op, Operands operands) {
