@@ -22,6 +22,9 @@ protected:
             a[i] = static_cast<Bits>(random()) >> (i % 7 == 0 ? i % (8 * sizeof(T)) : 0);
             b[i] = static_cast<Bits>(random()) >> (i % 5 == 0 ? i % (8 * sizeof(T)) : 0);
         }
+        // The hardest quotient, in a division that must be scaled: it lies a hair above a tie.
+        a[0] = std::bit_cast<Bits>(T{1});
+        b[0] = static_cast<Bits>(2 * (std::bit_cast<Bits>(T{2}) - a[0]) - 1);
         const Address quotients = upload(a);
         launch(kernel(name), {count / 64, 1, 1}, {quotients, upload(b)});
         const auto results = download<Bits>(quotients, count);

@@ -43,6 +43,17 @@ template <class T> void divide_scale(Wave& wave, const Instruction& instruction)
     write_mask(wave, instruction, instruction.operands[1], flags);
 }
 
+/// An inexact result gets an odd last bit, so that rounding it again to f32 or f64 is as good as rounding once.
+__float128 fused_to_odd(__float128 a, __float128 b, __float128 c) {
+    const __float128 product = a * b;
+    const __float128 sum = product + c;
+    const __float128 from_c = sum - product;
+    const __float128 error = (product - (sum - from_c)) + (c - from_c);
+    const auto bits = std::bit_cast<unsigned __int128>(sum);
+    if (!(error < 0 || error > 0) || bits % 2 == 1) return sum;
+    return std::bit_cast<__float128>((error > 0) == (sum > 0) ? bits + 1 : bits - 1);
+}
+
 /// The last correction of the quotient, which undoes the scaling where vcc is set, and rounds only once.
 template <class T> void divide_finish(Wave& wave, const Instruction& instruction) {
     const auto a = read_source<T>(wave, instruction, 0);
@@ -52,8 +63,7 @@ template <class T> void divide_finish(Wave& wave, const Instruction& instruction
     for (unsigned lane = 0; lane < wave_size; ++lane) results[lane] = fused(a[lane], b[lane], c[lane]);
     for_each_lane(wave.pair(vcc_register), [&](unsigned lane) {
         const int exponent = biased_exponent(c[lane]) > exponent_bias<T> ? scale_exponent<T> : -scale_exponent<T>;
-        results[lane] =
-            static_cast<T>((static_cast<__float128>(a[lane]) * b[lane] + c[lane]) * std::ldexp(1.0, exponent));
+        results[lane] = static_cast<T>(fused_to_odd(a[lane], b[lane], c[lane]) * std::ldexp(1.0, exponent));
     });
     write_result(wave, instruction, instruction.operands[0], results);
 }
