@@ -57,6 +57,28 @@ public:
     virtual double milliseconds_since(Event& earlier) = 0;
 };
 
+/// One piece of recorded work.
+struct Command {
+    enum class Kind : uint8_t { Launch, Copy, Zero };
+    Kind kind = Kind::Launch;
+    Function* function = nullptr;
+    Grid groups{};
+    std::vector<uint64_t> arguments;
+    Address to = 0;
+    Address from = 0;
+    uint64_t bytes = 0;
+    std::vector<uint32_t> after; ///< The earlier commands that must finish first. It may overlap the others.
+    bool operator==(const Command&) const = default;
+};
+
+/// Commands made ready to run many times. It is destroyed only when no run of it is unfinished.
+class Graph {
+public:
+    virtual ~Graph() = default;
+    /// Changes later runs, where only the groups and arguments of launches differ. False if it cannot.
+    virtual bool update(std::span<const Command> /*commands*/) { return false; }
+};
+
 /// Work that runs in order, and starts with no further call. One thread uses a queue at a time.
 class Queue {
 public:
@@ -70,6 +92,8 @@ public:
     /// Later work starts only after `event`, already recorded on another queue of this driver. The host does not wait.
     virtual void wait(Event& event) = 0;
     virtual void finish() = 0;
+    /// Runs a result of `Driver::create_graph`, as one piece of this queue's work.
+    virtual void replay(Graph& /*graph*/) {}
     /// For the sanitizer: the elements of this view hold nothing yet (an `out` argument as its call starts), or all
     /// count as written (as the call ends). Strides are in bytes.
     virtual void mark(Address /*first*/, uint64_t /*element_bytes*/, std::span<const int64_t> /*shape*/,
@@ -87,6 +111,10 @@ public:
     virtual std::unique_ptr<Module> load(const abi::Image& image) = 0;
     virtual std::unique_ptr<Queue> create_queue() = 0;
     virtual std::unique_ptr<Event> create_event() = 0;
+    /// Null if this driver has nothing faster than queueing the commands one by one.
+    virtual std::unique_ptr<Graph> create_graph(std::span<const Command> /*commands*/) { return nullptr; }
+    /// A queue over a caller's own stream, which it leaves open. Null if this driver has no such thing.
+    virtual std::unique_ptr<Queue> adopt_queue(void* /*handle*/) { return nullptr; }
 };
 
 struct Backend {

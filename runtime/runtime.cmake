@@ -1,6 +1,8 @@
 # libkrn_runtime.so: the core, and each back end that has a layer named krn_driver_<name>.
 find_package(Threads REQUIRED)
 
+krn_layer(krn_driver_cuda FOLDERS runtime/cuda USES krn_abi ${CMAKE_DL_LIBS})
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 add_library(krn_runtime SHARED ${runtime_sources})
 add_library(krn::runtime ALIAS krn_runtime)

@@ -1,0 +1,129 @@
+#include "runtime/abi/validate.hpp"
+
+#include "runtime/abi/text.hpp"
+
+#include <algorithm>
+
+namespace krn::abi {
+namespace {
+
+constexpr size_t least_view_operands = 4;
+constexpr uint64_t largest_element = UINT32_MAX;
+
+bool is_value(Scalar type) { return type <= Scalar::Pointer; }
+
+class Validator {
+public:
+    explicit Validator(const Plan& plan) : plan(plan) {}
+
+    void run() {
+        require(plan.registers.size() >= reserved_registers, "it has too few registers");
+        require(plan.shape_steps <= plan.steps.size(), "it has too few steps");
+        for (const Parameter& parameter : plan.signature.parameters) check(parameter);
+        place = "a site: ";
+        for (const Site& site : plan.sites) require(std::ranges::all_of(site.values, is_value), "a type is unknown");
+        place = "an entry: ";
+        for (const Entry& entry : plan.entries) {
+            require(entry.threads > 0, "its groups are empty");
+            require(std::ranges::all_of(entry.parameters, is_value), "a type is unknown");
+        }
+        for (size_t at = 0; at < plan.steps.size(); ++at) {
+            place = concatenate("step ", at, ": ");
+            check(plan.steps[at], at < plan.shape_steps);
+        }
+    }
+
+private:
+    void require(bool condition, std::string_view fault) const {
+        if (!condition) fail("the launch plan of `", plan.signature.kernel, "` is not valid: ", place, fault);
+    }
+
+    void require_registers(uint64_t first, uint64_t count = 1) const {
+        require(first + count <= plan.registers.size(), "a register does not exist");
+    }
+
+    /// Gives the number of leaves.
+    uint64_t check(const DataType& type) const {
+        require(type.size <= largest_element && type.alignment > 0, "a type has no valid layout");
+        if (type.kind == DataType::Kind::Scalar || type.kind == DataType::Kind::Complex) {
+            const unsigned parts = type.kind == DataType::Kind::Scalar ? 1 : 2;
+            const bool known =
+                parts == 1 ? type.scalar < Scalar::Pointer : type.scalar == Scalar::F32 || type.scalar == Scalar::F64;
+            require(known && type.size == parts * size_of(type.scalar), "a type is unknown");
+            return parts;
+        }
+        require(type.kind == DataType::Kind::Struct, "a type is unknown");
+        uint64_t leaves = 0;
+        for (const Field& field : type.fields) {
+            uint64_t count = 1;
+            for (const int64_t size : field.shape) {
+                require(static_cast<uint64_t>(size) <= largest_element && count * size <= largest_element,
+                        "a field is too large");
+                count *= size;
+            }
+            leaves += count * check(field.type);
+            require(field.offset <= type.size && count * field.type.size <= type.size - field.offset,
+                    "a field lies outside its struct");
+        }
+        return leaves;
+    }
+
+    void check(const Parameter& parameter) {
+        place = concatenate("parameter `", parameter.name, "`: ");
+        const size_t rank = parameter.dimensions.size();
+        const uint64_t leaves = check(parameter.element);
+        require(parameter.access <= Access::Out, "its access is unknown");
+        require(rank <= (parameter.is_array ? max_rank : 0), "it has too many dimensions");
+        require(parameter.is_array || parameter.access == Access::Read, "a value is written");
+        require_registers(parameter.first, parameter.is_array ? 1 + rank : leaves);
+        for (const Dimension& dimension : parameter.dimensions) require_registers(dimension.size);
+    }
+
+    void require_site(const Step& step, size_t values) const {
+        require(step.index < plan.sites.size(), "its site does not exist");
+        require(plan.sites[step.index].values.size() == values, "its operands are not its site's values");
+    }
+
+    void check(const Step& step, bool computes_shapes) const {
+        const size_t count = step.operands.size();
+        const auto require_count = [&](bool right) { require(right, "it has the wrong number of operands"); };
+        for (const Register operand : step.operands) require_registers(operand);
+        require_registers(step.result);
+        require(!computes_shapes || step.kind <= Step::Kind::Check, "it uses the device before shapes are checked");
+        switch (step.kind) {
+        case Step::Kind::Compute:
+            require(step.op <= last_op && is_value(step.type) && is_value(step.from), "its operation is unknown");
+            return require_count(count == arity_of(step.op));
+        case Step::Kind::Move:
+        case Step::Kind::Zero:
+        case Step::Kind::Release: return require_count(count == 1);
+        case Step::Kind::Get: require_count(count == 2); return require_registers(step.operands[0], step.index);
+        case Step::Kind::Set: require_count(count == 2); return require_registers(step.result, step.index);
+        case Step::Kind::Jump:
+        case Step::Kind::JumpUnless:
+            require_count(count == (step.kind == Step::Kind::Jump ? 0 : 1));
+            return require(computes_shapes ? step.index <= plan.shape_steps
+                                           : step.index >= plan.shape_steps && step.index <= plan.steps.size(),
+                           "it jumps outside its part of the plan");
+        case Step::Kind::Check: require_count(count >= 1); return require_site(step, count - 1);
+        case Step::Kind::Print: return require_site(step, count);
+        case Step::Kind::Allocate: return require(step.index < plan.sites.size(), "its site does not exist");
+        case Step::Kind::Read: require(is_value(step.type), "a type is unknown"); return require_count(count == 2);
+        case Step::Kind::Launch:
+            require(step.index < plan.entries.size(), "its entry does not exist");
+            return require_count(count == 3 + plan.entries[step.index].parameters.size());
+        case Step::Kind::Overlaps: return require_count(count >= 2 * least_view_operands);
+        case Step::Kind::Snapshot: return require_count(count >= 1 + least_view_operands);
+        }
+        require(false, "its kind is unknown");
+    }
+
+    const Plan& plan;
+    std::string place;
+};
+
+} // namespace
+
+void validate(const Plan& plan) { Validator(plan).run(); }
+
+} // namespace krn::abi

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runtime/device.hpp"
+
+namespace krn::detail {
+
+/// The memory behind an array and its views. It knows which streams have used it, so it may be dropped at any time.
+class Buffer {
+public:
+    /// From the device's pool.
+    Buffer(std::shared_ptr<DeviceState> owner, uint64_t bytes, driver::Memory kind);
+    /// A caller's memory. `release`, which may be empty, is called once no work uses it.
+    Buffer(std::shared_ptr<DeviceState> owner, driver::Memory kind, std::function<void()> release);
+    ~Buffer();
+
+    const std::shared_ptr<DeviceState> device;
+
+    Address address() const { return block->address; }
+    driver::Memory kind() const { return block->kind; }
+    bool host_visible() const { return kind() != driver::Memory::Device || device->is_cpu(); }
+
+    /// Must come before any work on `stream` that touches this memory.
+    void use(StreamState& stream) {
+        if (last_user.load(std::memory_order_acquire) != &stream) add_user(stream);
+    }
+    /// Every stream that starts to use this memory will first wait for the work on it so far. Only its maker calls this.
+    void publish();
+    /// Later work on `stream` starts after all the work on this memory so far.
+    void hand_to(StreamState& stream);
+    /// Waits for all the work on this memory, and throws the failure of a stream that did any.
+    void synchronize();
+
+private:
+    void add_user(StreamState& stream);
+
+    const bool pooled;
+    std::unique_ptr<Block> block;
+    std::function<void()> release;
+    std::atomic<StreamState*> last_user = nullptr;
+    std::mutex mutex; ///< Over the block's users. It is taken before any stream's.
+};
+
+} // namespace krn::detail

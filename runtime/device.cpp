@@ -1,0 +1,81 @@
+#include "runtime/device.hpp"
+
+namespace krn::detail {
+
+DeviceState::DeviceState(std::string name, std::unique_ptr<driver::Driver> opened)
+    : name(std::move(name)), driver(std::move(opened)), description(driver->description()),
+      default_stream(add_stream()), pool(*driver, "memory on " + this->name, memory_limit(description.memory_bytes)),
+      pinned_pool(*driver, "pinned host memory", UINT64_MAX) {
+    default_stream.attach(driver->create_queue(), false);
+}
+
+DeviceState::~DeviceState() {
+    for (const auto& stream : streams) stream->detach();
+    reap();
+}
+
+StreamState& DeviceState::add_stream() { return *streams.emplace_back(std::make_unique<StreamState>(*this)); }
+
+std::vector<StreamState*> DeviceState::all_streams() {
+    const std::lock_guard lock(mutex);
+    std::vector<StreamState*> all;
+    for (const auto& stream : streams) all.push_back(stream.get());
+    return all;
+}
+
+std::shared_ptr<StreamState> DeviceState::open_stream(std::unique_ptr<driver::Queue> borrowed) {
+    const auto pop = [](std::vector<StreamState*>& list) {
+        StreamState* last = list.back();
+        list.pop_back();
+        return last;
+    };
+    StreamState* stream = nullptr;
+    if (const std::lock_guard lock(mutex); !borrowed && !idle_streams.empty()) {
+        stream = pop(idle_streams);
+    } else {
+        const bool is_borrowed = borrowed != nullptr;
+        std::unique_ptr<driver::Queue> queue = is_borrowed ? std::move(borrowed) : driver->create_queue();
+        stream = queueless_streams.empty() ? &add_stream() : pop(queueless_streams);
+        stream->attach(std::move(queue), is_borrowed);
+    }
+    return {stream, [device = shared_from_this()](StreamState* closed) {
+                const bool has_queue = closed->detach();
+                device->reap();
+                const std::lock_guard lock(device->mutex);
+                (has_queue ? device->idle_streams : device->queueless_streams).push_back(closed);
+            }};
+}
+
+void DeviceState::settle() noexcept {
+    for (StreamState* stream : all_streams()) ignoring_errors([&] { stream->settle(); });
+}
+
+void DeviceState::synchronize() {
+    settle();
+    reap();
+    for (StreamState* stream : all_streams()) stream->synchronize();
+}
+
+void DeviceState::defer(std::vector<Mark> work, std::function<void()> release) noexcept {
+    {
+        const std::lock_guard lock(mutex);
+        deferred.push_back({std::move(work), std::move(release)});
+    }
+    reap();
+}
+
+void DeviceState::reap() noexcept {
+    std::unique_lock lock(mutex);
+    std::vector<Deferred> waiting = std::exchange(deferred, {});
+    lock.unlock();
+    std::erase_if(waiting, [](const Deferred& item) {
+        bool done = false;
+        ignoring_errors([&] { done = std::ranges::all_of(item.work, &Mark::poll); });
+        if (done) ignoring_errors(item.release);
+        return done;
+    });
+    lock.lock();
+    std::ranges::move(waiting, std::back_inserter(deferred));
+}
+
+} // namespace krn::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/event.hpp"
+#include "runtime/pool.hpp"
+#include "runtime/report.hpp"
+
+namespace krn::detail {
+
+/// An open device. Every handle keeps it alive, and nothing inside it does.
+class DeviceState : public std::enable_shared_from_this<DeviceState> {
+public:
+    DeviceState(std::string name, std::unique_ptr<driver::Driver> opened);
+    ~DeviceState();
+
+    const std::string name;
+    const std::unique_ptr<driver::Driver> driver;
+    const driver::Description& description;
+    Reporter reporter;
+    EventPool events;
+
+private:
+    std::mutex mutex;
+    std::vector<std::unique_ptr<StreamState>> streams;
+
+public:
+    StreamState& default_stream;
+    Pool pool;
+    Pool pinned_pool;
+
+    Pool& pool_of(driver::Memory kind) { return kind == driver::Memory::Pinned ? pinned_pool : pool; }
+    bool is_cpu() const { return description.capabilities.family == abi::Family::Cpu; }
+
+    /// A new stream, over a caller's own if `borrowed` is given.
+    std::shared_ptr<StreamState> open_stream(std::unique_ptr<driver::Queue> borrowed = nullptr);
+    /// Waits for every stream, leaving their failures with them.
+    void settle() noexcept;
+    void synchronize();
+
+    /// Calls `release` once all of `work` is done, at the first `reap` that finds it so.
+    void defer(std::vector<Mark> work, std::function<void()> release) noexcept;
+    void reap() noexcept;
+
+private:
+    struct Deferred {
+        std::vector<Mark> work;
+        std::function<void()> release;
+    };
+
+    StreamState& add_stream();
+    std::vector<StreamState*> all_streams();
+
+    std::vector<StreamState*> idle_streams;
+    std::vector<StreamState*> queueless_streams;
+    std::vector<Deferred> deferred;
+};
+
+} // namespace krn::detail

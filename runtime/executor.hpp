@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/device.hpp"
+
+namespace krn::detail {
+
+/// Where a running plan's work goes. This one queues it at once, and others record it.
+class Executor {
+public:
+    explicit Executor(StreamState& stream) : stream(stream) {}
+    virtual ~Executor() = default;
+
+    StreamState& stream;
+
+    virtual void launch(driver::Function& function, driver::Grid groups, std::span<const uint64_t> arguments,
+                        bool reports) {
+        stream.submit([&](driver::Queue& queue) { queue.launch(function, groups, arguments); }, reports);
+    }
+    virtual void copy(Address to, Address from, uint64_t bytes) { stream.copy(to, from, bytes); }
+    virtual void zero(Address to, uint64_t bytes) { stream.zero(to, bytes); }
+
+    virtual std::unique_ptr<Block> allocate(uint64_t bytes) {
+        return stream.device.pool.take(bytes, driver::Memory::Device, &stream);
+    }
+    virtual void release(std::unique_ptr<Block> block) noexcept {
+        block->users.push_back(&stream);
+        stream.device.pool.give(std::move(block));
+    }
+
+    /// The stream, with all the work so far in it, for a step that the host must take part in.
+    virtual StreamState& caught_up() { return stream; }
+};
+
+} // namespace krn::detail

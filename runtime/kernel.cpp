@@ -1,0 +1,157 @@
+#include "runtime/kernel.hpp"
+
+#include "runtime/hooks.hpp"
+#include "runtime/internals.hpp"
+
+namespace krn {
+
+using detail::Internals;
+
+namespace detail {
+namespace {
+
+/// Tells the sanitizer, for as long as it lives, that the `out` arguments hold nothing yet.
+class UnwrittenOuts {
+public:
+    UnwrittenOuts(const Program& program, const Frame& frame, StreamState& stream)
+        : program(program), frame(frame), stream(stream) {
+        mark(false);
+    }
+    UnwrittenOuts(const UnwrittenOuts&) = delete;
+    ~UnwrittenOuts() {
+        ignoring_errors([&] { mark(true); });
+    }
+
+private:
+    void mark(bool written) const {
+        const auto& parameters = program.plan.signature.parameters;
+        for (size_t k = 0; k < parameters.size(); ++k) {
+            const View& view = frame.operands[k].view;
+            if (parameters[k].access != abi::Access::Out || view.bytes() == 0) continue;
+            stream.submit([&](driver::Queue& queue) {
+                queue.mark(view.first, view.element, {view.sizes.data(), view.rank}, {view.strides.data(), view.rank},
+                           written);
+            });
+        }
+    }
+
+    const Program& program;
+    const Frame& frame;
+    StreamState& stream;
+};
+
+} // namespace
+
+abi::Outline KernelState::outline(std::vector<abi::ArgumentClass> classes) const {
+    return module.provider->outline({name, generics, std::move(classes)});
+}
+
+Program& KernelState::specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const {
+    check_arguments(name, outline(), arguments, outs_optional);
+    Program& program = module.program(module.provider->specialise({name, generics, classes_of(arguments, frame)}));
+    check_arguments(name, outline_of(program.plan.signature), arguments, outs_optional);
+    return program;
+}
+
+Program* KernelState::find(const Frame& frame) const {
+    for (const Variant* variant = newest.load(std::memory_order_acquire); variant != nullptr; variant = variant->next)
+        if (variant->key == frame.key) return variant->program;
+    return nullptr;
+}
+
+Program& KernelState::program_for(std::span<const Argument> arguments, Frame& frame) {
+    classify(arguments, frame);
+    if (Program* known = find(frame)) return *known;
+    const std::lock_guard lock(mutex);
+    if (Program* known = find(frame)) return *known;
+    Program& program = specialise(arguments, frame, false);
+    variants.push_back(std::make_unique<Variant>(Variant{frame.key, &program, newest}));
+    newest.store(variants.back().get(), std::memory_order_release);
+    return program;
+}
+
+void KernelState::call(std::span<const Argument> arguments, Executor& executor) {
+    const BorrowedFrame borrowed(executor.stream);
+    Frame& frame = *borrowed;
+    Program& program = program_for(arguments, frame);
+    bind(program, arguments, frame);
+    Interpreter interpreter(program, frame, executor);
+    interpreter.run_shape_steps();
+    check_shapes(program, arguments, frame);
+
+    for (const Argument& argument : arguments)
+        if (const AnyArray* array = Internals::array(argument)) Internals::buffer(*array).use(executor.stream);
+    if (program.uses_status) frame.registers[abi::status_register] = executor.stream.status();
+    const bool read_in_place = separate(program, frame, interpreter);
+    std::optional<UnwrittenOuts> unwritten;
+    if (module.sanitize && !read_in_place) unwritten.emplace(program, frame, executor.caught_up());
+    interpreter.run_remaining_steps();
+}
+
+ModuleState::ModuleState(std::shared_ptr<DeviceState> owner, std::shared_ptr<abi::Provider> source, bool sanitize)
+    : device(std::move(owner)), provider(std::move(source)), names(provider->kernels()), sanitize(sanitize) {}
+
+ModuleState::~ModuleState() {
+    if (!programs.empty()) device->settle();
+}
+
+KernelState& ModuleState::kernel(std::string_view name, const Generics& generics) {
+    const std::lock_guard lock(mutex);
+    auto found = kernels.find(name);
+    if (found == kernels.end()) {
+        if (std::ranges::find(names, name) == names.end())
+            abi::fail("there is no kernel `", name, "`: the module has ", names.empty() ? "none" : abi::listed(names));
+        found = kernels.try_emplace(std::string(name)).first;
+    }
+    return found->second.try_emplace(generics, *this, found->first, generics).first->second;
+}
+
+Program& ModuleState::program(const std::shared_ptr<abi::Specialisation>& specialisation) {
+    const std::lock_guard lock(mutex);
+    return programs.try_emplace(specialisation.get(), *device, specialisation).first->second;
+}
+
+Module make_module(const Device& device, std::shared_ptr<abi::Provider> provider, bool sanitize) {
+    return Internals::wrap<Module>(std::make_shared<ModuleState>(Internals::state(device), std::move(provider), sanitize));
+}
+
+} // namespace detail
+
+Device Module::device() const { return Internals::wrap<Device>(Internals::state(*this)->device); }
+
+const std::vector<std::string>& Module::kernels() const { return Internals::state(*this)->names; }
+
+Kernel Module::operator[](std::string_view name) const {
+    detail::KernelState& kernel = Internals::state(*this)->kernel(name, {});
+    return Internals::wrap<Kernel>(std::shared_ptr<detail::KernelState>(state, &kernel));
+}
+
+const std::string& Kernel::name() const { return Internals::state(*this)->name; }
+
+Device Kernel::device() const { return Internals::wrap<Device>(Internals::state(*this)->module.device); }
+
+Kernel Kernel::on(const Stream& chosen) const {
+    const detail::DeviceState& device = *Internals::state(*this)->module.device;
+    if (&Internals::state(chosen)->device != &device)
+        abi::fail("`", name(), "` runs on ", device.name, ", but the stream is on ", chosen.device().name());
+    Kernel kernel;
+    kernel.state = state;
+    kernel.stream = Internals::state(chosen);
+    return kernel;
+}
+
+Kernel Kernel::with(std::string_view generic, std::string_view value) const {
+    detail::Generics generics = Internals::state(*this)->generics;
+    generics[std::string(generic)] = value;
+    Kernel kernel = *this;
+    kernel.state = {state, &state->module.kernel(state->name, generics)};
+    return kernel;
+}
+
+void Kernel::call(std::span<const Argument> arguments) const {
+    detail::KernelState& kernel = *Internals::state(*this);
+    detail::Executor executor(stream ? *stream : kernel.module.device->default_stream);
+    kernel.call(arguments, executor);
+}
+
+} // namespace krn

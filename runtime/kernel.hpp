@@ -1,0 +1,61 @@
+#pragma once
+
+#include "runtime/binding.hpp"
+
+namespace krn::detail {
+
+using Generics = std::map<std::string, std::string>;
+
+/// A kernel with some of its generics set, and the programs that its calls have needed.
+class KernelState {
+public:
+    KernelState(ModuleState& module, std::string name, Generics generics)
+        : module(module), name(std::move(name)), generics(std::move(generics)) {}
+
+    ModuleState& module;
+    const std::string name;
+    const Generics generics;
+
+    abi::Outline outline(std::vector<abi::ArgumentClass> classes = {}) const;
+    /// The program for arguments that are classified in `frame`. Nothing is remembered.
+    Program& specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const;
+    void call(std::span<const Argument> arguments, Executor& executor);
+    /// The program that a call with these arguments runs. It classifies them in `frame`.
+    Program& program_for(std::span<const Argument> arguments, Frame& frame);
+
+private:
+    /// A list that only grows, so that calls search it with no lock.
+    struct Variant {
+        std::vector<uint64_t> key;
+        Program* program = nullptr;
+        const Variant* next = nullptr;
+    };
+
+    Program* find(const Frame& frame) const;
+
+    std::atomic<const Variant*> newest = nullptr;
+    std::mutex mutex;
+    std::vector<std::unique_ptr<Variant>> variants;
+};
+
+class ModuleState {
+public:
+    ModuleState(std::shared_ptr<DeviceState> owner, std::shared_ptr<abi::Provider> source, bool sanitize);
+    /// Waits for the device if any code was loaded, since that may still run.
+    ~ModuleState();
+
+    const std::shared_ptr<DeviceState> device;
+    const std::shared_ptr<abi::Provider> provider;
+    const std::vector<std::string> names;
+    const bool sanitize;
+
+    KernelState& kernel(std::string_view name, const Generics& generics);
+    Program& program(const std::shared_ptr<abi::Specialisation>& specialisation);
+
+private:
+    std::mutex mutex;
+    std::map<const abi::Specialisation*, Program> programs;
+    std::map<std::string, std::map<Generics, KernelState>, std::less<>> kernels;
+};
+
+} // namespace krn::detail

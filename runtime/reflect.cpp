@@ -1,0 +1,100 @@
+#include "runtime/internals.hpp"
+#include "runtime/kernel.hpp"
+#include "runtime/types.hpp"
+
+#include <krn/reflect.hpp>
+
+namespace krn {
+namespace {
+
+using detail::Internals;
+
+TypeInfo describe(const abi::DataType& type) {
+    TypeInfo info{detail::to_type(type), type.name};
+    for (const abi::Field& field : type.fields)
+        info.fields.push_back({field.name, field.offset, describe(field.type), field.shape});
+    return info;
+}
+
+KernelInfo describe(const abi::Outline& outline) {
+    KernelInfo info{{}, outline.generics, outline.sizes};
+    for (const abi::Outline::Parameter& parameter : outline.parameters) {
+        info.parameters.push_back({parameter.name, parameter.declaration, static_cast<Access>(parameter.access),
+                                   parameter.is_array, std::nullopt, parameter.rank});
+        if (parameter.element) info.parameters.back().element = describe(*parameter.element);
+    }
+    return info;
+}
+
+void bind_sizes(const abi::Signature& signature, const std::map<std::string, int64_t>& sizes, detail::Frame& frame) {
+    std::map<std::string, int64_t> unused = sizes;
+    for (const abi::Parameter& parameter : signature.parameters) {
+        for (const abi::Dimension& dimension : parameter.dimensions) {
+            if (!dimension.named) continue;
+            abi::Bits& value = frame.registers[dimension.size];
+            const auto given = sizes.find(dimension.text);
+            if (given == sizes.end()) {
+                if (value != detail::unbound_size) continue;
+                abi::fail_at(parameter.where, "the size `", dimension.text, "` of `", parameter.name,
+                             "` is missing: no argument gives it, so set it, as in ", dimension.text, "=1000");
+            }
+            const auto& [name, size] = *given;
+            if (size < 0) abi::fail_at(parameter.where, "the size `", name, "` cannot be ", size);
+            if (value != detail::unbound_size && static_cast<int64_t>(value) != size)
+                abi::fail_at(parameter.where, "`", name, "` is set to ", size, ", but the arguments make it ", value);
+            value = size;
+            unused.erase(name);
+        }
+    }
+    if (!unused.empty())
+        abi::fail_at(signature.where, "`", signature.kernel, "` has no size named `", unused.begin()->first, "`");
+}
+
+} // namespace
+
+KernelInfo outline(const Kernel& kernel, std::span<const Hint> hints) {
+    std::vector<abi::ArgumentClass> classes;
+    for (const Hint& hint : hints) {
+        classes.push_back({std::nullopt, hint.rank, hint.weak});
+        if (hint.element) classes.back().element = detail::to_data_type(*hint.element);
+    }
+    return describe(Internals::state(kernel)->outline(std::move(classes)));
+}
+
+KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
+                   const std::map<std::string, int64_t>& sizes) {
+    const detail::KernelState& state = *Internals::state(kernel);
+    detail::Frame frame;
+    detail::classify(arguments, frame);
+    detail::Program& program = state.specialise(arguments, frame, true);
+    const abi::Signature& signature = program.plan.signature;
+    detail::bind(program, arguments, frame);
+    bind_sizes(signature, sizes, frame);
+    detail::Executor executor(program.device.default_stream);
+    detail::Interpreter(program, frame, executor).run_shape_steps();
+    detail::check_shapes(program, arguments, frame);
+
+    KernelInfo info = describe(state.outline());
+    info.parameters.resize(signature.parameters.size());
+    for (size_t k = 0; k < signature.parameters.size(); ++k) {
+        const abi::Parameter& parameter = signature.parameters[k];
+        ParameterInfo& described = info.parameters[k];
+        described.element = describe(parameter.element);
+        described.rank = parameter.dimensions.size();
+        for (const abi::Dimension& dimension : parameter.dimensions) {
+            const auto size = static_cast<int64_t>(frame.registers[dimension.size]);
+            if (size < 0)
+                abi::fail_at(parameter.where, "the size `", dimension.text, "` of `", parameter.name, "` is ", size);
+            described.shape.push_back(size);
+        }
+    }
+    return info;
+}
+
+Error error_at(const Kernel& kernel, std::string_view parameter, std::string_view message) {
+    const abi::Outline outline = Internals::state(kernel)->outline();
+    const auto found = std::ranges::find(outline.parameters, parameter, &abi::Outline::Parameter::name);
+    return Error(abi::format_message(found == outline.parameters.end() ? outline.where : found->where, "error", message));
+}
+
+} // namespace krn

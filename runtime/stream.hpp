@@ -1,0 +1,156 @@
+// A driver's queue, with its status buffer and a count of how far its work has come.
+// No stream's lock is ever held while another's is taken, or while memory is taken from a pool.
+#pragma once
+
+#include "runtime/view.hpp"
+
+#include <krn/krn.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace krn::detail {
+
+struct Frame;
+
+/// For destructors. A device that has broken says so again at its next use.
+void ignoring_errors(const auto& action) noexcept {
+    try {
+        action();
+    } catch (...) {
+        return;
+    }
+}
+
+/// The point at which a stream has done its first `ticket` pieces of work.
+struct Mark {
+    StreamState* stream = nullptr;
+    uint64_t ticket = 0;
+
+    /// As far as is known without asking the driver.
+    bool reached() const;
+    /// Asks the driver, but never waits.
+    bool poll() const;
+    /// Leaves any failure for the stream's next `synchronize`.
+    void wait() const;
+};
+
+/// Memory for the runtime's own use, outside the pools and their limit.
+class Allocation {
+public:
+    Allocation(DeviceState& device, uint64_t bytes, driver::Memory kind);
+    Allocation(const Allocation&) = delete;
+    ~Allocation() { driver.release(address, kind); }
+
+    template <class T> T* as() const { return reinterpret_cast<T*>(address); }
+
+    driver::Driver& driver;
+    const driver::Memory kind;
+    const uint64_t bytes;
+    const Address address;
+};
+
+/// It lives as long as its device, so that marks stay valid, and serves one handle after another.
+class StreamState {
+public:
+    explicit StreamState(DeviceState& device);
+    ~StreamState();
+
+    DeviceState& device;
+
+    /// `borrowed` says that the queue is a caller's stream, which holds work that was never counted here.
+    void attach(std::unique_ptr<driver::Queue> new_queue, bool borrowed);
+    /// Finishes, forgets any failure, and lets a borrowed queue go. Gives whether it still has a queue.
+    bool detach() noexcept;
+
+    /// Calls `action` with the queue, as one piece of work. `reports` says that it may write the status buffer.
+    Mark submit(const auto& action, bool reports = false) {
+        const std::lock_guard lock(mutex);
+        const uint64_t ticket = next_ticket();
+        if (reports) expect_report(ticket);
+        action(*queue);
+        return {this, ticket};
+    }
+    void copy(Address to, Address from, uint64_t bytes);
+    void zero(Address to, uint64_t bytes);
+
+    /// The end of the work so far.
+    Mark mark();
+    /// Later work starts after `other`.
+    void follow(const Mark& other);
+
+    /// Waits for the work so far and delivers its printed lines. A failure is kept.
+    void settle();
+    /// As `settle`, and throws the failure.
+    void synchronize();
+    /// Synchronizes if work up to `ticket` may have reported something.
+    void report_up_to(uint64_t ticket);
+    /// Synchronizes, and gives up to 8 bytes of device memory.
+    uint64_t read(Address from, unsigned bytes);
+
+    Address status() {
+        const Address address = status_address.load(std::memory_order_acquire);
+        return address != 0 ? address : create_status();
+    }
+
+    // Transfers of pageable memory, in stream order. `upload` returns once `from` may change, `download` when done.
+    void upload(Address to, const std::byte* from, uint64_t bytes);
+    void download(std::byte* to, Address from, uint64_t bytes);
+
+    /// Working space kept from one call to the next.
+    std::atomic<Frame*> spare_frame = nullptr;
+
+private:
+    friend Mark;
+    friend EventState;
+
+    struct Staging {
+        std::optional<Allocation> memory;
+        std::unique_ptr<driver::Event> event;
+        bool busy = false;
+        void wait();
+    };
+
+    uint64_t next_ticket() {
+        const uint64_t ticket = submitted.load(std::memory_order_relaxed) + 1;
+        submitted.store(ticket, std::memory_order_relaxed);
+        return ticket;
+    }
+    void expect_report(uint64_t ticket) {
+        status_unread = true;
+        if (first_unreported.load(std::memory_order_relaxed) == 0) first_unreported.store(ticket);
+    }
+    void advance(uint64_t ticket);
+    void finish();
+    Address create_status();
+    Address mailbox_address();
+    std::vector<std::string> collect();
+    void conclude(std::unique_lock<std::mutex>& lock, std::span<const std::string> lines);
+    Staging& stage(uint64_t bytes);
+
+    std::atomic<uint64_t> submitted = 0;
+    std::atomic<uint64_t> completed = 0;
+    std::atomic<uint64_t> first_unreported = 0; ///< 0 when there is none.
+    std::atomic<Address> status_address = 0;
+    std::atomic<bool> is_borrowed = false;
+
+    std::mutex staging_mutex; ///< Taken before `mutex`.
+    std::array<Staging, 2> staging;
+    size_t next_staging = 0;
+
+    std::mutex mutex;
+    std::unique_ptr<Allocation> status_buffer;
+    std::optional<Allocation> mailbox; ///< Pinned: a copy of the status, and then the word that `read` fetches.
+    std::optional<Allocation> printed;
+    bool status_unread = false;
+    std::string failure;
+    std::unique_ptr<driver::Event> probe;
+    uint64_t probe_ticket = 0; ///< 0 when the probe is not in the queue.
+    std::unique_ptr<driver::Queue> queue;
+};
+
+inline bool Mark::reached() const { return stream->completed.load(std::memory_order_acquire) >= ticket; }
+
+} // namespace krn::detail

@@ -1,0 +1,17 @@
+// Copies between arrays, of any strides and on any devices, and the host.
+#pragma once
+
+#include "runtime/stream.hpp"
+
+namespace krn::detail {
+
+void require_host_size(const AnyArray& array, uint64_t bytes);
+/// Fails unless `to` can be written, and has the type and shape of `from`.
+void require_copyable(const AnyArray& to, const AnyArray& from);
+
+void read(const AnyArray& array, std::span<std::byte> host);
+void write(const AnyArray& array, std::span<const std::byte> host);
+void copy(StreamState& stream, const AnyArray& to, const AnyArray& from);
+void zero(StreamState& stream, const AnyArray& array);
+
+} // namespace krn::detail
