@@ -85,8 +85,8 @@ Device Device::open(std::string_view name) {
         abi::fail("unknown device `", name, "`: use cpu, cuda[:N], hsa[:N] or ze[:N]");
     const BackendInfo info = survey(*backend);
     if (index >= info.devices.size())
-        abi::fail("device `", name, "` is missing: ",
-                  info.devices.empty() ? info.reason : "there is only " + abi::listed(info.devices));
+        abi::fail("device `", name,
+                  "` is missing: ", info.devices.empty() ? info.reason : "there is only " + abi::listed(info.devices));
     return open_device(*backend, index);
 }
 

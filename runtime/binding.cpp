@@ -26,7 +26,9 @@ abi::Layout layout_of(const AnyArray& array) {
 uint64_t key_of(Type type) { return uint64_t{type.size} << 32 | uint64_t{type.code} << 24; }
 
 void check_argument(const abi::Outline::Parameter& parameter, const Argument& argument) {
-    const auto refuse = [&](const auto&... parts) { fail_at(parameter.where, "argument `", parameter.name, "` ", parts...); };
+    const auto refuse = [&](const auto&... parts) {
+        fail_at(parameter.where, "argument `", parameter.name, "` ", parts...);
+    };
     const auto wanted = [&] {
         const abi::DataType& type = *parameter.element;
         return type.kind == abi::DataType::Kind::Struct ? abi::concatenate(type.name, " (", type.size, " bytes)")
@@ -83,8 +85,9 @@ std::string place_of(const abi::Parameter& parameter, size_t dimension) {
             if (!source.named || !(same || mentions(wanted.text, source.text))) continue;
             if (std::ranges::count(explained, source.size) > 0) continue;
             explained.push_back(source.size);
-            sources += abi::concatenate(same ? "" : abi::concatenate(", where `", source.text, "` is ", value_of(source)),
-                                        " (the size of ", place_of(parameters[k], d), ")");
+            sources +=
+                abi::concatenate(same ? "" : abi::concatenate(", where `", source.text, "` is ", value_of(source)),
+                                 " (the size of ", place_of(parameters[k], d), ")");
         }
     }
     const std::string number = std::to_string(value_of(wanted));
@@ -138,8 +141,8 @@ std::vector<abi::ArgumentClass> classes_of(std::span<const Argument> arguments, 
 void check_arguments(std::string_view kernel, const abi::Outline& outline, std::span<const Argument> arguments,
                      bool outs_optional) {
     if (arguments.size() > outline.parameters.size())
-        fail_at(outline.where, "`", kernel, "` takes ", abi::counted(outline.parameters.size(), "argument"), ", but got ",
-                arguments.size());
+        fail_at(outline.where, "`", kernel, "` takes ", abi::counted(outline.parameters.size(), "argument"),
+                ", but got ", arguments.size());
     for (size_t k = 0; k < outline.parameters.size(); ++k) {
         const abi::Outline::Parameter& parameter = outline.parameters[k];
         if (is_given(arguments, k))
@@ -158,7 +161,7 @@ abi::Outline outline_of(const abi::Signature& signature) {
     return outline;
 }
 
-void bind(const Program& program, std::span<const Argument> arguments, Frame& frame) {
+void bind_arguments(const Program& program, std::span<const Argument> arguments, Frame& frame) {
     frame.registers = program.registers;
     abi::Bits* const registers = frame.registers.data();
     for (size_t k = 0; k < arguments.size(); ++k) {
@@ -185,7 +188,8 @@ void bind(const Program& program, std::span<const Argument> arguments, Frame& fr
             registers[parameter.first + 1 + d] = operand.layout.dense ? dense_stride : array->strides()[d];
         for (size_t d = 0; d < array->rank(); ++d) {
             const abi::Dimension& dimension = parameter.dimensions[d];
-            if (dimension.named && registers[dimension.size] == unbound_size) registers[dimension.size] = array->shape()[d];
+            if (dimension.named && registers[dimension.size] == unbound_size)
+                registers[dimension.size] = array->shape()[d];
         }
     }
 }

@@ -20,7 +20,7 @@ void check_arguments(std::string_view kernel, const abi::Outline& outline, std::
 abi::Outline outline_of(const abi::Signature& signature);
 
 /// Sets the registers of the parameters and named sizes, from checked arguments.
-void bind(const Program& program, std::span<const Argument> arguments, Frame& frame);
+void bind_arguments(const Program& program, std::span<const Argument> arguments, Frame& frame);
 
 /// After the shape steps: compares every dimension.
 void check_shapes(const Program& program, std::span<const Argument> arguments, const Frame& frame);

@@ -23,7 +23,8 @@ public:
     void use(StreamState& stream) {
         if (last_user.load(std::memory_order_acquire) != &stream) add_user(stream);
     }
-    /// Every stream that starts to use this memory will first wait for the work on it so far. Only its maker calls this.
+    /// Every stream that starts to use this memory will first wait for the work on it so far. Only its maker calls
+    /// this.
     void publish();
     /// Later work on `stream` starts after all the work on this memory so far.
     void hand_to(StreamState& stream);

@@ -4,7 +4,7 @@
 #include "runtime/abi/provider.hpp"
 #include "runtime/driver.hpp"
 
-#include <krn/krn.hpp>
+#include <krn/reflect.hpp>
 
 namespace krn::detail {
 
@@ -12,6 +12,9 @@ KRN_API const driver::Description& describe(const Device& device);
 
 /// With `sanitize`, each call tells the queue which `out` arguments hold nothing yet.
 KRN_API Module make_module(const Device& device, std::shared_ptr<abi::Provider> provider, bool sanitize = false);
+
+KRN_API abi::ArgumentClass class_of(const Hint& hint);
+KRN_API KernelInfo info_of(const abi::Outline& outline);
 
 /// A device over a driver that is in no back end.
 KRN_API Device make_device(std::string name, std::unique_ptr<driver::Driver> driver);

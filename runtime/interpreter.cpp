@@ -25,7 +25,9 @@ void Interpreter::run(size_t at, size_t end) {
         const auto step = [&]() -> const Step& { return program.plan.steps[at - 1]; };
         // Every kind of integer division agrees on such operands, and is quickest in 32 bits.
         const auto small = [&] { return (a | b) <= INT32_MAX && b != 0; };
-        const auto quotient = [](Bits top, Bits bottom) { return static_cast<uint32_t>(top) / static_cast<uint32_t>(bottom); };
+        const auto quotient = [](Bits top, Bits bottom) {
+            return static_cast<uint32_t>(top) / static_cast<uint32_t>(bottom);
+        };
         Bits value = 0;
         switch (now.code) {
         case Code::Move: value = a; break;
@@ -109,11 +111,16 @@ Frame::Temporary& Interpreter::allocate(uint64_t bytes, abi::Register holder, co
 
 Address Interpreter::snapshot(const View& view, uint64_t offset, abi::Register holder, const abi::Excerpt& where) {
     const Extent extent = extent_of(view);
-    const uint64_t misalignment = extent.low % 16;
-    Frame::Temporary& temporary = allocate(extent.bytes() + misalignment, holder, where);
-    const Address low = temporary.block->address + misalignment;
-    executor.copy(low, extent.low, extent.bytes());
-    return temporary.value = low + (view.first - extent.low) - offset;
+    const Address base = view.first - offset;
+    Extent room = extent;
+    // Level Zero finds an allocation by the pointer argument, which must therefore lie inside it.
+    if (program.device.description.capabilities.family == abi::Family::Spirv && extent.bytes() > 0)
+        room = {std::min(room.low, base), std::max(room.high, base + 1)};
+    room.low -= room.low % 16;
+    Frame::Temporary& temporary = allocate(room.bytes(), holder, where);
+    const uint64_t shift = temporary.block->address - room.low;
+    executor.copy(extent.low + shift, extent.low, extent.bytes());
+    return temporary.value = base + shift;
 }
 
 void Interpreter::launch(const Step& step) {

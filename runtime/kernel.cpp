@@ -74,7 +74,7 @@ void KernelState::call(std::span<const Argument> arguments, Executor& executor) 
     const BorrowedFrame borrowed(executor.stream);
     Frame& frame = *borrowed;
     Program& program = program_for(arguments, frame);
-    bind(program, arguments, frame);
+    bind_arguments(program, arguments, frame);
     Interpreter interpreter(program, frame, executor);
     interpreter.run_shape_steps();
     check_shapes(program, arguments, frame);
@@ -112,7 +112,8 @@ Program& ModuleState::program(const std::shared_ptr<abi::Specialisation>& specia
 }
 
 Module make_module(const Device& device, std::shared_ptr<abi::Provider> provider, bool sanitize) {
-    return Internals::wrap<Module>(std::make_shared<ModuleState>(Internals::state(device), std::move(provider), sanitize));
+    return Internals::wrap<Module>(
+        std::make_shared<ModuleState>(Internals::state(device), std::move(provider), sanitize));
 }
 
 } // namespace detail

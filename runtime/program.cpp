@@ -86,7 +86,8 @@ driver::Function& Program::load(uint32_t index) {
     const abi::Entry& entry = plan.entries[index];
     const std::shared_ptr<const abi::Image> image = specialisation->image(index);
     const auto symbol = std::ranges::find(image->symbols, entry.symbol, &abi::Image::Symbol::name);
-    if (symbol == image->symbols.end()) abi::fail_at(plan.signature.where, "the code has no entry `", entry.symbol, "`");
+    if (symbol == image->symbols.end())
+        abi::fail_at(plan.signature.where, "the code has no entry `", entry.symbol, "`");
     try {
         std::unique_ptr<driver::Module>& module = modules[image];
         if (!module) module = device.driver->load(*image);

@@ -1,28 +1,17 @@
+#include "runtime/hooks.hpp"
 #include "runtime/internals.hpp"
 #include "runtime/kernel.hpp"
 #include "runtime/types.hpp"
-
-#include <krn/reflect.hpp>
 
 namespace krn {
 namespace {
 
 using detail::Internals;
 
-TypeInfo describe(const abi::DataType& type) {
+TypeInfo describe_type(const abi::DataType& type) {
     TypeInfo info{detail::to_type(type), type.name};
     for (const abi::Field& field : type.fields)
-        info.fields.push_back({field.name, field.offset, describe(field.type), field.shape});
-    return info;
-}
-
-KernelInfo describe(const abi::Outline& outline) {
-    KernelInfo info{{}, outline.generics, outline.sizes};
-    for (const abi::Outline::Parameter& parameter : outline.parameters) {
-        info.parameters.push_back({parameter.name, parameter.declaration, static_cast<Access>(parameter.access),
-                                   parameter.is_array, std::nullopt, parameter.rank});
-        if (parameter.element) info.parameters.back().element = describe(*parameter.element);
-    }
+        info.fields.push_back({field.name, field.offset, describe_type(field.type), field.shape});
     return info;
 }
 
@@ -52,13 +41,24 @@ void bind_sizes(const abi::Signature& signature, const std::map<std::string, int
 
 } // namespace
 
+KernelInfo detail::info_of(const abi::Outline& outline) {
+    KernelInfo info{{}, outline.generics, outline.sizes};
+    for (const abi::Outline::Parameter& parameter : outline.parameters) {
+        info.parameters.push_back({parameter.name, parameter.declaration, static_cast<Access>(parameter.access),
+                                   parameter.is_array, std::nullopt, parameter.rank});
+        if (parameter.element) info.parameters.back().element = describe_type(*parameter.element);
+    }
+    return info;
+}
+
+abi::ArgumentClass detail::class_of(const Hint& hint) {
+    return {hint.element ? std::optional(to_data_type(*hint.element)) : std::nullopt, hint.rank, hint.weak};
+}
+
 KernelInfo outline(const Kernel& kernel, std::span<const Hint> hints) {
     std::vector<abi::ArgumentClass> classes;
-    for (const Hint& hint : hints) {
-        classes.push_back({std::nullopt, hint.rank, hint.weak});
-        if (hint.element) classes.back().element = detail::to_data_type(*hint.element);
-    }
-    return describe(Internals::state(kernel)->outline(std::move(classes)));
+    for (const Hint& hint : hints) classes.push_back(detail::class_of(hint));
+    return detail::info_of(Internals::state(kernel)->outline(std::move(classes)));
 }
 
 KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
@@ -68,18 +68,18 @@ KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
     detail::classify(arguments, frame);
     detail::Program& program = state.specialise(arguments, frame, true);
     const abi::Signature& signature = program.plan.signature;
-    detail::bind(program, arguments, frame);
+    detail::bind_arguments(program, arguments, frame);
     bind_sizes(signature, sizes, frame);
     detail::Executor executor(program.device.default_stream);
     detail::Interpreter(program, frame, executor).run_shape_steps();
     detail::check_shapes(program, arguments, frame);
 
-    KernelInfo info = describe(state.outline());
+    KernelInfo info = detail::info_of(state.outline());
     info.parameters.resize(signature.parameters.size());
     for (size_t k = 0; k < signature.parameters.size(); ++k) {
         const abi::Parameter& parameter = signature.parameters[k];
         ParameterInfo& described = info.parameters[k];
-        described.element = describe(parameter.element);
+        described.element = describe_type(parameter.element);
         described.rank = parameter.dimensions.size();
         for (const abi::Dimension& dimension : parameter.dimensions) {
             const auto size = static_cast<int64_t>(frame.registers[dimension.size]);
@@ -94,7 +94,8 @@ KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
 Error error_at(const Kernel& kernel, std::string_view parameter, std::string_view message) {
     const abi::Outline outline = Internals::state(kernel)->outline();
     const auto found = std::ranges::find(outline.parameters, parameter, &abi::Outline::Parameter::name);
-    return Error(abi::format_message(found == outline.parameters.end() ? outline.where : found->where, "error", message));
+    return Error(
+        abi::format_message(found == outline.parameters.end() ? outline.where : found->where, "error", message));
 }
 
 } // namespace krn

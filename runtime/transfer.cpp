@@ -22,7 +22,8 @@ std::unique_ptr<std::byte[]> host_memory(uint64_t bytes) {
 }
 
 void copy_on_host(const View& to, const View& from) {
-    for_each_run(to, from, [](Address a, Address b, uint64_t bytes) { std::memmove(pointer_to(a), pointer_to(b), bytes); });
+    for_each_run(to, from,
+                 [](Address a, Address b, uint64_t bytes) { std::memmove(pointer_to(a), pointer_to(b), bytes); });
 }
 
 /// The view as it would lie in a copy of its extent at `address`.
@@ -128,7 +129,8 @@ void copy(StreamState& stream, const AnyArray& to, const AnyArray& from) {
     if (source_here) source.use(stream);
 
     if (target_here && source_here && apart && count_runs(to_view, from_view) <= most_queued_runs)
-        return for_each_run(to_view, from_view, [&](Address a, Address b, uint64_t bytes) { stream.copy(a, b, bytes); });
+        return for_each_run(to_view, from_view,
+                            [&](Address a, Address b, uint64_t bytes) { stream.copy(a, b, bytes); });
     if (target_here && !source_here && source.host_visible()) {
         source.synchronize();
         return upload(stream, to_view, from_view);

@@ -75,7 +75,9 @@ Type to_type(const DataType& type) {
     return Type::structure(type.size, type.alignment);
 }
 
-bool matches(Type given, const DataType& wanted) { return given.code == to_type(wanted).code && given.size == wanted.size; }
+bool matches(Type given, const DataType& wanted) {
+    return given.code == to_type(wanted).code && given.size == wanted.size;
+}
 
 bool convertible(Type given, const DataType& wanted) {
     if (matches(given, wanted)) return true;

@@ -54,7 +54,8 @@ private:
         if (k == count || --patience < 0) return true;
         if (ceil_divide(from, term.divisor) > floor_divide(to, term.divisor)) return false;
         const Wide last = std::min(term.last, floor_divide(to, term.stride));
-        for (Wide index = std::max<Wide>(0, ceil_divide(from - terms[k + 1].reach, term.stride)); index <= last; ++index)
+        for (Wide index = std::max<Wide>(0, ceil_divide(from - terms[k + 1].reach, term.stride)); index <= last;
+             ++index)
             if (search(k + 1, from - index * term.stride, to - index * term.stride)) return true;
         return false;
     }
@@ -130,7 +131,8 @@ bool overlaps_itself(const View& view) {
         if (view.sizes[d] == 1) continue;
         Equation equation(1 - view.element, view.element - 1);
         equation.add(view.strides[d], 1, view.sizes[d] - 1);
-        for (unsigned e = d + 1; e < view.rank; ++e) equation.add(view.strides[e], 1 - view.sizes[e], view.sizes[e] - 1);
+        for (unsigned e = d + 1; e < view.rank; ++e)
+            equation.add(view.strides[e], 1 - view.sizes[e], view.sizes[e] - 1);
         if (equation.solvable()) return true;
     }
     return false;

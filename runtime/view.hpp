@@ -37,7 +37,8 @@ inline Extent extent_of(const View& view) {
     Extent extent{view.first, view.first + view.element};
     for (unsigned d = 0; d < view.rank; ++d) {
         if (view.sizes[d] <= 0) return {view.first, view.first};
-        (view.strides[d] < 0 ? extent.low : extent.high) += static_cast<uint64_t>(view.strides[d]) * (view.sizes[d] - 1);
+        (view.strides[d] < 0 ? extent.low : extent.high) +=
+            static_cast<uint64_t>(view.strides[d]) * (view.sizes[d] - 1);
     }
     return extent;
 }

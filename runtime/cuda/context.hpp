@@ -20,7 +20,7 @@ public:
 
     /// Calls the driver with this context current, and leaves the caller's as it was.
     template <class... Parameters>
-    Result attempt(Result (*Api::* function)(Parameters...), std::type_identity_t<Parameters>... arguments) const {
+    Result attempt(Result (*Api::*function)(Parameters...), std::type_identity_t<Parameters>... arguments) const {
         ContextHandle current = nullptr;
         if (api.context_current(&current) == success && current == handle) return (api.*function)(arguments...);
         if (const Result pushed = api.context_push(handle); pushed != success) return pushed;
@@ -31,7 +31,7 @@ public:
 
     /// `action` completes "CUDA could not".
     template <class... Parameters>
-    void call(const char* action, Result (*Api::* function)(Parameters...),
+    void call(const char* action, Result (*Api::*function)(Parameters...),
               std::type_identity_t<Parameters>... arguments) const {
         check(attempt(function, arguments...), action);
     }

@@ -14,8 +14,8 @@ public:
         void* values[] = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
         const Result result = context.attempt(&Api::module_load, &handle, image.bytes.c_str(), 2, options, values);
         if (result != success)
-            abi::fail("CUDA could not load the code: ", describe_result(context.api, result), log[0] != '\0' ? "\n" : "",
-                      log.c_str());
+            abi::fail("CUDA could not load the code: ", describe_result(context.api, result),
+                      log[0] != '\0' ? "\n" : "", log.c_str());
     }
     ~CudaModule() override { context.attempt(&Api::module_unload, handle); }
 
@@ -78,8 +78,8 @@ public:
 
     void launch(Function& function, Grid groups, std::span<const uint64_t> arguments) override {
         const auto& entry = static_cast<LoadedFunction&>(function);
-        context.call("launch a kernel", &Api::launch, entry.handle, groups[0], groups[1], groups[2], entry.threads, 1, 1,
-                     entry.shared_bytes, stream, point_to(arguments, pointers), nullptr);
+        context.call("launch a kernel", &Api::launch, entry.handle, groups[0], groups[1], groups[2], entry.threads, 1,
+                     1, entry.shared_bytes, stream, point_to(arguments, pointers), nullptr);
     }
     void copy(Address to, Address from, uint64_t bytes) override {
         context.call("copy memory", &Api::copy, to, from, bytes, stream);
@@ -141,10 +141,10 @@ public:
     Address allocate(uint64_t bytes, Memory kind) override {
         Pointer address = 0;
         void* host = nullptr;
-        const Result result =
-            kind == Memory::Device    ? context.attempt(&Api::allocate, &address, bytes)
-            : kind == Memory::Unified ? context.attempt(&Api::allocate_managed, &address, bytes, attach_global)
-                                      : context.attempt(&Api::allocate_host, &host, bytes, host_portable | host_mapped);
+        const Result result = kind == Memory::Device ? context.attempt(&Api::allocate, &address, bytes)
+                              : kind == Memory::Unified
+                                  ? context.attempt(&Api::allocate_managed, &address, bytes, attach_global)
+                                  : context.attempt(&Api::allocate_host, &host, bytes, host_portable | host_mapped);
         if (result == out_of_memory) return 0;
         context.check(result, "allocate memory");
         return kind == Memory::Pinned ? reinterpret_cast<Address>(host) : address;
@@ -179,7 +179,8 @@ private:
 unsigned count_devices() {
     const Api& api = loaded_api();
     int count = 0;
-    if (const Result result = api.device_count(&count); result != success) throw_result(api, result, "list its devices");
+    if (const Result result = api.device_count(&count); result != success)
+        throw_result(api, result, "list its devices");
     if (count < 1) abi::fail("the CUDA driver finds no device");
     return count;
 }

@@ -287,6 +287,9 @@ struct Options {
     unsigned subgroup_size = 0; ///< 0 for the device's own.
     std::vector<std::string> include_folders;
     bool cache = true; ///< Whether compiled code is kept on disk.
+    // Turning these off changes no result, and is for testing the compiler.
+    bool fuse = true;
+    bool optimise = true;
 };
 
 // These two are in krn::jit. All else needs only krn::runtime.
