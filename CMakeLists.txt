@@ -44,6 +44,8 @@ krn_layer(krn_driver_level_zero FOLDERS runtime/level_zero USES krn_abi fmt::fmt
 # The back ends' layers stand above this line.
 include(runtime/runtime.cmake)
 
+add_subdirectory(dsl)
+
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
 include(compiler/codegen/codegen.cmake)

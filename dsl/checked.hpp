@@ -137,7 +137,8 @@ struct Call {
     std::vector<const Expr*> arguments;
 };
 /// Over a generator, or with no binders over the whole of the array `element`. `element` and `factor` already have the
-/// accumulator's type, which is this expression's too, except that ArgMin and ArgMax give i64.
+/// accumulator's type, which is this expression's too, except that ArgMin and ArgMax give i64. A generator's `element`
+/// may be a fixed array, and so the result is too.
 struct Reduce {
     enum class Kind : uint8_t { Sum, Prod, Min, Max, Any, All, ArgMin, ArgMax, Custom };
     Kind kind;
@@ -166,14 +167,15 @@ struct Builtin {
         Barrier,
         SubgroupBarrier,
         Fence,
-        Shuffle,   ///< A value of any fixed-size type, and an i64 lane.
-        Ballot,    ///< A bool.
-        Address,   ///< A place; gives u64.
-        Intrinsic, ///< `text` is its name. Operands and result are of any fixed-size type.
-        Assembly,  ///< `text` and `constraints`, likewise.
-        Print,     ///< `text` is a valid format for the operands, which are real scalars, one for each field in order.
-        Assert,    ///< A bool; `text` is the message.
-        Alloc,     ///< An i64 count; gives a place.
+        Shuffle,    ///< A value of any fixed-size type, and an i64 lane.
+        Ballot,     ///< A bool.
+        Address,    ///< A place; gives u64.
+        Intrinsic,  ///< `text` is its name. Operands and result are of any fixed-size type.
+        Assembly,   ///< `text` and `constraints`, likewise.
+        Print,      ///< `text` is a valid format for the operands, which are real scalars, one for each field in order.
+        Assert,     ///< A bool; `text` is the message.
+        Alloc,      ///< An i64 count; gives a place.
+        Processors, ///< `target.processors`: an i64, at kernel level only.
     };
     Kind kind;
     std::vector<const Expr*> operands;
@@ -198,6 +200,7 @@ struct Expr {
                  expr::Field, expr::Construct, expr::List, expr::Subscript, expr::Measure, expr::Permute, expr::Reshape,
                  expr::Call, expr::Reduce, expr::Atomic, expr::Builtin, expr::With>
         node;
+    unsigned depth = 1; ///< Of the tree from here down, with calls inlined. dsl/limits.hpp bounds it.
 
     template <class Node> const Node* as() const { return std::get_if<Node>(&node); }
 };

@@ -1,0 +1,13 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
+
+# Every .krn file under stdlib/ is compiled into the library.
+set(stdlib ${PROJECT_SOURCE_DIR}/stdlib)
+file(GLOB_RECURSE stdlib_files CONFIGURE_DEPENDS ${stdlib}/*.krn)
+add_custom_command(OUTPUT embedded.cpp
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${stdlib} -DOUTPUT=embedded.cpp -P ${stdlib}/embed.cmake
+                   DEPENDS ${stdlib_files} ${stdlib}/embed.cmake
+                   COMMENT "Embedding the standard library" VERBATIM)
+
+krn_layer(krn_dsl FOLDERS . syntax check USES krn_abi fmt::fmt)
+target_sources(krn_dsl PRIVATE embedded.cpp)
+target_link_libraries(krn_dsl PRIVATE Boost::headers)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "dsl/checked.hpp"
+
+#include <array>
+
+namespace krn::dsl::check {
+
+using Shape = std::vector<std::optional<int64_t>>;
+
+/// Interns types.
+class Types {
+public:
+    explicit Types(std::deque<Type>& storage) : storage(storage) {}
+
+    const Type* scalar(abi::Scalar scalar);
+    const Type* none() { return scalar(abi::Scalar::Void); }
+    const Type* boolean() { return scalar(abi::Scalar::Bool); }
+    const Type* i64() { return scalar(abi::Scalar::I64); }
+    const Type* complex(abi::Scalar part);
+    /// The dimensions of an `element` that is an array come last. A size in bytes saturates.
+    const Type* array(const Type* element, Shape shape);
+    /// A new type each time, with its fields' offsets filled in.
+    const Type* structure(std::string name, std::vector<Type::Field> fields);
+    /// Null if `name` is no built-in type.
+    const Type* named(std::string_view name);
+    /// The type of a caller's elements.
+    const Type* of(const abi::DataType& type);
+
+private:
+    std::deque<Type>& storage;
+    std::array<const Type*, static_cast<size_t>(abi::Scalar::Void) + 1> scalars{};
+    std::array<const Type*, 2> complexes{};
+    std::map<std::pair<const Type*, Shape>, const Type*> arrays;
+};
+
+/// A set of kinds of element.
+enum Takes : uint8_t {
+    Bools = 1,
+    Integers = 2,
+    Floats = 4,
+    Complexes = 8,
+    Reals = Integers | Floats,
+    Numbers = Reals | Complexes,
+};
+/// Whether the elements of `type` are among `kinds`.
+bool is(const Type* type, unsigned kinds);
+std::string kinds_text(unsigned kinds);
+
+bool is_fixed(const Shape& shape);
+/// Whether `to` is an integer type that holds every value of the integer type `from`.
+bool widens(const Type* from, const Type* to);
+bool contains(const Type* type, abi::Scalar scalar);
+/// Whether a caller's elements can stand for those of `type`.
+bool matches(const abi::DataType& given, const Type* type);
+
+} // namespace krn::dsl::check

@@ -1,0 +1,66 @@
+// Parsed files and the imports between them.
+#pragma once
+
+#include "dsl/diagnostics.hpp"
+#include "dsl/syntax/tree.hpp"
+
+#include <map>
+#include <unordered_map>
+
+namespace krn::dsl {
+
+struct Module {
+    explicit Module(Source source) : source(std::move(source)) {}
+    Module(const Module&) = delete;
+
+    const syntax::Item* item(std::string_view name) const;
+    /// Null if nothing is imported as `name`. A module of the standard library is parsed on its first use.
+    const Module* import(std::string_view name) const;
+
+    /// Either a user's module, or a position among the embedded files.
+    struct Imported {
+        const Module* module = nullptr;
+        size_t embedded = 0;
+    };
+
+    Source source;
+    syntax::File file;
+    std::unordered_map<std::string_view, const syntax::Item*> items;
+    std::map<std::string, Imported, std::less<>> imports;
+    std::vector<std::string> foreign_files;
+};
+
+bool in_library(Location where);
+/// The public names of stdlib/prelude, which are in scope everywhere.
+std::vector<std::string_view> prelude_names();
+const syntax::Item* prelude_item(std::string_view name);
+
+/// A file's bytes. Throws a krn::Error if there are none to be had.
+std::string read_file(const std::string& path);
+
+/// A user's file and all that it imports. It does not change once built.
+class Modules {
+public:
+    Modules(std::string path, std::string_view text, std::vector<std::string> folders);
+
+    const Module& root() const { return modules.front(); }
+    abi::Excerpt excerpt(Location where) const;
+    const std::vector<std::string>& paths() const { return read_paths; }
+    const std::string& fingerprint() const { return contents; }
+
+private:
+    const Module& load(std::string path, std::string_view text);
+    void resolve(Module& module, const syntax::Import& import);
+    std::optional<std::string> locate(const Module& module, const std::string& path) const;
+    void record(const std::string& path, std::string_view text);
+
+    std::vector<std::string> folders;
+    std::deque<Module> modules;
+    std::map<std::string, const Module*> by_identity;
+    std::vector<const Module*> loading;
+    std::vector<std::string> read_paths;
+    std::string contents;
+    Diagnostics diagnostics;
+};
+
+} // namespace krn::dsl

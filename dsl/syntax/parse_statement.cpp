@@ -1,0 +1,172 @@
+#include "dsl/restore.hpp"
+#include "dsl/syntax/parser.hpp"
+
+#include <algorithm>
+
+namespace krn::dsl::syntax {
+
+using enum Diagnostic;
+
+Block Parser::block() {
+    const Nested nested(*this);
+    const Location open = peek().where;
+    expect("{");
+    Block body;
+    while (!accept("}")) {
+        if (at_end() || at_item()) fail(report(open, UnclosedBrace));
+        const size_t start = position;
+        try {
+            body.push_back(statement());
+        } catch (const Abandoned&) {
+            if (at_end() || at_item() || diagnostics.full()) throw;
+            position = start;
+            skip_statement();
+        }
+    }
+    return body;
+}
+
+void Parser::skip_statement() {
+    const bool c_loop = at("for") && at("(", 1);
+    const size_t start = position;
+    size_t braces = 0;
+    while (!at_end()) {
+        const bool starts_line = position > start && peek().where.line > previous().where.line;
+        if (braces == 0 && (at("}") || (starts_line && peek().kind == Token::Kind::Keyword && !at("else")))) return;
+        const std::string_view text = advance().text;
+        if (text == "{") ++braces;
+        if (text == "}" && --braces == 0 && !at("else")) return void(accept(";"));
+        if (text == ";" && braces == 0 && !c_loop) return;
+    }
+}
+
+const Stmt* Parser::statement() {
+    Stmt& stmt = file.statements.emplace_back();
+    stmt.attributes = attributes();
+    const Token& first = peek();
+    stmt.where = first.where;
+    stmt.constant = (at("if", 1) || at("for", 1)) && accept("const");
+    using Kind = Stmt::Kind;
+    if (at("const"))
+        declaration(stmt, Kind::Const);
+    else if (at("let"))
+        declaration(stmt, Kind::Let);
+    else if (at("var"))
+        declaration(stmt, Kind::Var);
+    else if (at("view") && at_name(1))
+        declaration(stmt, Kind::View);
+    else if (at("shared") && at_name(1))
+        declaration(stmt, Kind::Shared);
+    else if (at("if"))
+        conditional(stmt);
+    else if (at("for") || at("while"))
+        loop(stmt);
+    else if (at("break") || at("continue") || at("return"))
+        jump(stmt);
+    else if (at("forall") || (at("groups") && at_name(1)))
+        launch(stmt);
+    else
+        assignment(stmt);
+    if (previous().text == ";") stmt.where = location_from(first);
+    return &stmt;
+}
+
+void Parser::declaration(Stmt& stmt, Stmt::Kind kind) {
+    using Kind = Stmt::Kind;
+    stmt.kind = kind;
+    advance();
+    if (at("mut") && at_name(1)) fail(report(peek().where, LetMut));
+    reject_c_statement();
+    stmt.target = name();
+    if (kind == Kind::Let && accept("[")) list("]", [&] { stmt.binders.push_back(binder(false)); });
+    if (kind == Kind::Shared && !at(":")) unexpected("`:`");
+    if (kind != Kind::View && accept(":")) stmt.type = type();
+    if (kind != Kind::Shared && (kind != Kind::Var || stmt.type == nullptr || at("="))) {
+        expect("=");
+        stmt.value = expression();
+    }
+    expect(";");
+}
+
+void Parser::conditional(Stmt& stmt) {
+    stmt.kind = Stmt::Kind::If;
+    for (bool more = true; more;) {
+        if (stmt.constant && at("if", 1)) accept("const");
+        const Expr* condition = accept("if") ? expression() : nullptr;
+        stmt.arms.push_back({condition, block()});
+        more = condition != nullptr && accept("else");
+    }
+}
+
+void Parser::loop(Stmt& stmt) {
+    stmt.kind = advance().text == "for" ? Stmt::Kind::For : Stmt::Kind::While;
+    if (stmt.kind == Stmt::Kind::While)
+        stmt.value = expression();
+    else if (at("("))
+        fail(report(peek().where, CLoop));
+    else
+        stmt.binders.push_back(binder(true));
+    const Restore inside(innermost_loop, &stmt);
+    stmt.body = block();
+}
+
+void Parser::jump(Stmt& stmt) {
+    const Token& word = advance();
+    if (word.text == "return") {
+        stmt.kind = Stmt::Kind::Return;
+        if (!at(";") && !at("}")) stmt.value = expression();
+    } else {
+        if (innermost_loop == nullptr) fail(report(word.where, OutsideLoop, word.text));
+        stmt.kind = word.text == "break" ? Stmt::Kind::Break : Stmt::Kind::Continue;
+        (word.text == "break" ? innermost_loop->breaks : innermost_loop->continues) = true;
+    }
+    expect(";");
+}
+
+void Parser::launch(Stmt& stmt) {
+    stmt.kind = advance().text == "forall" ? Stmt::Kind::Forall : Stmt::Kind::Groups;
+    stmt.binders = launch_binders();
+    if (stmt.kind == Stmt::Kind::Groups) {
+        expect("threads");
+        stmt.threads = launch_binders();
+    }
+    const Restore outside(innermost_loop, nullptr);
+    stmt.body = block();
+}
+
+std::vector<const Expr*> Parser::launch_binders() {
+    std::vector<const Expr*> binders;
+    while (!at("{") && !(at("threads") && at_name(1))) {
+        binders.push_back(binder(true));
+        if (!accept(",")) break;
+    }
+    return binders;
+}
+
+void Parser::assignment(Stmt& stmt) {
+    constexpr std::string_view operators[] = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="};
+    reject_c_statement();
+    const Expr* left = postfix();
+    reject_c_statement();
+    if (std::ranges::find(operators, peek().text) == std::end(operators)) {
+        stmt.value = left;
+    } else {
+        stmt.kind = Stmt::Kind::Assign;
+        stmt.target = left;
+        stmt.assignment = leaf(Expr::Kind::Operator);
+        stmt.value = expression();
+    }
+    expect(";");
+}
+
+void Parser::reject_c_statement() {
+    const Token& first = peek();
+    if ((at("+") || at("-")) && at(first.text, 1)) fail(report(first.where, Increment, first.text));
+    if (!at_name() || peek(1).where.line != first.where.line) return;
+    if (at("__shared__")) unexpected("a statement");
+    const bool pointer = at("*", 1) && type_for_habit(first.text) != first.text;
+    if (const size_t declared = pointer ? 2 : 1; at_name(declared))
+        fail(report(first.where, CDeclaration, peek(declared).text, type_for_habit(first.text)));
+}
+
+} // namespace krn::dsl::syntax

@@ -1,0 +1,44 @@
+#include "dsl/syntax/source.hpp"
+
+#include <bit>
+
+namespace krn::dsl {
+
+Character decode(std::string_view text) {
+    constexpr Character invalid{replacement_character, 1};
+    const auto lead = static_cast<unsigned char>(text[0]);
+    if (lead < 0x80) return {lead, 1};
+    const unsigned bytes = std::countl_one(lead);
+    if (bytes < 2 || bytes > 4 || bytes > text.size()) return invalid;
+    char32_t code = lead & (0x7FU >> bytes);
+    for (unsigned k = 1; k < bytes; ++k) {
+        if ((text[k] & 0xC0) != 0x80) return invalid;
+        code = code << 6 | (text[k] & 0x3F);
+    }
+    constexpr char32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (code < lowest[bytes] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return invalid;
+    return {code, bytes};
+}
+
+Source::Source(uint32_t id, std::string path, std::string_view saved) : id(id), path(std::move(path)), line_starts{0} {
+    if (saved.starts_with("\xEF\xBB\xBF")) saved.remove_prefix(3);
+    text.reserve(saved.size());
+    while (!saved.empty()) {
+        const auto [code, bytes] = decode(saved);
+        if (code == '\r' || code == '\n') {
+            text += '\n';
+            line_starts.push_back(text.size());
+        } else {
+            text += code == replacement_character ? "\xEF\xBF\xBD" : saved.substr(0, bytes);
+        }
+        saved.remove_prefix(saved.starts_with("\r\n") ? 2 : bytes);
+    }
+}
+
+abi::Excerpt Source::excerpt(abi::Location where) const {
+    if (where.line == 0 || where.line > line_starts.size()) return {.path = path};
+    const size_t start = line_starts[where.line - 1];
+    return {path, where.line, where.column, where.length, text.substr(start, text.find('\n', start) - start)};
+}
+
+} // namespace krn::dsl

@@ -1,0 +1,148 @@
+// A file as it is written. Types are expressions here: `f32[n]` is a Subscript.
+#pragma once
+
+#include "dsl/syntax/source.hpp"
+#include "runtime/abi/signature.hpp"
+
+#include <deque>
+#include <span>
+
+namespace krn::dsl {
+struct Module;
+}
+
+namespace krn::dsl::syntax {
+
+using abi::Location;
+
+struct Expr {
+    /// Each comment lists the parts. Those marked `?` may be null.
+    enum class Kind : uint8_t {
+        Name,
+        Number,
+        String,
+        Bool,
+        Operator,
+        List,         ///< The items.
+        Unary,        ///< Operator, operand.
+        Chain,        ///< Operands of one precedence, with an Operator between each two.
+        Conditional,  ///< Condition, yes, no.
+        Lambda,       ///< Body, then a Name for each parameter.
+        Subscript,    ///< Base, then the subscripts.
+        Call,         ///< Callee, then the arguments.
+        Member,       ///< Base, Name.
+        Range,        ///< Begin?, end?, step?
+        Binder,       ///< Name, Range?
+        Named,        ///< Name, value: an argument.
+        Generator,    ///< Element, then the Binders.
+        FunctionType, ///< Result?, then the parameters' types.
+    };
+    Kind kind;
+    uint16_t depth = 1;
+    Location where;
+    std::string_view text; ///< As written.
+    std::vector<const Expr*> parts;
+
+    const Expr& part(size_t index) const { return *parts[index]; }
+    std::span<const Expr* const> rest() const { return std::span(parts).subspan(1); }
+};
+
+struct Attribute {
+    enum class Kind : uint8_t { Unchecked, Uninitialised, Align, Unroll, Registers, SubgroupSize };
+    Kind kind;
+    const Expr* name;
+    const Expr* argument;
+};
+
+struct Stmt;
+using Block = std::vector<const Stmt*>;
+
+struct Arm {
+    const Expr* condition; ///< Null for `else`.
+    Block body;
+};
+
+/// Each kind uses the fields that its grammar has.
+struct Stmt {
+    enum class Kind : uint8_t {
+        Const,
+        Let,
+        Var,
+        View,
+        Shared,
+        Assign,
+        Evaluate,
+        If,
+        For,
+        While,
+        Break,
+        Continue,
+        Return,
+        Forall,
+        Groups,
+    };
+    Kind kind = Kind::Evaluate;
+    bool constant = false;  ///< `const if`, `const for`.
+    bool breaks = false;    ///< A loop that has a `break` of its own.
+    bool continues = false; ///< A loop that has a `continue` of its own.
+    Location where;
+    std::vector<Attribute> attributes;
+    const Expr* target = nullptr; ///< The declared Name, or the destination.
+    const Expr* type = nullptr;
+    const Expr* assignment = nullptr; ///< An Operator.
+    const Expr* value = nullptr;      ///< Also the condition of `while`.
+    std::vector<const Expr*> binders;
+    std::vector<const Expr*> threads;
+    std::vector<Arm> arms;
+    Block body;
+};
+
+struct Generic {
+    const Expr* name = nullptr;
+    bool constant = false;
+    const Expr* type = nullptr;
+    const Expr* fallback = nullptr;
+};
+
+/// Also a struct's field.
+struct Parameter {
+    const Expr* name = nullptr;
+    abi::Access access = abi::Access::Read;
+    const Expr* type = nullptr;
+    std::string_view text;
+    Location where;
+};
+
+struct Item {
+    enum class Kind : uint8_t { Const, Struct, Fn, Extern, Host, Kernel };
+    Kind kind = Kind::Const;
+    const Module* module = nullptr;
+    std::string_view name;
+    Location where;
+    std::vector<Attribute> attributes;
+    std::vector<Generic> generics;
+    std::vector<Parameter> parameters;
+    const Expr* type = nullptr; ///< Of a constant, or of a function's result.
+    const Expr* value = nullptr;
+    Block body;
+};
+
+struct Import {
+    std::string path; ///< `std.a.b`, or the contents of the string.
+    bool quoted = false;
+    std::string_view alias;
+    Location where;
+};
+
+/// Its texts point into the Source.
+struct File {
+    std::vector<Import> imports;
+    std::deque<Item> items;
+    std::deque<Stmt> statements;
+    std::deque<Expr> expressions;
+};
+
+std::string print(const Item& item);
+std::string print(const File& file);
+
+} // namespace krn::dsl::syntax
