@@ -3,7 +3,7 @@
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 find_library(KRN_LLD_ELF liblldELF.a HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
 find_library(KRN_LLD_COMMON liblldCommon.a HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
-find_program(KRN_OPT opt PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
+find_program(KRN_LLVM_EXTRACT llvm-extract PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 find_file(KRN_LIBCLC nvptx64--.bc PATHS /usr/lib/clc /usr/share/clc REQUIRED)
 find_file(KRN_OCML ocml.bc PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} /opt/rocm PATH_SUFFIXES amdgcn/bitcode REQUIRED)
 
@@ -31,32 +31,22 @@ foreach(back_end ${unused_back_ends})
 endforeach()
 file(CONFIGURE OUTPUT ${generated}/unused_back_ends.inc CONTENT "${stand_ins}")
 
-# Keeps only the named functions of a bitcode library, which makes it quick to open.
-function(krn_trim_bitcode name source)
-  list(JOIN ARGN , kept)
+# Keeps only the functions of a bitcode library that match a pattern, which makes it quick to open.
+function(krn_trim_bitcode name source pattern)
   add_custom_command(OUTPUT ${generated}/${name}.bc DEPENDS ${source} VERBATIM
-                     COMMAND ${KRN_OPT} -passes=internalize,globaldce -internalize-public-api-list=${kept}
-                             ${source} -o ${generated}/${name}.bc)
+                     COMMAND ${KRN_LLVM_EXTRACT} --recursive --keep-const-init --rfunc=${pattern} ${source}
+                             -o ${generated}/${name}.bc)
   # The compiler cache does not look into embedded files.
   file(SHA1 ${source} digest)
-  string(SHA1 digest "${digest}${kept}")
+  string(SHA1 digest "${digest}${pattern}")
   set(user compiler/codegen/embedded.cpp)
   set_property(SOURCE ${user} APPEND PROPERTY OBJECT_DEPENDS ${generated}/${name}.bc)
   set_property(SOURCE ${user} APPEND PROPERTY COMPILE_DEFINITIONS KRN_DIGEST_${name}=${digest})
 endfunction()
 
-set(libclc_names "")
-set(ocml_names "")
-foreach(name fmod rsqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh
-        tanh asinh acosh atanh erf erfc lgamma tgamma)
-  string(LENGTH ${name} length)
-  foreach(operands f ff d dd)
-    list(APPEND libclc_names _Z${length}${name}${operands})
-  endforeach()
-  list(APPEND ocml_names __ocml_${name}_f32 __ocml_${name}_f64)
-endforeach()
-krn_trim_bitcode(libclc ${KRN_LIBCLC} ${libclc_names})
-krn_trim_bitcode(ocml ${KRN_OCML} ${ocml_names})
+set(math "fmod|rsqrt|cbrt|hypot|exp(2|m1)?|log(2|10|1p)?|pow|a?(sin|cos|tan)h?|atan2|erfc?|[lt]gamma")
+krn_trim_bitcode(libclc ${KRN_LIBCLC} "^_Z[0-9](${math})(f+|d+)$")
+krn_trim_bitcode(ocml ${KRN_OCML} "^__ocml_(${math})_f(32|64)$")
 set_property(SOURCE compiler/codegen/embedded.cpp APPEND PROPERTY COMPILE_OPTIONS --embed-dir=codegen)
 
 krn_layer(krn_codegen

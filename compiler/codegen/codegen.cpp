@@ -43,7 +43,10 @@ public:
     }
 
     std::string llvm_text() { return lines->list(module); }
-    std::string assembly() { return lines->annotate(target->listing(generate(true)), back_end.machine.comment); }
+    std::string assembly() {
+        target->prepare_listing(module);
+        return lines->annotate(target->listing(generate(true)), back_end.machine.comment);
+    }
     abi::Image image() { return {target->image(generate(back_end.machine.emits_text)), std::move(symbols)}; }
     std::vector<Resources> resources() { return target->measure(generate(true)); }
 

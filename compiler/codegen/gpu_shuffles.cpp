@@ -56,7 +56,9 @@ Value* emit_shuffle(Builder& builder, GpuTarget& target, const ir::Function& fun
     const auto shuffle_word = [&](Value* part) {
         Value* word = builder.CreateZExtOrTrunc(part, builder.getInt32Ty());
         Value* moved = move ? target.shuffle_by(builder, word, *move) : nullptr;
-        return builder.CreateZExtOrTrunc(moved ? moved : target.shuffle(builder, word, lane), part->getType());
+        if (!moved) moved = target.shuffle(builder, word, lane);
+        return instr.type == Scalar::Bool ? builder.CreateIsNotNull(moved)
+                                          : builder.CreateZExtOrTrunc(moved, part->getType());
     };
     Value* value = value_of(instr.operands[0]);
     const unsigned width = value->getType()->getScalarSizeInBits();

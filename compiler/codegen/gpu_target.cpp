@@ -20,11 +20,15 @@ abi::Image::Symbol GpuTarget::emit(Unit unit, const ir::Function& function) {
                          device.name, device.max_shared_bytes));
     emit_gpu_kernel(*this, unit, function);
     const bool dynamic = function.shared_bytes > max_static_shared_bytes();
-    const uint32_t lanes = function.subgroup_size > 1 ? function.subgroup_size : device.subgroup_size;
-    return {function.name, dynamic ? function.shared_bytes : 0, lanes};
+
+    return {function.name, dynamic ? function.shared_bytes : 0, lanes_of(job, function)};
 }
 
 void GpuTarget::legalise(llvm::Module& module) { reveal_narrow_parameters(module); }
+
+uint32_t lanes_of(const Job& job, const ir::Function& function) {
+    return function.subgroup_size > 1 ? function.subgroup_size : job.settings.target.subgroup_size;
+}
 
 uint32_t choose_subgroup_size(const std::string& target, uint32_t asked, llvm::ArrayRef<uint32_t> sizes) {
     if (asked == 0) return sizes[0];

@@ -47,6 +47,9 @@ public:
     virtual void halt(Builder& /*builder*/) {}
 };
 
+/// The size of the hardware's sub-groups: the function's own, or the target's if it names none.
+uint32_t lanes_of(const Job& job, const ir::Function& function);
+
 /// Throws unless `asked` is 0 or among `sizes`, of which the first is the default. Gives the size to use.
 uint32_t choose_subgroup_size(const std::string& target, uint32_t asked, llvm::ArrayRef<uint32_t> sizes);
 

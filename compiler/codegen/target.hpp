@@ -81,6 +81,8 @@ public:
     virtual void legalise(llvm::Module& /*module*/) {}
     /// Turns the back end's output into what a driver loads.
     virtual std::string image(std::string output) { return output; }
+    /// Runs before the back end writes a listing.
+    virtual void prepare_listing(llvm::Module& /*module*/) {}
     /// Turns the back end's assembly into a listing, in which `.loc` directives mark the source lines.
     virtual std::string listing(std::string assembly) { return assembly; }
     /// What each function of the job takes.

@@ -32,16 +32,20 @@ uint32_t require_known(const std::string& name) {
     return version;
 }
 
+/// The default comes first. gfx10 can run waves of 64, but has no instruction that shuffles between their halves.
+std::vector<uint32_t> wave_sizes(uint32_t version) {
+    if (version < first_rdna) return {64};
+    if (version >= 0x1100 && version < 0x1250) return {32, 64};
+    return {32};
+}
+
 std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t subgroup_size) {
     if (!name.starts_with("gfx")) return std::nullopt;
     const uint32_t version = require_known(name);
-    const std::vector<uint32_t> sizes = version < first_rdna ? std::vector{64U}
-                                        : version < 0x1250   ? std::vector{32U, 64U}
-                                                             : std::vector{32U};
     return abi::Capabilities{.family = abi::Family::Amdgpu,
                              .name = name,
                              .version = version,
-                             .subgroup_size = choose_subgroup_size(name, subgroup_size, sizes),
+                             .subgroup_size = choose_subgroup_size(name, subgroup_size, wave_sizes(version)),
                              .max_shared_bytes = (version == gfx950 ? 160U : 64U) * 1024};
 }
 
@@ -82,6 +86,16 @@ void allow_native_atomics(llvm::Function& function) {
     }
 }
 
+/// The back end would merge an f32 product and its cast to f16 into one mixed-precision instruction, which does not
+/// promise to round twice.
+void separate_roundings(llvm::Function& function) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+        if (!llvm::isa<llvm::FPTruncInst>(instruction) || !instruction.getType()->getScalarType()->isHalfTy()) continue;
+        Value* wide = instruction.getOperand(0);
+        instruction.setOperand(0, Builder(&instruction).CreateArithmeticFence(wide, wide->getType()));
+    }
+}
+
 std::optional<uint64_t> number_after(llvm::StringRef text, llvm::StringRef key) {
     uint64_t number = 0;
     if (text.split(key).second.ltrim().consumeInteger(10, number)) return std::nullopt;
@@ -102,20 +116,25 @@ Resources read_resources(llvm::StringRef assembly, const std::string& function) 
             .instructions = llvm::count_if(llvm::split(code, '\n'), is_instruction)};
 }
 
+/// One code object has one wave size.
+uint32_t wanted_lanes(const Job& job) {
+    return job.functions.empty() ? job.settings.target.subgroup_size : lanes_of(job, job.functions.front());
+}
+
 class Amdgpu final : public GpuTarget {
 public:
     explicit Amdgpu(const Job& job)
-        : GpuTarget(job), chip(job.settings.target.name), lanes(job.settings.target.subgroup_size) {
+        : GpuTarget(job), chip(job.settings.target.name), version(require_known(chip)),
+          lanes(choose_subgroup_size(chip, wanted_lanes(job), wave_sizes(version))) {
         native.f16 = native.f16_fma = true;
-        native.bf16 = require_known(chip) == gfx950;
+        native.bf16 = version == gfx950;
         native.half_division = false;
     }
 
-    // The mixed-precision instructions would merge an f32 operation and a cast to f16 into one rounding.
     Machine machine() const override {
         return {.triple = "amdgcn-amd-amdhsa",
                 .processor = chip,
-                .features = "-fma-mix-insts,+wavefrontsize" + std::to_string(lanes),
+                .features = "+wavefrontsize" + std::to_string(lanes),
                 .pack = true,
                 .comment = ";",
                 .last_passes = "amdgpu-attributor"};
@@ -125,10 +144,10 @@ public:
         llvm::Module& module = *kernel.getParent();
         if (!module.getModuleFlag("amdhsa_code_object_version"))
             module.addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
-        if (function.subgroup_size > 1 && function.subgroup_size != lanes)
+        if (lanes_of(job, function) != lanes)
             fail(job, function.where,
-                 "this launch has sub-groups of " + std::to_string(function.subgroup_size) +
-                     " threads, but the code for " + chip + " is being compiled for " + std::to_string(lanes));
+                 "this launch has sub-groups of " + std::to_string(lanes_of(job, function)) +
+                     " threads, but another in the same code object has " + std::to_string(lanes));
         kernel.setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
         kernel.setVisibility(llvm::GlobalValue::ProtectedVisibility);
         const std::string threads = std::to_string(function.threads);
@@ -152,7 +171,7 @@ public:
 
     Value* shuffle(Builder& builder, Value* word, Value* lane) override {
         // With 64 lanes, RDNA's permute stays within each half, and this intrinsic adds what crosses them.
-        if (lanes == 64 && job.settings.target.version >= first_rdna)
+        if (lanes == 64 && version >= first_rdna)
             return builder.CreateIntrinsic(builder.getInt32Ty(), intrinsic::amdgcn_wave_shuffle, {word, lane});
         return builder.CreateIntrinsic(intrinsic::amdgcn_ds_bpermute, {builder.CreateShl(lane, 2), word});
     }
@@ -191,6 +210,11 @@ public:
         define_library_options(module, chip);
     }
 
+    void legalise(llvm::Module& module) override {
+        GpuTarget::legalise(module);
+        for (llvm::Function& function : module) separate_roundings(function);
+    }
+
     std::string image(std::string output) override { return link_shared_object(output, {"--no-undefined"}); }
 
     std::vector<Resources> measure(const std::string& assembly) override {
@@ -201,6 +225,7 @@ public:
 
 private:
     std::string chip;
+    uint32_t version;
     uint32_t lanes;
     bool calls_library = false;
 

@@ -1,6 +1,7 @@
 // NVIDIA GPUs. The image is PTX, which the driver assembles.
 #include "compiler/codegen/gpu_target.hpp"
 #include "compiler/codegen/math_library.hpp"
+#include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
 
@@ -132,6 +133,11 @@ public:
         else
             link_library(module, nvptx::libdevice(), "the CUDA toolkit's libdevice");
         answer_reflection(module, job.settings.target.version);
+    }
+
+    void legalise(llvm::Module& module) override {
+        GpuTarget::legalise(module);
+        for (llvm::Function& function : module) nvptx::spell_out_atomics(function, job.settings.target.version);
     }
 
     std::vector<Resources> measure(const std::string& assembly) override {

@@ -55,7 +55,7 @@ public:
     void describe(llvm::Function& kernel, const ir::Function& function) override {
         kernel.setCallingConv(llvm::CallingConv::SPIR_KERNEL);
         require_group_size(kernel, function.threads);
-        const uint32_t lanes = function.subgroup_size > 1 ? function.subgroup_size : job.settings.target.subgroup_size;
+        const uint32_t lanes = lanes_of(job, function);
         kernel.setMetadata("intel_reqd_sub_group_size", integers_node(kernel.getContext(), {lanes}));
     }
 
@@ -95,10 +95,11 @@ public:
 
     void legalise(llvm::Module& module) override {
         GpuTarget::legalise(module);
-        for (llvm::Function& function : module) {
-            spirv::rewrite_atomics(function);
-            name_values_after_lines(function);
-        }
+        for (llvm::Function& function : module) spirv::rewrite_atomics(function);
+    }
+
+    void prepare_listing(llvm::Module& module) override {
+        for (llvm::Function& function : module) name_values_after_lines(function);
         llvm::StripDebugInfo(module);
     }
 

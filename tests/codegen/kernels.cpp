@@ -1,0 +1,118 @@
+#include "tests/codegen/kernels.hpp"
+
+#include "compiler/codegen/process.hpp"
+
+#include <krn/error.hpp>
+
+namespace krn::test {
+namespace {
+
+bool takes(Op op, Scalar type) {
+    if (op == Op::Select || op == Op::Eq || op == Op::Ne) return true;
+    if (op >= Op::And && op <= Op::Not) return !abi::is_float(type);
+    if (op == Op::Shl || op == Op::Shr || (op >= Op::Popcount && op <= Op::MulHi)) return abi::is_integer(type);
+    if (op == Op::FMin || op == Op::FMax || op >= Op::Fma) return abi::is_float(type);
+    return type != Scalar::Bool;
+}
+
+} // namespace
+
+Kernel::Kernel(const std::string& target, uint32_t subgroup_size) {
+    settings.target = codegen::find_target(target, subgroup_size);
+    function.name = "krn_sample";
+    function.threads = 64;
+    function.subgroup_size = settings.target.subgroup_size;
+    function.where = b.where = {.line = 1, .column = 1, .length = 1};
+    x = function.add_parameter(Scalar::Pointer, "x", {.read_only = true});
+    y = function.add_parameter(Scalar::Pointer, "y");
+    function.status = function.add_parameter(Scalar::Pointer, "status");
+    function.tag = function.add_parameter(Scalar::U32, "tag");
+    thread = b.pure(Kind::ThreadId, Scalar::I32, {});
+}
+
+// Accesses are over 8 times the group's size apart, so that those of different widths never meet.
+ir::Value Kernel::new_index() { return b.add(thread, b.constant(Scalar::I32, 1024 * ++accesses + 1)); }
+
+ir::Value Kernel::input(Scalar type) { return b.load(type, x, new_index()); }
+
+void Kernel::output(ir::Value value) { b.store(y, new_index(), value); }
+
+ir::Values Kernel::foreign(Kind kind, std::string text, const std::vector<Scalar>& results, ir::Values operands) {
+    ir::Instr* call = b.emit(kind, Scalar::Void, std::move(operands));
+    call->text = std::move(text);
+    call->results = results;
+    return b.extract_all(call);
+}
+
+codegen::Job Kernel::job() const {
+    ir::verify(function);
+    const auto locate = [](abi::Location where) {
+        return abi::Excerpt{"sample.krn", where.line, where.column, where.length,
+                            "  text " + std::to_string(where.line)};
+    };
+    return {{&function, 1}, settings, locate};
+}
+
+std::string Kernel::failure() const {
+    try {
+        codegen::compile(job());
+        return "";
+    } catch (const Error& error) {
+        return error.what();
+    }
+}
+
+std::string Operation::name() const {
+    return std::string(name_of(op)) + " " + std::string(name_of(from)) + " -> " + std::string(name_of(result));
+}
+
+std::vector<Scalar> all_scalars() {
+    std::vector<Scalar> types;
+    for (int k = 0; k <= static_cast<int>(Scalar::F64); ++k) types.push_back(static_cast<Scalar>(k));
+    return types;
+}
+
+std::vector<Operation> all_operations() {
+    std::vector<Operation> operations;
+    for (const Scalar from : all_scalars()) {
+        for (const Scalar to : all_scalars()) {
+            if (to != from) operations.push_back({Op::Cast, from, to});
+            if (to != from && size_of(to) == size_of(from)) operations.push_back({Op::Bitcast, from, to});
+        }
+        for (int k = 0; k <= static_cast<int>(abi::last_op); ++k) {
+            const auto op = static_cast<Op>(k);
+            const bool is_test = abi::is_comparison(op) || op == Op::IsNan || op == Op::IsInf;
+            if (op != Op::Cast && op != Op::Bitcast && takes(op, from))
+                operations.push_back({op, from, is_test ? Scalar::Bool : from});
+        }
+    }
+    return operations;
+}
+
+bool has_ptxas() {
+    static const bool found = codegen::measure(Kernel("sm_90").job())[0].registers.has_value();
+    return found;
+}
+
+std::string complaints(const Kernel& kernel) {
+    try {
+        if (kernel.settings.target.family == abi::Family::Nvptx) {
+            codegen::measure(kernel.job());
+            return "";
+        }
+        const abi::Image image = codegen::compile(kernel.job());
+        if (kernel.settings.target.family == abi::Family::Amdgpu)
+            return image.bytes.starts_with("\177ELF") ? "" : "no ELF";
+        return codegen::run_program({KRN_SPIRV_VAL, "--target-env", "spv1.2", "-"}, image.bytes).errors;
+    } catch (const Error& error) {
+        return error.what();
+    }
+}
+
+size_t count(std::string_view text, std::string_view part) {
+    size_t found = 0;
+    for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++found;
+    return found;
+}
+
+} // namespace krn::test

@@ -1,0 +1,58 @@
+// Small kernels built straight in the IR, and the vendors' tools that check what is made of them.
+#pragma once
+
+#include "compiler/codegen/codegen.hpp"
+#include "compiler/ir/builder.hpp"
+
+namespace krn::test {
+
+using abi::Op;
+using abi::Scalar;
+using ir::Kind;
+
+/// A kernel of 64 threads with the parameters `x` (read-only), `y`, a status and its tag. All is on line 1 at first.
+struct Kernel {
+    explicit Kernel(const std::string& target, uint32_t subgroup_size = 0);
+
+    abi::Settings settings;
+    ir::Function function;
+    ir::Builder b{function};
+    ir::Value x;
+    ir::Value y;
+    ir::Value thread;
+
+    /// A value that the optimiser knows nothing of.
+    ir::Value input(Scalar type);
+    /// Keeps a value alive.
+    void output(ir::Value value);
+    /// An index into `x` or `y` that no other access has.
+    ir::Value new_index();
+    ir::Values foreign(Kind kind, std::string text, const std::vector<Scalar>& results, ir::Values operands);
+
+    codegen::Job job() const;
+    std::string assembly() const { return codegen::list(job(), codegen::Listing::Assembly); }
+    /// The message with which compiling it fails, or "".
+    std::string failure() const;
+
+private:
+    int accesses = 0;
+};
+
+struct Operation {
+    Op op;
+    Scalar from;
+    Scalar result;
+    std::string name() const;
+};
+
+std::vector<Scalar> all_scalars();
+/// Every operation, on every type that it takes.
+std::vector<Operation> all_operations();
+
+/// Compiles the kernel, and gives what ptxas or spirv-val has against it, or "". Linking is AMD's check.
+std::string complaints(const Kernel& kernel);
+bool has_ptxas();
+
+size_t count(std::string_view text, std::string_view part);
+
+} // namespace krn::test
