@@ -153,8 +153,12 @@ void initialise() {
     LLVMInitializeSPIRVTarget();
     LLVMInitializeSPIRVTargetMC();
     LLVMInitializeSPIRVAsmPrinter();
-    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("spirv-ext"))
-        option->addOccurrence(0, "spirv-ext", "+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add");
+    const auto set = [](llvm::StringRef name, llvm::StringRef value) {
+        if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
+            option->addOccurrence(0, name, value);
+    };
+    set("spirv-ext", "+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add");
+    set("spirv-emit-op-names", "true");
 }
 
 } // namespace
