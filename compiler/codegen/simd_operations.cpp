@@ -9,6 +9,20 @@
 #include <llvm/IR/Module.h>
 
 namespace krn::codegen::simd {
+namespace {
+
+/// Whether it is a division that the back end would do one lane at a time.
+bool divides_by_lanes(const Instr* instr, unsigned width) {
+    if (!abi::is_division(instr->op) || instr->op == Op::CeilDiv || !abi::is_integer(instr->type) ||
+        abi::size_of(instr->type) < 4)
+        return false;
+    const Instr* divisor = instr->operands[1];
+    if (!divisor->integer()) return true;
+    return abi::size_of(instr->type) == 8 && !llvm::has_single_bit(divisor->number) &&
+           !passes::counts_lanes(instr->operands[0], width);
+}
+
+} // namespace
 
 Results Operations::emit(const Instr* instr) {
     sanitizer.before(instr);
@@ -60,11 +74,31 @@ llvm::Value* Operations::compute(const Instr* instr) {
     }
     for (const Instr* operand : instr->operands) operands.push_back(subgroup.vector(operand));
     // What was proved holds only in the lanes that are on. The others' values go unused, but must not trap.
-    const bool safe = abi::is_division(instr->op) && instr->operands[1]->integer() > 0;
-    if (!instr->plain || safe) return subgroup.arithmetic.compute(*instr, operands);
     Instr unproved = *instr;
-    unproved.plain = false;
-    return subgroup.arithmetic.compute(unproved, operands);
+    unproved.plain = instr->plain && abi::is_division(instr->op) && instr->operands[1]->integer() > 0;
+    const auto general = [&] { return subgroup.arithmetic.compute(unproved, operands); };
+    return divides_by_lanes(instr, subgroup.width) ? divide_small(instr, operands, general) : general();
+}
+
+// Most divisions are of indices, which are small and not negative. The quotient of two such numbers in f64 is exact
+// once it is truncated.
+llvm::Value* Operations::divide_small(const Instr* instr, Operands operands,
+                                      llvm::function_ref<llvm::Value*()> otherwise) {
+    llvm::Type* type = operands[0]->getType();
+    const auto number = [&](uint64_t value) { return llvm::ConstantInt::get(type, value); };
+    llvm::Value* digits = builder.CreateOr({operands[0], operands[1], builder.CreateSub(operands[1], number(1))});
+    llvm::Value* large = subgroup.where(subgroup.mask, builder.CreateICmpUGT(digits, number(INT32_MAX)));
+    const auto small = [&] {
+        llvm::Type* words = subgroup.vector_of(builder.getInt32Ty());
+        llvm::Type* reals = subgroup.vector_of(builder.getDoubleTy());
+        llvm::Value* a = builder.CreateTrunc(operands[0], words);
+        llvm::Value* b = builder.CreateTrunc(operands[1], words);
+        llvm::Value* ratio = builder.CreateFDiv(builder.CreateSIToFP(a, reals), builder.CreateSIToFP(b, reals));
+        llvm::Value* result = builder.CreateFreeze(builder.CreateFPToSI(ratio, words));
+        if (instr->op == Op::Rem || instr->op == Op::Mod) result = builder.CreateSub(a, builder.CreateMul(result, b));
+        return Results{builder.CreateZExt(result, type)};
+    };
+    return subgroup.choose(builder.CreateNot(subgroup.any(large)), small, [&] { return Results{otherwise()}; })[0];
 }
 
 llvm::Value* Operations::shuffle(const Instr* instr) {

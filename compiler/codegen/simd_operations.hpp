@@ -25,6 +25,7 @@ private:
     Builder& builder;
 
     llvm::Value* compute(const Instr* instr);
+    llvm::Value* divide_small(const Instr* instr, Operands operands, llvm::function_ref<llvm::Value*()> otherwise);
     llvm::Value* shuffle(const Instr* instr);
     llvm::Value* permute(llvm::Value* values, llvm::Value* lanes);
     llvm::Value* permute_words(llvm::Value* words, llvm::Value* lanes);

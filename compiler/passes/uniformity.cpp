@@ -305,10 +305,10 @@ std::string explain(const Divergence& cause, const ir::Locator& locate) {
         return "\n" + abi::format_message(locate ? locate(instr->where) : abi::Excerpt{}, "note", text);
     };
     const std::string_view differs = cause.level == Level::Subgroup ? "sub-groups" : "threads";
-    const std::string branch = note(
-        cause.branch, fmt::format(cause.branch->kind == Kind::If ? fmt::runtime("this condition differs between {}")
-                                                                 : fmt::runtime("this loop's range differs between {}"),
-                                  differs));
+    std::string branch = note(cause.branch, fmt::format(cause.branch->kind == Kind::If
+                                                            ? fmt::runtime("this condition differs between {}")
+                                                            : fmt::runtime("this loop's range differs between {}"),
+                                                        differs));
     if (!cause.exit || cause.exit->where.line == 0) return branch;
     const std::string exit =
         note(cause.exit, fmt::format("only some {} {} here", differs, cause.exit->target ? "leave" : "return"));

@@ -176,7 +176,7 @@ std::string Sanitizer::report() const {
     if (out_of_memory) return "error: the sanitizer ran out of memory; try smaller arrays";
     const Access read = unwritten_read.access;
     if (read.time == 0) return {};
-    const std::string error =
+    std::string error =
         message(read, "error", fmt::format("{} {} that is unwritten", does(read), element_of(*sites[read.site])));
     if (unwritten_read.other.site == 0) return error;
     return error + "\n" + message(unwritten_read.other, "note", "it holds nothing each time that this is reached");

@@ -138,6 +138,14 @@ INSTANTIATE_TEST_SUITE_P(, CpuArithmetic,
                                     (info.param.uniform ? "uniform" : std::to_string(info.param.width));
                          });
 
+TEST(CpuMath, DividesWholeVectorsOfSmallIntegers) {
+    for (const Scalar type : {Scalar::I32, Scalar::U32, Scalar::I64, Scalar::U64}) {
+        Table table(type, 8, false, {1, 2, 3, 49, 46341, 46341 * 46340, INT32_MAX - 1, INT32_MAX});
+        for (const Op op : {Op::Div, Op::Rem, Op::FloorDiv, Op::Mod}) table.add(op);
+        table.run(4, [](const Instr*, Bits, Bits) { return false; });
+    }
+}
+
 TEST(CpuMath, ExpIsWithinOneUlpOverItsRange) {
     Kernel kernel(16, 16);
     Value data = kernel.pointer("x");

@@ -192,7 +192,7 @@ TEST(CpuRandomPrograms, MatchTheReference) {
     const char* asked = std::getenv("KRN_TEST_SEEDS");
     const uint32_t seeds = asked ? std::stoul(asked) : 42;
     std::vector<uint64_t> input(input_size);
-    std::ranges::generate(input, [random = std::mt19937(1)]() mutable { return random() % 100; });
+    for (uint64_t k = 0; k < input.size(); ++k) input[k] = k * k * 2654435761 % 101;
     for (uint32_t seed = 0; seed < seeds && !HasFailure(); ++seed) {
         SCOPED_TRACE("seed " + std::to_string(seed));
         const uint32_t width = std::array{8U, 16U, 8U, 16U, 8U, 32U, 64U}[seed % 7];
