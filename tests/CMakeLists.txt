@@ -11,6 +11,7 @@ function(krn_test folder)
 endfunction()
 
 krn_test(ir krn_ir)
+krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)
 
 add_subdirectory(simulators/hsa)
