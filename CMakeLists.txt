@@ -12,6 +12,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Programs and libraries find each other wherever the tree is moved. A package keeps third-party libraries in lib/krn.
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib $ORIGIN/../lib/krn)
+set(CMAKE_BUILD_RPATH ${CMAKE_INSTALL_RPATH})
 
 # The arithmetic rules say where a product is fused, so the host compiler may not choose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
@@ -49,6 +52,13 @@ add_subdirectory(dsl)
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
 include(compiler/codegen/codegen.cmake)
+
+if(TARGET krn_dsl AND TARGET krn_codegen)
+  include(compiler/jit/jit.cmake)
+  add_subdirectory(tools/krn)
+  include(tools/cmake/krn-add-kernels.cmake)
+  include(tools/cmake/install.cmake)
+endif()
 
 if(KRN_BUILD_TESTS)
   enable_testing()

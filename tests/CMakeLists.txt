@@ -14,6 +14,10 @@ krn_test(ir krn_ir)
 krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)
 
+if(TARGET krn)
+  include(command.cmake)
+endif()
+
 add_subdirectory(simulators/hsa)
 add_subdirectory(hsa)
 add_subdirectory(simulators/ze)

@@ -1,0 +1,100 @@
+// The library's public face.
+#include "compiler/codegen/codegen.hpp"
+#include "compiler/jit/disk_cache.hpp"
+#include "compiler/jit/guard.hpp"
+#include "compiler/jit/unit.hpp"
+#include "runtime/hooks.hpp"
+
+namespace krn {
+
+using compiler::guarded;
+
+Program::Program(std::string name, std::string text, Options options)
+    : unit(guarded(
+          [&] { return std::make_shared<compiler::Unit>(std::move(name), std::move(text), std::move(options)); })) {}
+
+Program Program::read(const std::string& path, Options options) {
+    return {path, guarded([&] { return dsl::Program::read(path); }), std::move(options)};
+}
+
+std::vector<std::string> Program::kernels() const { return unit->program.kernels(); }
+std::vector<std::string> Program::files() const { return unit->program.files(); }
+const std::string& Program::text() const { return unit->text; }
+
+Module Program::load(const Device& device) const { return compiler::load_on_demand(unit, device); }
+
+void Program::check(const std::string& target) const {
+    compiler::run_guarded([&] {
+        const abi::Settings settings = unit->settings_for(target);
+        std::string messages;
+        for (const std::string& kernel : unit->program.check(settings)) {
+            try {
+                unit->lower({.kernel = kernel}, settings);
+            } catch (const Error& error) {
+                // A mistake in a function shows in each kernel that calls it.
+                if (messages.find(error.what()) != std::string::npos) continue;
+                messages += (messages.empty() ? "" : "\n") + std::string(error.what());
+            }
+        }
+        if (!messages.empty()) throw Error(messages);
+    });
+}
+
+KernelInfo Program::outline(const Instance& instance, const std::string& target) const {
+    return guarded([&] {
+        return detail::info_of(unit->program.outline(compiler::request_for(instance), unit->settings_for(target)));
+    });
+}
+
+std::string Program::compile(std::span<const Instance> instances, const std::string& target) const {
+    return guarded([&] {
+        const abi::Settings settings = unit->settings_for(target);
+        std::vector<ir::Function> functions;
+        for (const Instance& instance : instances) {
+            if (std::ranges::count(instances, instance.kernel, &Instance::kernel) > 1)
+                throw Error("error: only a bundle can hold `" + instance.kernel + "` more than once");
+            compiler::add_entries(*unit->lower(compiler::request_for(instance), settings), functions);
+        }
+        return codegen::compile({functions, settings, unit->locate}).bytes;
+    });
+}
+
+std::string Program::bundle(std::span<const Instance>, std::span<const std::string>) const {
+    throw Error("error: bundles are not supported yet");
+}
+
+std::vector<std::string> Program::entries(const Instance& instance, const std::string& target) const {
+    return guarded([&] {
+        const auto lowered = unit->lower(compiler::request_for(instance), unit->settings_for(target));
+        std::vector<std::string> descriptions;
+        for (uint32_t index = 0; index < lowered->plan().entries.size(); ++index)
+            descriptions.push_back(lowered->describe_entry(index));
+        return descriptions;
+    });
+}
+
+std::string Program::inspect(const Instance& instance, const std::string& target, const Listing& listing) const {
+    return guarded([&] { return compiler::inspect(*unit, instance, target, listing); });
+}
+
+std::string code_ending(const std::string& target) {
+    switch (guarded([&] { return codegen::find_target(target).family; })) {
+    case abi::Family::Nvptx: return ".ptx";
+    case abi::Family::Amdgpu: return ".hsaco";
+    case abi::Family::Spirv: return ".spv";
+    default: return ".so";
+    }
+}
+
+Module jit(const Device& device, std::string_view source, const Options& options) {
+    return Program("<source>", std::string(source), options).load(device);
+}
+
+Module jit_file(const Device& device, const std::string& path, const Options& options) {
+    return Program::read(path, options).load(device);
+}
+
+CacheInfo cache_info() { return compiler::DiskCache().info(); }
+void clear_cache() { compiler::DiskCache().clear(); }
+
+} // namespace krn

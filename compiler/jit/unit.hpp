@@ -1,0 +1,36 @@
+// What compiling for a device and compiling ahead of time have in common.
+#pragma once
+
+#include "compiler/passes/pipeline.hpp"
+#include "dsl/program.hpp"
+
+#include <krn/compiler.hpp>
+
+namespace krn::compiler {
+
+/// Source, and the options that it is compiled with.
+struct Unit {
+    Unit(std::string name, std::string source, Options chosen);
+    Unit(const Unit&) = delete;
+    Unit& operator=(const Unit&) = delete;
+
+    const std::string text;
+    const Options options;
+    const dsl::Program program;
+    const ir::Locator locate;
+
+    abi::Settings settings_for(const abi::Capabilities& target) const;
+    abi::Settings settings_for(const std::string& target) const;
+    /// The result must not outlive this unit.
+    std::unique_ptr<passes::Lowered> lower(const abi::Request& request, const abi::Settings& settings) const;
+};
+
+abi::Request request_for(const Instance& instance);
+/// Adds each of the plan's entries to `functions`.
+void add_entries(const passes::Lowered& lowered, std::vector<ir::Function>& functions);
+
+/// A module whose kernels are compiled on first use.
+Module load_on_demand(std::shared_ptr<const Unit> unit, const Device& device);
+std::string inspect(const Unit& unit, const Instance& instance, const std::string& target, const Listing& listing);
+
+} // namespace krn::compiler

@@ -1,0 +1,33 @@
+# The tests that go through the `krn` command or the JIT's library.
+
+# Debian's NumPy belongs to Debian's Python, which need not be the first on the PATH.
+find_program(KRN_PYTHON python3 HINTS /usr/bin REQUIRED)
+set(test_environment KRN=$<TARGET_FILE:krn> KRN_BUILD_DIR=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
+                     KRN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# Status 77 says that the machine lacks what the test needs.
+function(krn_command_test name)
+  add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" SKIP_RETURN_CODE 77 TIMEOUT 1500)
+endfunction()
+
+set(cases ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn> tests/cases docs/examples)
+krn_command_test(cases.cpu ${cases})
+foreach(width 8 16 32 64)
+  krn_command_test(cases.cpu.width${width} ${cases} --quick --flags=--subgroup-size=${width})
+endforeach()
+krn_command_test(cases.cpu.plain ${cases} --quick "--flags=--no-fuse --no-optimise")
+krn_command_test(cases.cuda ${cases} --device cuda --skip-if-absent)
+foreach(target sm_90 gfx942 gfx1100 gfx1201)
+  krn_command_test(compile.${target} ${cases} --target ${target})
+endforeach()
+krn_command_test(compile.spirv ${cases} --target spirv)
+
+file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "cli.\\1" name ${script})
+  krn_command_test(${name} ${KRN_PYTHON} ${script})
+endforeach()
+
+krn_test(jit krn_jit ${CMAKE_DL_LIBS})
+set_tests_properties(jit PROPERTIES ENVIRONMENT "${test_environment}")

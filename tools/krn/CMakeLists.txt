@@ -1,0 +1,15 @@
+# The `krn` command. All but `main` is a library, so that tests and fuzzers reach the readers of values and files.
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(krn_cli STATIC ${sources})
+target_include_directories(krn_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(krn_cli PUBLIC krn_jit fmt::fmt)
+
+add_executable(krn main.cpp)
+add_executable(krn::krn ALIAS krn)
+add_dependencies(krn krn-spirv)
+target_compile_definitions(krn PRIVATE KRN_VERSION="${PROJECT_VERSION}")
+target_compile_options(krn PRIVATE -O1)
+target_link_libraries(krn PRIVATE krn_cli CLI11::CLI11)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "tools/krn/commands.hpp"
+
+namespace krn::cli {
+
+/// A kernel and its arguments, on the device and ready to run.
+class Call {
+public:
+    explicit Call(const Invocation& invocation);
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+
+    struct Slot {
+        ParameterInfo parameter;
+        AnyArray array;    ///< If the parameter is an array.
+        std::string bytes; ///< Otherwise.
+    };
+
+    const std::string& name() const { return kernel->name(); }
+    Device device() const { return kernel->device(); }
+    const std::vector<Slot>& slots() const { return all; }
+    /// Queues one call.
+    void operator()() const { kernel->call(arguments); }
+
+private:
+    std::optional<Kernel> kernel;
+    std::vector<Slot> all;
+    std::vector<Argument> arguments; ///< These point into `all`.
+
+    void allocate_outputs(const std::map<std::string, int64_t>& sizes);
+};
+
+} // namespace krn::cli

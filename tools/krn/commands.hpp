@@ -1,0 +1,45 @@
+#pragma once
+
+#include <krn/compiler.hpp>
+
+namespace krn::cli {
+
+/// The command line, parsed. Each command reads the members that it has options for.
+struct Invocation {
+    std::string file;
+    /// What follows the file: kernels and NAME=VALUE, or more files for `check`.
+    std::vector<std::string> words;
+    Options options;
+
+    std::string device;
+    uint64_t seed = 0;
+    bool json = false;
+    std::vector<std::string> saves;
+    unsigned repeat = 0;
+
+    std::vector<std::string> targets;
+    std::string output;
+    std::string header;
+    std::string embed;
+    std::string depfile;
+    Listing listing;
+    std::string html;
+
+    std::string action = "info";
+};
+
+// Each returns the exit status.
+int run(const Invocation& invocation);
+int bench(const Invocation& invocation);
+int check(const Invocation& invocation);
+int compile(const Invocation& invocation);
+int inspect(const Invocation& invocation);
+int devices(const Invocation& invocation);
+int cache(const Invocation& invocation);
+
+/// `-` is the standard input.
+Program read_program(const std::string& file, const Options& options);
+/// How messages name a file.
+std::string display_name(const std::string& file);
+
+} // namespace krn::cli

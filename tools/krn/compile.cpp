@@ -1,0 +1,157 @@
+// The commands that need no device.
+#include "tools/krn/binding.hpp"
+#include "tools/krn/commands.hpp"
+#include "tools/krn/files.hpp"
+#include "tools/krn/messages.hpp"
+#include "tools/krn/page.hpp"
+#include "tools/krn/wrappers.hpp"
+
+#include <set>
+#include <utility>
+
+namespace krn::cli {
+namespace {
+
+constexpr size_t most_instances = 1024;
+
+Instance instantiate(const Program& program, const std::string& kernel, const std::vector<Assignment>& assignments,
+                     const std::string& target) {
+    const Callee callee{
+        [&](const Instance& instance) { return program.outline(instance, target); },
+        [](std::string_view, std::string_view message) { return Error("error: " + std::string(message)); }};
+    return cli::bind(kernel, assignments, callee).instance;
+}
+
+/// One list for each way of choosing among the values of the names that are given more than once.
+std::vector<std::vector<Assignment>> combinations(const std::vector<Assignment>& assignments) {
+    std::map<std::string, std::set<std::string>> choices;
+    for (const auto& [name, value] : assignments) choices[name].insert(value);
+    std::vector<std::vector<Assignment>> lists(1);
+    for (const auto& [name, values] : choices) {
+        if (lists.size() * values.size() > most_instances)
+            fail("a kernel has at most {} instances in a bundle", most_instances);
+        for (const std::vector<Assignment>& list : std::exchange(lists, {}))
+            for (const std::string& value : values) lists.emplace_back(list).push_back({name, value});
+    }
+    return lists;
+}
+
+/// Each kernel takes the assignments whose names it has.
+std::vector<Instance> instantiate_all(const Program& program, const Invocation& invocation, const std::string& target) {
+    const Words words = split_words(invocation.words);
+    const std::vector<std::string> kernels = words.kernels.empty() ? program.kernels() : words.kernels;
+    if (kernels.empty()) fail("{} has no kernel", display_name(invocation.file));
+    std::vector<Instance> instances;
+    std::vector<std::string> known;
+    for (const std::string& kernel : kernels) {
+        require_kernel(kernel, program.kernels(), display_name(invocation.file));
+        const std::vector<std::string> names = names_of(program.outline({.kernel = kernel}, target));
+        std::vector<Assignment> own;
+        for (const Assignment& assignment : words.assignments)
+            if (std::ranges::count(names, assignment.name) > 0) own.push_back(assignment);
+        for (const std::vector<Assignment>& choice : combinations(own))
+            instances.push_back(instantiate(program, kernel, choice, target));
+        for (const std::string& name : names)
+            if (std::ranges::count(known, name) == 0) known.push_back(name);
+    }
+    for (const auto& [name, value] : words.assignments)
+        if (std::ranges::count(known, name) == 0)
+            fail("there is no parameter, size or generic named `{}`{}", abridge(name), suggest(name, known));
+    return instances;
+}
+
+std::string target_of_output(const Invocation& invocation) {
+    if (!invocation.header.empty() || !invocation.embed.empty())
+        throw UsageError("--header and --embed go with a bundle (.krnb)");
+    const std::string& output = invocation.output;
+    const std::string ending = output.substr(std::min(output.rfind('.'), output.size()));
+    if (ending != ".ptx" && ending != ".hsaco" && ending != ".spv" && ending != ".so")
+        throw UsageError(
+            fmt::format("the output's name must end in .ptx, .hsaco, .spv, .so or .krnb, unlike `{}`", output));
+    if (invocation.targets.size() > 1) throw UsageError("only a bundle (.krnb) holds code for several targets");
+    if (invocation.targets.empty()) {
+        if (ending == ".spv" || ending == ".so") return ending == ".so" ? "cpu" : "spirv";
+        throw UsageError(fmt::format("name the GPU, as in --target {}", ending == ".ptx" ? "sm_90" : "gfx942"));
+    }
+    const std::string& target = invocation.targets[0];
+    if (code_ending(target) != ending)
+        throw UsageError(fmt::format("code for {} goes in a {} file, not {}", target, code_ending(target), ending));
+    return target;
+}
+
+void write_bundle(const Program& program, const Invocation& invocation) {
+    const std::string& target = invocation.targets[0];
+    const std::vector<Instance> instances = instantiate_all(program, invocation, target);
+    const std::string bundle = program.bundle(instances, invocation.targets);
+    const std::string space = namespace_for(invocation.header.empty() ? invocation.embed : invocation.header);
+    if (!invocation.header.empty()) {
+        std::vector<Wrapped> kernels;
+        for (const Instance& instance : instances) kernels.push_back({instance, program.outline(instance, target)});
+        write_file(invocation.header, wrappers_header(space, kernels, !invocation.embed.empty()));
+    }
+    if (!invocation.embed.empty()) write_file(invocation.embed, embedding_source(space, bundle));
+    write_file(invocation.output, bundle);
+}
+
+} // namespace
+
+std::string display_name(const std::string& file) { return file == "-" ? "<stdin>" : file; }
+
+Program read_program(const std::string& file, const Options& options) {
+    if (file.ends_with(".krnb")) fail("{} is a bundle, and this command needs source", file);
+    return file == "-" ? Program(display_name(file), read_file(file), options) : Program::read(file, options);
+}
+
+int check(const Invocation& invocation) {
+    int status = 0;
+    for (const std::string& file : invocation.words) {
+        try {
+            const Program program = read_program(file, invocation.options);
+            if (invocation.targets.empty()) program.check();
+            for (const std::string& target : invocation.targets) program.check(target);
+        } catch (const Error& error) {
+            report(error.what());
+            status = 1;
+        }
+    }
+    return status;
+}
+
+int compile(const Invocation& invocation) {
+    const bool is_bundle = invocation.output.ends_with(".krnb");
+    if (is_bundle && invocation.targets.empty())
+        throw UsageError("name the bundle's targets, as in --target sm_90,gfx942,cpu");
+    const std::string target = is_bundle ? "" : target_of_output(invocation);
+    const Program program = read_program(invocation.file, invocation.options);
+    if (is_bundle)
+        write_bundle(program, invocation);
+    else
+        write_file(invocation.output, program.compile(instantiate_all(program, invocation, target), target));
+    if (!invocation.depfile.empty()) write_file(invocation.depfile, make_rule(invocation.output, program.files()));
+    return 0;
+}
+
+int inspect(const Invocation& invocation) {
+    const Words words = split_words(invocation.words);
+    const Program program = read_program(invocation.file, invocation.options);
+    const std::vector<std::string> targets =
+        invocation.targets.empty() ? std::vector<std::string>{"cpu"} : invocation.targets;
+    const bool only_syntax = invocation.listing.stage == Stage::Ast && invocation.html.empty();
+    Instance instance;
+    if (!only_syntax || !words.kernels.empty())
+        instance.kernel = choose_kernel(words, program.kernels(), display_name(invocation.file));
+    if (!only_syntax) instance = instantiate(program, instance.kernel, words.assignments, targets[0]);
+    if (!invocation.html.empty()) {
+        write_file(invocation.html, inspection_page(program, display_name(invocation.file), instance, targets,
+                                                    invocation.listing.entry));
+        return 0;
+    }
+    for (const std::string& target : targets) {
+        const std::string text = program.inspect(instance, target, invocation.listing);
+        if (targets.size() > 1) print(fmt::format("{}==== {} ====\n", &target == targets.data() ? "" : "\n", target));
+        print_listing(text);
+    }
+    return 0;
+}
+
+} // namespace krn::cli

@@ -1,0 +1,239 @@
+// The command line's grammar. This is the only file that includes CLI11, which is slow to compile.
+#include "tools/krn/commands.hpp"
+#include "tools/krn/files.hpp"
+#include "tools/krn/messages.hpp"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include <charconv>
+
+namespace krn::cli {
+namespace {
+
+constexpr const char* values_help =
+    R"(NAME=VALUE sets a parameter, a size (n=1000) or a generic (T=f32). A parameter's value is
+  a literal      a=2  x=[[1,2],[3,4]]  z=[0,1]  p={"mass":1,"pos":[0,0,1]}
+  a NumPy file   x=data.npy
+  generated      x=zeros:3x4  ones:1000  iota:3x4  rand:1024x1024)";
+
+class Grammar {
+public:
+    Grammar() {
+        app.set_version_flag("--version", "krn " KRN_VERSION);
+        app.require_subcommand(0, 1);
+        app.footer("`krn COMMAND --help` lists a command's options.");
+        add_run();
+        add_bench();
+        add_check();
+        add_compile();
+        add_inspect();
+        add_machine_commands();
+    }
+
+    int execute(int count, char** words) {
+        try {
+            if (count > 1 && words[1][0] != '-') require_command(words[1]);
+            app.parse(count, words);
+        } catch (const CLI::Success& request) {
+            return app.exit(request);
+        } catch (const CLI::ExtrasError&) {
+            reject(app.remaining(true).at(0));
+        } catch (const CLI::ParseError& error) {
+            throw UsageError(error.what());
+        }
+        if (app.get_subcommands().empty()) throw UsageError("name a command\n" + app.help());
+        return commands.at(app.get_subcommands()[0]->get_name())(invocation);
+    }
+
+private:
+    CLI::App app{"Compiles and runs array kernels on GPUs and the CPU.", "krn"};
+    Invocation invocation;
+    std::map<std::string, int (*)(const Invocation&)> commands;
+
+    void require_command(const std::string& word) const {
+        std::vector<std::string> names;
+        for (const auto& [name, function] : commands) names.push_back(name);
+        if (!commands.contains(word))
+            throw UsageError(fmt::format("there is no command `{}`{}", abridge(word), suggest(word, names)));
+    }
+
+    [[noreturn]] void reject(const std::string& word) {
+        if (!word.starts_with('-')) throw UsageError(fmt::format("unexpected argument `{}`", abridge(word)));
+        std::vector<std::string> names;
+        for (const CLI::Option* option :
+             (app.get_subcommands().empty() ? &app : app.get_subcommands()[0])->get_options())
+            if (option->nonpositional()) names.push_back(option->get_name());
+        const std::string name = word.substr(0, word.find('='));
+        throw UsageError(fmt::format("there is no option `{}`{}", abridge(name), suggest(name, names)));
+    }
+
+    CLI::App& add(const std::string& name, const std::string& description, int (*function)(const Invocation&)) {
+        commands[name] = function;
+        return *app.add_subcommand(name, description)->footer("");
+    }
+
+    template <class Choice>
+    static CLI::Option* add_choice(CLI::App& command, const std::string& name, Choice& chosen,
+                                   const std::vector<std::pair<std::string, Choice>>& choices,
+                                   const std::string& help) {
+        std::vector<std::string> words;
+        for (const auto& [word, choice] : choices) words.push_back(word);
+        const auto choose = [=, &chosen](const std::string& word) {
+            const size_t index = std::ranges::find(words, word) - words.begin();
+            if (index == words.size())
+                throw UsageError(fmt::format("`{}` is no choice for {}{}", abridge(word), name, suggest(word, words)));
+            chosen = choices[index].second;
+        };
+        return command.add_option_function<std::string>(name, choose, help)
+            ->type_name(fmt::format("{}", fmt::join(words, "|")));
+    }
+
+    static CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& values,
+                                 const std::string& form, const std::string& help) {
+        return command.add_option(name, values, help)->allow_extra_args(false)->option_text(form);
+    }
+
+    template <class Number>
+    static void add_number(CLI::App& command, const std::string& name, Number& value, uint64_t least, uint64_t most,
+                           const std::string& help) {
+        const auto read = [=, &value](const std::string& word) {
+            uint64_t number = 0;
+            const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+            if (error != std::errc() || *end != '\0' || number < least || number > most)
+                throw UsageError(
+                    fmt::format("{} takes a number from {} to {}, not `{}`", name, least, most, abridge(word)));
+            value = number;
+        };
+        command.add_option_function<std::string>(name, read, help)->type_name("N");
+    }
+
+    void add_source(CLI::App& command, const std::string& words_help) {
+        command.add_option("FILE", invocation.file, "The source, or - for the standard input")
+            ->required()
+            ->type_name("");
+        command.add_option("WORDS", invocation.words, words_help)->type_name("");
+        add_compiler_options(command);
+    }
+
+    void add_compiler_options(CLI::App& command) {
+        Options& options = invocation.options;
+        add_list(command, "-I", options.include_folders, "DIR", "Also look for imports here");
+        add_choice(command, "--fp", options.fp, {{"strict", FloatMode::Strict}, {"fast", FloatMode::Fast}},
+                   "Never fuse a multiply and an add, or allow reordering and approximation");
+        command.add_flag("--unchecked", options.unchecked, "Leave out the bounds and division checks");
+        command.add_flag("--sanitize", options.sanitize, "Look for races and unwritten reads, on the CPU");
+        add_number(command, "--subgroup-size", options.subgroup_size, 1, 64, "Threads in a sub-group");
+        command.add_flag_callback(
+            "--no-fuse", [&] { options.fuse = false; }, "Debugging aid: a launch for each statement");
+        command.add_flag_callback(
+            "--no-optimise,--no-optimize", [&] { options.optimise = false; },
+            "Debugging aid: no proofs and no LLVM optimiser");
+    }
+
+    void add_call(CLI::App& command) {
+        add_source(command, "The kernel, if the file has several, and then NAME=VALUE...");
+        command
+            .add_option("--device", invocation.device,
+                        "cpu, cuda[:N], hsa[:N] or ze[:N] (default: $KRN_DEVICE, else a GPU)")
+            ->type_name("DEVICE");
+        add_number(command, "--seed", invocation.seed, 0, UINT64_MAX, "For rand: values (default: 0)");
+        add_json(command);
+        command.footer(values_help);
+    }
+
+    void add_json(CLI::App& command) {
+        command.add_flag("--json", invocation.json, "Print the results as one JSON object");
+    }
+
+    void add_targets(CLI::App& command) {
+        add_list(command, "--target", invocation.targets, "T[,T...]", "sm_90, gfx942, spirv, cpu and their kin")
+            ->delimiter(',');
+    }
+
+    void add_run() {
+        CLI::App& command = add("run", "Compile and run a kernel, and print what it wrote", run);
+        add_call(command);
+        add_list(command, "--save", invocation.saves, "NAME=FILE", "Write an array to a .npy file");
+    }
+
+    void add_bench() {
+        CLI::App& command = add("bench", "Time a kernel on the device", bench);
+        add_call(command);
+        add_number(command, "--repeat", invocation.repeat, 1, 1000000, "Timed runs (default: half a second's worth)");
+    }
+
+    void add_check() {
+        CLI::App& command = add("check", "Report the mistakes in source files", check);
+        command.add_option("FILES", invocation.words, "Source files")->required()->type_name("");
+        add_targets(command);
+        add_compiler_options(command);
+    }
+
+    void add_compile() {
+        CLI::App& command = add("compile", "Compile ahead of time", compile);
+        add_source(command, "The kernels (default: all), and then their generics as NAME=VALUE...");
+        add_targets(command);
+        command.add_option("-o,--output", invocation.output, "A .ptx, .hsaco, .spv or .so file, or a .krnb bundle")
+            ->required()
+            ->type_name("OUT");
+        command.add_option("--header", invocation.header, "Also write typed C++ wrappers")->type_name("OUT.hpp");
+        command.add_option("--embed", invocation.embed, "Also write C++ source that holds the bundle")
+            ->type_name("OUT.cpp");
+        command.add_option("--depfile", invocation.depfile, "Also write the files that were read, as a Make rule")
+            ->type_name("OUT.d");
+    }
+
+    void add_inspect() {
+        CLI::App& command = add("inspect", "Print a stage of compilation", inspect);
+        add_source(command, "The kernel, if the file has several, and then its generics as NAME=VALUE...");
+        add_targets(command);
+        add_choice(command, "--emit", invocation.listing.stage,
+                   {{"ast", Stage::Ast},
+                    {"ir", Stage::Ir},
+                    {"plan", Stage::Plan},
+                    {"llvm", Stage::Llvm},
+                    {"llvm-opt", Stage::OptimisedLlvm},
+                    {"asm", Stage::Assembly},
+                    {"stats", Stage::Statistics}},
+                   "The stage (default: asm)");
+        command.add_flag("--source", invocation.listing.with_source, "Show each source line before its code");
+        add_number(command, "--entry", invocation.listing.entry, 0, UINT32_MAX, "Just this one of the plan's entries");
+        command.add_option("--html", invocation.html, "Write a page with the stages side by side")->type_name("OUT");
+    }
+
+    void add_machine_commands() {
+        CLI::App& listing = add("devices", "List the devices, and say why a back end has none", devices);
+        listing.add_option("DEVICE", invocation.device, "Just this one, which must exist")->type_name("");
+        add_json(listing);
+        CLI::App& command = add("cache", "Describe or clear the compile cache", cache);
+        add_choice<std::string>(command, "ACTION", invocation.action, {{"info", "info"}, {"clear", "clear"}}, "");
+        add_json(command);
+    }
+};
+
+} // namespace
+} // namespace krn::cli
+
+int main(int count, char** words) {
+    using namespace krn::cli;
+    handle_interruptions();
+    try {
+        const int status = Grammar().execute(count, words);
+        flush_output();
+        return status;
+    } catch (const UsageError& error) {
+        report(error.what());
+        return 2;
+    } catch (const BadValue& problem) {
+        report(std::string("error: ") + problem.what());
+    } catch (const krn::Error& error) {
+        report(error.what());
+    } catch (const std::bad_alloc&) {
+        report("error: out of memory");
+    } catch (const std::exception& fault) {
+        report(std::string("error: a fault in krn: ") + fault.what());
+    }
+    return 1;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tools/krn/generator.hpp"
+#include "tools/krn/literal.hpp"
+#include "tools/krn/npy.hpp"
+
+#include <variant>
+
+namespace krn::cli {
+
+/// What follows `NAME=` for a parameter. All of these throw BadValue.
+class Value {
+public:
+    explicit Value(const std::string& text);
+
+    /// The element type that a file has, or weakly the one that the text suggests.
+    Hint element_hint() const;
+    /// `element` tells whether the innermost pairs of a literal are complex numbers.
+    unsigned rank(const std::optional<TypeInfo>& element) const;
+
+    /// A dense array for this parameter, whose element type is known. A scalar gives rank 0.
+    AnyArray upload(const Device& device, const ParameterInfo& parameter, uint64_t seed);
+
+private:
+    std::variant<Literal, Generator, NpyFile> source;
+};
+
+} // namespace krn::cli
