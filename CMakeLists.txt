@@ -53,7 +53,7 @@ krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
 include(compiler/codegen/codegen.cmake)
 
-if(TARGET krn_dsl AND TARGET krn_codegen)
+if(TARGET krn_codegen)
   include(compiler/jit/jit.cmake)
   add_subdirectory(tools/krn)
   include(tools/cmake/krn-add-kernels.cmake)

@@ -3,6 +3,8 @@ include(CMakePackageConfigHelpers)
 
 set_target_properties(krn_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(krn_jit PROPERTIES EXPORT_NAME jit)
+# Otherwise CMake ends their search path with an empty entry, which means the current folder.
+set_target_properties(krn krn-spirv krn_jit krn_runtime PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS krn krn_jit krn_runtime EXPORT krn RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(TARGETS krn-spirv RUNTIME DESTINATION bin)
 install(DIRECTORY runtime/include/krn DESTINATION include)
