@@ -14,9 +14,7 @@ krn_test(ir krn_ir)
 krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)
 
-if(TARGET krn)
-  include(command.cmake)
-endif()
+include(command.cmake)
 
 add_subdirectory(simulators/hsa)
 add_subdirectory(hsa)

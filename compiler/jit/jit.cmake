@@ -4,7 +4,7 @@ file(GLOB jit_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 add_library(krn_jit SHARED ${jit_sources})
 add_library(krn::jit ALIAS krn_jit)
 target_include_directories(krn_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(krn_jit PUBLIC krn_runtime PRIVATE $<TARGET_NAME_IF_EXISTS:krn_dsl> krn_passes krn_codegen)
+target_link_libraries(krn_jit PUBLIC krn_runtime PRIVATE krn_dsl krn_passes krn_codegen)
 
 set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
 set_property(TARGET krn_jit PROPERTY LINK_DEPENDS ${exports})
@@ -13,4 +13,4 @@ set_property(TARGET krn_jit PROPERTY LINK_DEPENDS ${exports})
 target_link_options(
   krn_jit PRIVATE LINKER:--version-script=${exports},--build-id=sha1,--undefined=krn_helper_main,-z,nodelete
   LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,pack-relative-relocs,--hash-style=gnu)
-target_link_options(krn_jit INTERFACE LINKER:--allow-shlib-undefined)
+target_link_options(krn_jit INTERFACE LINKER:--allow-shlib-undefined,--unresolved-symbols=ignore-all)
