@@ -114,7 +114,8 @@ std::mutex& global_state_mutex() {
 BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(description)), optimises(optimise) {
     const llvm::Triple triple(machine.triple);
     llvm::TargetOptions options;
-    options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+    // This fuses only `llvm.fmuladd`, which the math libraries use and Arithmetic never does.
+    options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
     options.MCOptions.AsmVerbose = true;
     target_machine.reset(find_back_end(triple).createTargetMachine(triple, machine.processor, machine.features, options,
                                                                    llvm::Reloc::PIC_, std::nullopt,

@@ -10,8 +10,6 @@
 namespace krn::test {
 namespace {
 
-using abi::Bits;
-
 class FoldingTarget final : public codegen::Target {
 public:
     using Target::Target;
@@ -69,34 +67,10 @@ private:
                                                       llvm::Function::ExternalLinkage, "", module);
 };
 
-/// The edges of the type, and values just beside the midpoints of narrower ones.
-std::vector<Bits> awkward_values(Scalar type) {
-    std::vector<Bits> values = {0, 1, 2, 3, abi::lowest(type), abi::highest(type), abi::highest(type) - 1};
-    if (abi::is_float(type)) {
-        for (const long double value : {0.0L, 0.5L, 1.0L, 2.5L, 255.5L, 65520.0L, 0x1p31L, 0x1p63L, 0x1p64L, 0x1p-25L,
-                                        0x1.0020000001p0L, 0x1.0100000001p0L, 0x1.00ffffffffp0L, HUGE_VALL})
-            for (const int sign : {1, -1}) values.push_back(abi::round_to(type, sign * value));
-        values.push_back(abi::round_to(type, NAN));
-    } else {
-        for (const Bits value : {1UL, 7UL, 8UL, 32UL, 64UL, 257UL, 0x1010001UL, 0x1010000UL, 0x4040000000000001UL})
-            for (const Bits signed_value : {value, -value}) values.push_back(signed_value);
-    }
-    for (Bits& value : values) value = abi::normalise(type, value);
-    return values;
-}
-
 void expect_reference(Folder& folder, const Operation& operation, Scalar second_type, std::array<Bits, 3> bits) {
-    const auto [a, b, c] = bits;
     const std::optional<Bits> got = folder.run(operation, second_type, bits);
-    ASSERT_TRUE(got) << operation.name() << " is undefined for " << a << ", " << b;
-    const auto is_nan = [](Scalar type, Bits value) {
-        return abi::is_float(type) && std::isnan(to_double(type, value));
-    };
-    const Bits expected = abi::evaluate(operation.op, operation.result, operation.from, a, b, c);
-    const bool unspecified = (abi::is_division(operation.op) && abi::is_integer(operation.from) && b == 0) ||
-                             (operation.op == Op::Copysign && is_nan(operation.from, b));
-    if (unspecified || (is_nan(operation.result, expected) && is_nan(operation.result, *got))) return;
-    ASSERT_EQ(*got, expected) << operation.name() << " of " << std::hex << a << ", " << b << ", " << c;
+    ASSERT_TRUE(got) << "undefined: " << operation.describe(bits, 0);
+    ASSERT_TRUE(operation.allows(bits, *got)) << operation.describe(bits, *got);
 }
 
 constexpr codegen::Native everything = {.f16 = true, .bf16 = true, .f16_fma = true};

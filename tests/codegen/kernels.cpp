@@ -4,6 +4,9 @@
 
 #include <krn/error.hpp>
 
+#include <cmath>
+#include <fmt/format.h>
+
 namespace krn::test {
 namespace {
 
@@ -17,8 +20,8 @@ bool takes(Op op, Scalar type) {
 
 } // namespace
 
-Kernel::Kernel(const std::string& target, uint32_t subgroup_size) {
-    settings.target = codegen::find_target(target, subgroup_size);
+Kernel::Kernel(const abi::Capabilities& target) {
+    settings.target = target;
     function.name = "krn_sample";
     function.threads = 64;
     function.subgroup_size = settings.target.subgroup_size;
@@ -62,8 +65,38 @@ std::string Kernel::failure() const {
     }
 }
 
-std::string Operation::name() const {
-    return std::string(name_of(op)) + " " + std::string(name_of(from)) + " -> " + std::string(name_of(result));
+Bits Operation::reference(std::array<Bits, 3> given) const {
+    return abi::evaluate(op, result, from, given[0], given[1], given[2]);
+}
+
+bool Operation::allows(std::array<Bits, 3> given, Bits got) const {
+    const auto is_nan = [](Scalar type, Bits value) {
+        return abi::is_float(type) && std::isnan(to_double(type, value));
+    };
+    if (abi::is_division(op) && abi::is_integer(from) && given[1] == 0) return true;
+    if (op == Op::Copysign && is_nan(from, given[1])) return true;
+    return got == reference(given) || (is_nan(result, got) && is_nan(result, reference(given)));
+}
+
+std::string Operation::describe(std::array<Bits, 3> given, Bits got) const {
+    return fmt::format("{} from {} to {} of {:x} gave {:x}, not {:x}", name_of(op), name_of(from), name_of(result),
+                       fmt::join(given, ", "), got, reference(given));
+}
+
+std::vector<Bits> awkward_values(Scalar type) {
+    std::vector<Bits> values = {0, 1, 2, 3, abi::lowest(type), abi::highest(type), abi::highest(type) - 1};
+    if (abi::is_float(type)) {
+        for (const long double value :
+             {0.0L, 0.5L, 1.0L, 2.5L, 255.5L, 65520.0L, 0x1p31L, 0x1p63L, 0x1p64L, 0x1p-25L, 0x1.8p-140L, 100.0L,
+              0x1.0020000001p0L, 0x1.0100000001p0L, 0x1.00ffffffffp0L, HUGE_VALL})
+            for (const int sign : {1, -1}) values.push_back(abi::round_to(type, sign * value));
+        values.push_back(abi::round_to(type, NAN));
+    } else {
+        for (const Bits value : {1UL, 7UL, 8UL, 32UL, 64UL, 257UL, 0x1010001UL, 0x1010000UL, 0x4040000000000001UL})
+            for (const Bits signed_value : {value, -value}) values.push_back(signed_value);
+    }
+    for (Bits& value : values) value = abi::normalise(type, value);
+    return values;
 }
 
 std::vector<Scalar> all_scalars() {

@@ -4,15 +4,20 @@
 #include "compiler/codegen/codegen.hpp"
 #include "compiler/ir/builder.hpp"
 
+#include <array>
+
 namespace krn::test {
 
+using abi::Bits;
 using abi::Op;
 using abi::Scalar;
 using ir::Kind;
 
 /// A kernel of 64 threads with the parameters `x` (read-only), `y`, a status and its tag. All is on line 1 at first.
 struct Kernel {
-    explicit Kernel(const std::string& target, uint32_t subgroup_size = 0);
+    explicit Kernel(const std::string& target, uint32_t subgroup_size = 0)
+        : Kernel(codegen::find_target(target, subgroup_size)) {}
+    explicit Kernel(const abi::Capabilities& target);
 
     abi::Settings settings;
     ir::Function function;
@@ -42,10 +47,16 @@ struct Operation {
     Op op;
     Scalar from;
     Scalar result;
-    std::string name() const;
+
+    Bits reference(std::array<Bits, 3> given) const;
+    /// Whether `got` is the reference, or differs only where the rules leave the result open.
+    bool allows(std::array<Bits, 3> given, Bits got) const;
+    std::string describe(std::array<Bits, 3> given, Bits got) const;
 };
 
 std::vector<Scalar> all_scalars();
+/// The edges of the type, and values just beside the midpoints of narrower ones.
+std::vector<Bits> awkward_values(Scalar type);
 /// Every operation, on every type that it takes.
 std::vector<Operation> all_operations();
 

@@ -3,6 +3,7 @@
 #include "compiler/codegen/math_library.hpp"
 #include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
+#include "compiler/targets/nvptx/libclc.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
@@ -103,7 +104,7 @@ public:
             return builder.CreateIntrinsic(single ? intrinsic::nvvm_rsqrt_approx_f : intrinsic::nvvm_rsqrt_approx_d,
                                            operands);
         calls_library = true;
-        if (nvptx::libdevice().empty()) return call_math(builder, opencl_name(c_name(op), operands), operands);
+        if (nvptx::libdevice().empty()) return nvptx::call_libclc(builder, op, operands);
         const char* prefix = fast && single && has_fast_form(op) ? "__nv_fast_" : "__nv_";
         return call_math(builder, prefix + c_name(op) + (single ? "f" : ""), operands);
     }
@@ -129,7 +130,7 @@ public:
     void link(llvm::Module& module) override {
         if (!calls_library) return;
         if (nvptx::libdevice().empty())
-            link_library(module, embedded_libclc(), "libclc");
+            nvptx::link_libclc(module);
         else
             link_library(module, nvptx::libdevice(), "the CUDA toolkit's libdevice");
         answer_reflection(module, job.settings.target.version);

@@ -1,0 +1,12 @@
+// libclc, the math library for machines with no CUDA toolkit, and the repairs that it needs.
+#pragma once
+
+#include "compiler/codegen/target.hpp"
+
+namespace krn::codegen::nvptx {
+
+/// As Target::math, on scalars.
+llvm::Value* call_libclc(Builder& builder, Op op, Operands operands);
+void link_libclc(llvm::Module& module);
+
+} // namespace krn::codegen::nvptx
