@@ -32,6 +32,7 @@ struct Description {
     /// The most work-items along the first dimension of one launch.
     uint64_t max_work_items = UINT64_MAX;
     bool has_unified_memory = false;
+    bool has_graphs = false; ///< `Driver::create_graph` gives one.
 };
 
 class Function {

@@ -18,9 +18,6 @@ struct Internals {
         return handle.state;
     }
 
-    /// Null for the default stream.
-    static const std::shared_ptr<StreamState>& stream(const Kernel& kernel) { return kernel.stream; }
-
     static bool is_null(const AnyArray& array) { return array.buffer == nullptr; }
 
     static Buffer& buffer(const AnyArray& array) {

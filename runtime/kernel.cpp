@@ -70,10 +70,21 @@ Program& KernelState::program_for(std::span<const Argument> arguments, Frame& fr
     return program;
 }
 
-void KernelState::call(std::span<const Argument> arguments, Executor& executor) {
-    const BorrowedFrame borrowed(executor.stream);
-    Frame& frame = *borrowed;
-    Program& program = program_for(arguments, frame);
+void KernelState::call(std::span<const Argument> arguments, StreamState& stream) {
+    const BorrowedFrame frame(stream);
+    Program& program = program_for(arguments, *frame);
+    if (program.batches) {
+        if (const std::unique_lock lock(program.batches->mutex, std::try_to_lock); lock) {
+            Batcher batcher(stream, *program.batches);
+            run(program, arguments, *frame, batcher);
+            return batcher.flush();
+        }
+    }
+    Executor executor(stream);
+    run(program, arguments, *frame, executor);
+}
+
+void KernelState::run(Program& program, std::span<const Argument> arguments, Frame& frame, Executor& executor) const {
     bind_arguments(program, arguments, frame);
     Interpreter interpreter(program, frame, executor);
     interpreter.run_shape_steps();
@@ -151,8 +162,7 @@ Kernel Kernel::with(std::string_view generic, std::string_view value) const {
 
 void Kernel::call(std::span<const Argument> arguments) const {
     detail::KernelState& kernel = *Internals::state(*this);
-    detail::Executor executor(stream ? *stream : kernel.module.device->default_stream);
-    kernel.call(arguments, executor);
+    kernel.call(arguments, stream ? *stream : kernel.module.device->default_stream);
 }
 
 } // namespace krn

@@ -19,9 +19,10 @@ public:
     abi::Outline outline(std::vector<abi::ArgumentClass> classes = {}) const;
     /// The program for arguments that are classified in `frame`. Nothing is remembered.
     Program& specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const;
-    void call(std::span<const Argument> arguments, Executor& executor);
+    void call(std::span<const Argument> arguments, StreamState& stream);
     /// The program that a call with these arguments runs. It classifies them in `frame`.
     Program& program_for(std::span<const Argument> arguments, Frame& frame);
+    void run(Program& program, std::span<const Argument> arguments, Frame& frame, Executor& executor) const;
 
 private:
     /// A list that only grows, so that calls search it with no lock.

@@ -24,12 +24,16 @@ uint64_t size_class(uint64_t bytes) {
     return round_up(exact_size(bytes), std::clamp(std::bit_floor(bytes) / 4, smallest_block, 2 * mebibyte));
 }
 
+uint64_t largest_suitable(uint64_t bytes) { return size_class(bytes) + size_class(bytes) / 8; }
+
 std::string in_words(uint64_t bytes) {
     if (bytes < mebibyte) return abi::counted(bytes, "byte");
     return abi::concatenate(bytes, " bytes (", bytes / mebibyte + (bytes % mebibyte >= mebibyte / 2), " MiB)");
 }
 
 } // namespace
+
+bool Block::suits(uint64_t wanted) const { return wanted <= bytes && bytes <= largest_suitable(wanted); }
 
 void Block::retire_users() {
     if (users.empty()) return;
@@ -62,8 +66,7 @@ std::unique_ptr<Block> Pool::take(uint64_t bytes, driver::Memory kind, const Str
 }
 
 std::unique_ptr<Block> Pool::reuse(uint64_t bytes, driver::Memory kind, const StreamState* stream) {
-    const uint64_t size = size_class(bytes);
-    const Cache::key_type largest{kind, size + size / 8};
+    const Cache::key_type largest{kind, largest_suitable(bytes)};
     for (auto at = cache.lower_bound({kind, bytes}); at != cache.end() && at->first <= largest; ++at) {
         auto& blocks = at->second;
         const auto end = blocks.rbegin() + static_cast<ptrdiff_t>(std::min(blocks.size(), search_depth));

@@ -15,6 +15,8 @@ struct Block {
     std::vector<Mark> pending;       ///< Work that must come before any new use.
     std::vector<StreamState*> users; ///< The streams that have used it since, each of which waited for `pending`.
 
+    /// Whether it holds this many bytes with little waste.
+    bool suits(uint64_t wanted) const;
     /// Makes the users' work so far the pending work.
     void retire_users();
     /// Whether `stream`, or with null the host, could use it with no wait.

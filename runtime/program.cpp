@@ -64,6 +64,8 @@ Program::Program(DeviceState& device, std::shared_ptr<abi::Specialisation> sourc
       entries(plan.entries.size()) {
     abi::validate(plan);
     for (const Step& step : plan.steps) {
+        const bool jumps = step.kind == Step::Kind::Jump || step.kind == Step::Kind::JumpUnless;
+        if (jumps && step.index <= code.size() && device.description.has_graphs) batches.emplace();
         code.push_back(decode(step));
         uses_status |= std::ranges::count(step.operands, abi::status_register) > 0;
     }
@@ -78,7 +80,10 @@ Program::Program(DeviceState& device, std::shared_ptr<abi::Specialisation> sourc
     registers[abi::tag_register] = tag = device.reporter.enrol(plan);
 }
 
-Program::~Program() { device.reporter.withdraw(tag); }
+Program::~Program() {
+    device.reap();
+    device.reporter.withdraw(tag);
+}
 
 driver::Function& Program::load(uint32_t index) {
     const std::lock_guard lock(mutex);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/abi/provider.hpp"
-#include "runtime/device.hpp"
+#include "runtime/batcher.hpp"
 
 namespace krn::detail {
 
@@ -53,6 +53,10 @@ private:
     std::mutex mutex;
     std::map<std::shared_ptr<const abi::Image>, std::unique_ptr<driver::Module>> modules;
     std::vector<std::unique_ptr<driver::Function>> functions;
+
+public:
+    /// Present if the plan has a loop, and the device has graphs. It refers to the functions.
+    std::optional<Batches> batches;
 };
 
 } // namespace krn::detail

@@ -1,5 +1,6 @@
 # libkrn_runtime.so: the core, and each back end that has a layer named krn_driver_<name>.
 find_package(Threads REQUIRED)
+find_path(KRN_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 krn_layer(krn_driver_cuda FOLDERS runtime/cuda USES krn_abi ${CMAKE_DL_LIBS})
 
@@ -8,6 +9,7 @@ add_library(krn_runtime SHARED ${runtime_sources})
 add_library(krn::runtime ALIAS krn_runtime)
 target_include_directories(krn_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_LIST_DIR}/include>
                                               $<INSTALL_INTERFACE:include>)
+target_include_directories(krn_runtime SYSTEM PRIVATE ${KRN_DLPACK_INCLUDE_DIR})
 target_compile_features(krn_runtime PUBLIC cxx_std_20)
 target_link_libraries(krn_runtime PRIVATE krn_abi fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(krn_runtime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map

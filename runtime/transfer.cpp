@@ -95,6 +95,10 @@ void require_copyable(const AnyArray& to, const AnyArray& from) {
     require_writable(to);
 }
 
+bool can_queue_copy(const View& to, const View& from) {
+    return count_runs(to, from) <= most_queued_runs && !share_a_byte(to, from);
+}
+
 void read(const AnyArray& array, std::span<std::byte> host) {
     Buffer& buffer = Internals::buffer(array);
     require_host_size(array, host.size());
@@ -128,7 +132,7 @@ void copy(StreamState& stream, const AnyArray& to, const AnyArray& from) {
     if (target_here) target.use(stream);
     if (source_here) source.use(stream);
 
-    if (target_here && source_here && apart && count_runs(to_view, from_view) <= most_queued_runs)
+    if (target_here && source_here && can_queue_copy(to_view, from_view))
         return for_each_run(to_view, from_view,
                             [&](Address a, Address b, uint64_t bytes) { stream.copy(a, b, bytes); });
     if (target_here && !source_here && source.host_visible()) {

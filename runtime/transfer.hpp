@@ -8,6 +8,8 @@ namespace krn::detail {
 void require_host_size(const AnyArray& array, uint64_t bytes);
 /// Fails unless `to` can be written, and has the type and shape of `from`.
 void require_copyable(const AnyArray& to, const AnyArray& from);
+/// Whether a copy within one device is best done by its queue alone.
+bool can_queue_copy(const View& to, const View& from);
 
 void read(const AnyArray& array, std::span<std::byte> host);
 void write(const AnyArray& array, std::span<const std::byte> host);

@@ -129,7 +129,8 @@ Description describe(const Context& context) {
             .processors = attribute(multiprocessor_count),
             .max_groups = {attribute(max_grid_x), attribute(max_grid_y), attribute(max_grid_z)},
             // Without concurrent access, the host faults if it touches such memory while any kernel runs.
-            .has_unified_memory = attribute(concurrent_managed_access) != 0};
+            .has_unified_memory = attribute(concurrent_managed_access) != 0,
+            .has_graphs = true};
 }
 
 class CudaDriver final : public Driver {

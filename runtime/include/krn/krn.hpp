@@ -26,6 +26,9 @@ class StreamState;
 class Device;
 template <class T> class Array;
 
+/// What a kernel does with an array.
+enum class Access : uint8_t { Read, Mut, Out };
+
 enum class Memory : uint8_t {
     Device,
     Pinned,  ///< Host memory that kernels and asynchronous copies reach directly.

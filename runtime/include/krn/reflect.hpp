@@ -32,8 +32,6 @@ struct FieldInfo {
     std::vector<int64_t> shape; ///< Empty unless the field is a fixed array.
 };
 
-enum class Access : uint8_t { Read, Mut, Out };
-
 struct ParameterInfo {
     std::string name;
     std::string declaration; ///< As written: `y: mut T[m, n]`.

@@ -1,0 +1,186 @@
+/* The C API. It follows the C++ one, whose headers and manual say what each operation does.
+ *
+ * A function that gives a pointer gives NULL on failure, and one that gives a krn_status gives KRN_FAILED.
+ * krn_last_error then has the message. Each handle that a function gives is the caller's to free, from any thread and
+ * in any order. Freeing NULL does nothing. A string that is given lives as long as the handle that it came from. */
+#ifndef KRN_KRN_H
+#define KRN_KRN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KRN_C_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct krn_device krn_device;
+typedef struct krn_stream krn_stream;
+typedef struct krn_event krn_event;
+typedef struct krn_array krn_array;
+typedef struct krn_module krn_module;
+typedef struct krn_kernel krn_kernel;
+typedef struct krn_graph krn_graph;
+struct DLManagedTensor;
+
+typedef int32_t krn_status;
+enum { KRN_OK = 0, KRN_FAILED = -1 };
+
+/* The message of this thread's latest failure. It lasts until the next one. */
+KRN_C_API const char* krn_last_error(void);
+
+/* clang-format off */
+enum {
+    KRN_BOOL, KRN_I8, KRN_I16, KRN_I32, KRN_I64, KRN_U8, KRN_U16, KRN_U32, KRN_U64,
+    KRN_F16, KRN_BF16, KRN_F32, KRN_F64, KRN_C64, KRN_C128, KRN_STRUCT
+};
+/* clang-format on */
+enum { KRN_MEMORY_DEVICE, KRN_MEMORY_PINNED, KRN_MEMORY_UNIFIED };
+enum { KRN_READ, KRN_MUT, KRN_OUT };
+enum { KRN_FP_DEFAULT, KRN_FP_STRICT, KRN_FP_FAST };
+enum { KRN_MAX_RANK = 8 };
+
+typedef struct {
+    uint32_t code;
+    uint32_t size; /* These two are read only for KRN_STRUCT. */
+    uint32_t alignment;
+} krn_type;
+
+/* An array if `array` is set, and otherwise the value of type `type` at `value`. */
+typedef struct {
+    const krn_array* array;
+    const void* value;
+    krn_type type;
+} krn_argument;
+
+/* Devices */
+
+typedef struct {
+    const char* name;
+    const char* product;
+    const char* target;
+    uint32_t subgroup_size;
+    uint32_t processors;
+} krn_device_info;
+
+typedef struct {
+    uint64_t used, cached, peak, limit, pinned, allocations, driver_allocations;
+} krn_memory_statistics;
+
+/* Calls `visit` for each device, with a null reason, and for each back end that has none, with the reason. */
+KRN_C_API krn_status krn_list_devices(void (*visit)(const char* name, const char* reason, void* user), void* user);
+/* A null name opens the best device. */
+KRN_C_API krn_device* krn_device_open(const char* name);
+KRN_C_API void krn_device_free(krn_device* device);
+KRN_C_API krn_status krn_device_describe(const krn_device* device, krn_device_info* info);
+KRN_C_API krn_status krn_device_memory(const krn_device* device, krn_memory_statistics* statistics);
+KRN_C_API krn_status krn_device_synchronize(const krn_device* device);
+KRN_C_API krn_status krn_device_trim(const krn_device* device);
+KRN_C_API krn_status krn_device_on_print(const krn_device* device, void (*sink)(const char* line, void* user),
+                                         void* user);
+
+/* Streams and events */
+
+KRN_C_API krn_stream* krn_stream_default(const krn_device* device);
+KRN_C_API krn_stream* krn_stream_create(const krn_device* device);
+KRN_C_API krn_stream* krn_stream_wrap(const krn_device* device, void* cuda_stream);
+KRN_C_API void krn_stream_free(krn_stream* stream);
+KRN_C_API krn_status krn_stream_synchronize(const krn_stream* stream);
+KRN_C_API krn_status krn_stream_copy(const krn_stream* stream, const krn_array* to, const krn_array* from);
+KRN_C_API krn_status krn_stream_zero(const krn_stream* stream, const krn_array* array);
+KRN_C_API krn_status krn_stream_wait(const krn_stream* stream, const krn_event* event);
+KRN_C_API krn_event* krn_stream_record(const krn_stream* stream);
+KRN_C_API void krn_event_free(krn_event* event);
+KRN_C_API krn_status krn_event_done(const krn_event* event, int32_t* done);
+KRN_C_API krn_status krn_event_wait(const krn_event* event);
+KRN_C_API krn_status krn_event_milliseconds(const krn_event* from, const krn_event* to, double* milliseconds);
+
+/* Arrays */
+
+typedef struct {
+    void* data;
+    krn_type type;
+    uint32_t memory;
+    size_t rank;
+    int64_t shape[KRN_MAX_RANK];
+    int64_t strides[KRN_MAX_RANK];
+} krn_array_info;
+
+KRN_C_API krn_array* krn_array_empty(const krn_device* device, krn_type type, size_t rank, const int64_t* shape,
+                                     uint32_t memory);
+KRN_C_API krn_array* krn_array_zeros(const krn_device* device, krn_type type, size_t rank, const int64_t* shape,
+                                     uint32_t memory);
+KRN_C_API krn_array* krn_array_upload(const krn_device* device, krn_type type, size_t rank, const int64_t* shape,
+                                      const void* values, size_t bytes);
+/* `strides` and `release` may be null. */
+KRN_C_API krn_array* krn_array_wrap(const krn_device* device, void* data, krn_type type, size_t rank,
+                                    const int64_t* shape, const int64_t* strides, void (*release)(void* user),
+                                    void* user);
+KRN_C_API krn_array* krn_array_from_dlpack(struct DLManagedTensor* tensor);
+/* With a null stream, it waits for the work on the array. */
+KRN_C_API struct DLManagedTensor* krn_array_to_dlpack(const krn_array* array, const krn_stream* stream);
+KRN_C_API void krn_array_free(krn_array* array);
+KRN_C_API krn_status krn_array_describe(const krn_array* array, krn_array_info* info);
+KRN_C_API krn_device* krn_array_device(const krn_array* array);
+KRN_C_API krn_status krn_array_read(const krn_array* array, void* values, size_t bytes);
+KRN_C_API krn_status krn_array_write(const krn_array* array, const void* values, size_t bytes);
+KRN_C_API krn_array* krn_array_slice(const krn_array* array, size_t dimension, int64_t begin, int64_t end,
+                                     int64_t step);
+KRN_C_API krn_array* krn_array_transpose(const krn_array* array);
+KRN_C_API krn_array* krn_array_permute(const krn_array* array, size_t rank, const int64_t* order);
+KRN_C_API krn_array* krn_array_reshape(const krn_array* array, size_t rank, const int64_t* shape);
+KRN_C_API krn_array* krn_array_broadcast(const krn_array* array, size_t rank, const int64_t* shape);
+
+/* Modules and kernels */
+
+/* All zeros, like a null pointer to one, gives the defaults. */
+typedef struct {
+    uint32_t fp;
+    uint32_t unchecked;
+    uint32_t sanitize;
+    uint32_t subgroup_size;
+    uint32_t no_cache;
+    size_t include_count;
+    const char* const* include_folders;
+} krn_options;
+
+/* These two are in libkrn_jit. All else is in libkrn_runtime. */
+KRN_C_API krn_module* krn_jit(const krn_device* device, const char* source, const krn_options* options);
+KRN_C_API krn_module* krn_jit_file(const krn_device* device, const char* path, const krn_options* options);
+
+KRN_C_API krn_module* krn_load(const krn_device* device, const char* path);
+KRN_C_API krn_module* krn_load_memory(const krn_device* device, const void* bundle, size_t bytes);
+KRN_C_API void krn_module_free(krn_module* module);
+KRN_C_API krn_device* krn_module_device(const krn_module* module);
+/* Null past the last kernel. */
+KRN_C_API const char* krn_module_kernel_name(const krn_module* module, size_t index);
+KRN_C_API krn_kernel* krn_module_kernel(const krn_module* module, const char* name);
+KRN_C_API krn_kernel* krn_kernel_with(const krn_kernel* kernel, const char* generic, const char* value);
+KRN_C_API void krn_kernel_free(krn_kernel* kernel);
+/* A null stream is the device's default one. */
+KRN_C_API krn_status krn_kernel_call(const krn_kernel* kernel, const krn_stream* stream, size_t count,
+                                     const krn_argument* arguments);
+
+/* Task graphs. Tasks are numbered from 0, in the order that they are added. */
+
+KRN_C_API krn_graph* krn_graph_create(const krn_stream* stream);
+KRN_C_API void krn_graph_free(krn_graph* graph);
+KRN_C_API krn_status krn_graph_add_call(const krn_graph* graph, const krn_kernel* kernel, size_t count,
+                                        const krn_argument* arguments);
+KRN_C_API krn_status krn_graph_add_copy(const krn_graph* graph, const krn_array* to, const krn_array* from);
+KRN_C_API krn_status krn_graph_add_zero(const krn_graph* graph, const krn_array* array);
+KRN_C_API krn_status krn_graph_set(const krn_graph* graph, size_t task, size_t count, const krn_argument* arguments);
+KRN_C_API krn_status krn_graph_run(const krn_graph* graph);
+
+/* Chunks. `body` borrows the chunk's arrays, and stops the loop with a failure by giving anything but KRN_OK. */
+
+KRN_C_API krn_status krn_for_each_chunk(
+    const krn_stream* stream, size_t count, const krn_array* const* arrays, const uint32_t* accesses, int64_t rows,
+    krn_status (*body)(int64_t first_row, const krn_array* const* chunk, void* user), void* user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
