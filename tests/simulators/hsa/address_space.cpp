@@ -17,8 +17,9 @@ void AddressSpace::unmap(uint64_t begin, uint64_t end) {
 }
 
 const AddressSpace::Range& AddressSpace::search(uint64_t address, uint64_t bytes) {
-    auto next = ranges.upper_bound(address);
-    if (next != ranges.begin() && (--next)->second.holds(address, bytes)) return recent = next->second;
+    const auto next = ranges.upper_bound(address);
+    if (next != ranges.begin() && std::prev(next)->second.holds(address, bytes))
+        return recent = std::prev(next)->second;
     throw Fault(Fault::Code::Memory, fmt::format("the GPU was not given the {} bytes at {:#x}", bytes, address),
                 address);
 }

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by tests/simulate: puts the stand-in for libhsakmt under ROCR.
 
 if [[ ! -e $KRN_BUILD_DIR/simulators/hsa/libhsakmt.so.1 ]]; then

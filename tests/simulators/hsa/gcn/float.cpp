@@ -12,7 +12,7 @@ template <class T> T unfused(T a, T b, T c) {
 }
 
 template <class T> T fraction(T x) {
-    if (!is_finite(x)) return static_cast<T>(x - x);
+    if (!is_finite(x)) return static_cast<T>(NAN);
     const T below_one = from_bits<T>(bits_of(T{1}) - 1);
     return std::min(static_cast<T>(x - std::floor(f64{x})), below_one);
 }
