@@ -59,8 +59,8 @@ std::string Program::compile(std::span<const Instance> instances, const std::str
     });
 }
 
-std::string Program::bundle(std::span<const Instance>, std::span<const std::string>) const {
-    throw Error("error: bundles are not supported yet");
+std::string Program::bundle(std::span<const Instance> instances, std::span<const std::string> targets) const {
+    return guarded([&] { return compiler::bundle(*unit, instances, targets); });
 }
 
 std::vector<std::string> Program::entries(const Instance& instance, const std::string& target) const {

@@ -4,6 +4,7 @@
 #include "compiler/jit/disk_cache.hpp"
 #include "compiler/jit/guard.hpp"
 #include "compiler/jit/unit.hpp"
+#include "runtime/abi/bundle.hpp"
 #include "runtime/hooks.hpp"
 
 #include <fmt/format.h>
@@ -22,19 +23,6 @@ std::string describe(const abi::Settings& settings) {
                        max_shared_bytes, has_f64);
 }
 
-std::string encode_image(const abi::Image& image) {
-    const abi::Image::Symbol& symbol = image.symbols.at(0);
-    return fmt::format("{} {} {}\n", symbol.name, symbol.dynamic_shared_bytes, symbol.subgroup_size) + image.bytes;
-}
-
-abi::Image decode_image(const std::string& text) {
-    abi::Image::Symbol symbol{.name = text.substr(0, text.find(' '))};
-    char* rest = nullptr;
-    symbol.dynamic_shared_bytes = std::strtoull(&text[symbol.name.size()], &rest, 10);
-    symbol.subgroup_size = std::strtoul(rest, nullptr, 10);
-    return {text.substr(text.find('\n') + 1), {symbol}};
-}
-
 /// Compiles one unit's entries for one device, or finds them on disk.
 class Generator {
 public:
@@ -46,9 +34,9 @@ public:
         if (!unit->options.cache || !cache.enabled()) return codegen::compile(job);
         const std::string key = digest({build_id(), unit->program.fingerprint(), describe(settings),
                                         codegen::fingerprint(settings), ir::print(function)});
-        if (const std::optional<std::string> stored = cache.find(key)) return decode_image(*stored);
+        if (const std::optional<std::string> stored = cache.find(key)) return abi::decode_image(*stored);
         abi::Image image = codegen::compile(job);
-        cache.store(key, encode_image(image));
+        cache.store(key, abi::encode_image(image));
         return image;
     }
 
