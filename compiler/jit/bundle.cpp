@@ -30,12 +30,22 @@ void add_instance(const Unit& unit, const Instance& instance, const abi::Setting
     kernel->variants.push_back(add_variant(unit, request, settings, target));
 }
 
+/// A bundle may run on another machine, so `cpu` stands for each level that has much to gain over the one below.
+std::vector<std::string> expand(std::span<const std::string> targets) {
+    std::vector<std::string> names;
+    for (const std::string& target : targets)
+        for (const std::string& name :
+             target == "cpu" ? std::vector<std::string>{"cpu-v1", "cpu-v3", "cpu-v4"} : std::vector{target})
+            if (std::ranges::count(names, name) == 0) names.push_back(name);
+    return names;
+}
+
 } // namespace
 
 std::string bundle(const Unit& unit, std::span<const Instance> instances, std::span<const std::string> targets) {
     if (unit.options.sanitize) throw Error("error: a bundle cannot hold sanitized code; run the source instead");
     abi::Bundle bundle;
-    for (const std::string& name : targets) {
+    for (const std::string& name : expand(targets)) {
         const abi::Settings settings = unit.settings_for(name);
         abi::Bundle::Target& target = bundle.targets.emplace_back(abi::Bundle::Target{settings.target});
         for (const Instance& instance : instances) add_instance(unit, instance, settings, target);
