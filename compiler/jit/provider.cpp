@@ -94,7 +94,7 @@ private:
 
 } // namespace
 
-Module load_on_demand(std::shared_ptr<const Unit> unit, const Device& device) {
+Module load_on_demand(const std::shared_ptr<const Unit>& unit, const Device& device) {
     const Options& options = unit->options;
     const Device runner = options.sanitize ? Device::open("cpu") : device;
     const driver::Description& description = detail::describe(runner);

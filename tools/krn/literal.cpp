@@ -99,9 +99,10 @@ private:
 
     uint32_t hexadecimal(size_t digits) {
         uint32_t code = 0;
-        if (rest.size() < digits || std::from_chars(rest.data(), &rest[0] + digits, code, 16).ptr != &rest[0] + digits)
+        const std::string text(take(digits));
+        if (std::from_chars(text.c_str(), text.c_str() + text.size(), code, 16).ptr != text.c_str() + text.size() ||
+            text.size() < digits)
             expected("hexadecimal digits");
-        take(digits);
         return code;
     }
 };

@@ -1,6 +1,8 @@
 #include "tools/krn/messages.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <unistd.h>
 
@@ -82,10 +84,8 @@ std::string abridge(std::string_view text) {
 
 std::string format_bytes(uint64_t bytes) {
     if (bytes < 1024) return fmt::format("{} bytes", bytes);
-    auto amount = static_cast<double>(bytes) / 1024;
-    const char* prefix = "KMGTPE";
-    for (; amount >= 1024; amount /= 1024) ++prefix;
-    return fmt::format("{:.1f} {}iB", amount, *prefix);
+    const int power = (static_cast<int>(std::bit_width(bytes)) - 1) / 10;
+    return fmt::format("{:.1f} {}iB", std::ldexp(static_cast<double>(bytes), -10 * power), "KMGTPE"[power - 1]);
 }
 
 void report(std::string_view message) {
