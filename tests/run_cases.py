@@ -112,6 +112,20 @@ def run_case(case: Case, options: argparse.Namespace) -> None:
     compare(got, json.loads(case.expected), TOLERANCE[case.verdict], "")
 
 
+# Many cases share a kernel, and Intel's compiler is slow.
+compiled_for_intel: set[bytes] = set()
+
+
+def compile_for_intel(code: str, folder: str, timeout: float) -> None:
+    module = Path(code).read_bytes()
+    if module in compiled_for_intel or not shutil.which("ocloc"):
+        return
+    compiled_for_intel.add(module)
+    uses_f64 = "OpCapability Float64" in execute(["spirv-dis", code], 0, timeout).stdout
+    for chip in ["pvc"] if uses_f64 else ["pvc", "dg2"]:
+        execute(["ocloc", "compile", "-spirv_input", "-file", code, "-device", chip, "-out_dir", folder], 0, timeout)
+
+
 def compile_case(case: Case, options: argparse.Namespace) -> None:
     target = options.target
     ending = {"sm_": "ptx", "gfx": "hsaco", "spi": "spv", "cpu": "so"}[target[:3]]
@@ -125,6 +139,7 @@ def compile_case(case: Case, options: argparse.Namespace) -> None:
             execute([ptxas, "-O0", "-arch", named[1] if named else target, code, "-o", code + ".o"], 0, options.timeout)
         elif ending == "spv":
             execute(["spirv-val", code], 0, options.timeout)
+            compile_for_intel(code, folder, options.timeout)
         elif ending != "ptx" and Path(code).read_bytes()[:4] != b"\x7fELF":
             raise Mismatch("the result is not an ELF file")
 

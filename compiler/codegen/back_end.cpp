@@ -117,9 +117,10 @@ BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(descrip
     // This fuses only `llvm.fmuladd`, which the math libraries use and Arithmetic never does.
     options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
     options.MCOptions.AsmVerbose = true;
+    // Optimising, the SPIR-V back end makes OpIAddCarry of a sum and a comparison, on which Intel's compiler exits.
+    const auto level = triple.isSPIRV() ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Aggressive;
     target_machine.reset(find_back_end(triple).createTargetMachine(triple, machine.processor, machine.features, options,
-                                                                   llvm::Reloc::PIC_, std::nullopt,
-                                                                   llvm::CodeGenOptLevel::Aggressive));
+                                                                   llvm::Reloc::PIC_, std::nullopt, level));
 }
 
 BackEnd::~BackEnd() = default;

@@ -1,8 +1,10 @@
 find_program(KRN_SPIRV_VAL spirv-val REQUIRED)
+find_program(KRN_OCLOC ocloc)
 
 krn_test(codegen krn_codegen krn_driver_cuda krn_driver_hsa krn_driver_level_zero)
 target_include_directories(test_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_compile_definitions(test_codegen PRIVATE KRN_SPIRV_VAL="${KRN_SPIRV_VAL}")
+target_compile_definitions(test_codegen PRIVATE KRN_SPIRV_VAL="${KRN_SPIRV_VAL}" KRN_OCLOC="${KRN_OCLOC}"
+                                                KRN_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}/ocloc")
 add_dependencies(test_codegen krn-spirv)
 
 set(on_device $<TARGET_FILE:test_codegen> --gtest_filter=OnDevice.*)

@@ -1,14 +1,18 @@
 // Runs the generated code on the GPU that $KRN_DEVICE names, real or simulated, and compares it with abi::evaluate.
+#include "runtime/abi/status.hpp"
 #include "runtime/driver.hpp"
 #include "tests/codegen/kernels.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <gtest/gtest.h>
 
 namespace krn::test {
 namespace {
 
 using Words = std::vector<Bits>;
+
+constexpr uint32_t tag = 42;
 
 class OnDevice : public testing::Test {
 protected:
@@ -28,7 +32,7 @@ protected:
 
     static const abi::Capabilities& capabilities() { return device->description().capabilities; }
 
-    /// Launches the kernel with these as `x` and `y`, and gives `y` afterwards.
+    /// Launches the kernel with these as `x` and `y`, and gives `y` afterwards. The status lies at the start of `y`.
     static Words run(const Kernel& kernel, uint32_t groups, const Words& x, const Words& y) {
         const abi::Image image = codegen::compile(kernel.job());
         const auto module = device->load(image);
@@ -43,7 +47,7 @@ protected:
         std::ranges::copy(y, staged_y);
         const auto queue = device->create_queue();
         queue->copy(memory, host, bytes);
-        queue->launch(*function, {groups, 1, 1}, Words{memory, memory + 8 * x.size(), 0, 0});
+        queue->launch(*function, {groups, 1, 1}, Words{memory, memory + 8 * x.size(), memory + 8 * x.size(), tag});
         queue->copy(host, memory, bytes);
         queue->finish();
         Words result(staged_y, staged_y + y.size());
@@ -107,6 +111,39 @@ TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
                 ADD_FAILURE() << operation.describe(given, got);
                 break;
             }
+    }
+}
+
+TEST_F(OnDevice, ProductsAreNotFused) {
+    for (const auto [type, step] :
+         {std::pair(Scalar::F16, 0x1p-7), {Scalar::BF16, 0x1p-5}, {Scalar::F32, 0x1p-14}, {Scalar::F64, 0x1p-30}}) {
+        if (type == Scalar::F64 && !capabilities().has_f64) continue;
+        Kernel kernel(capabilities());
+        ir::Builder& b = kernel.b;
+        const auto input = [&](int64_t word) {
+            return b.load(type, kernel.x, in_word(b, type, b.constant(Scalar::I32, word)));
+        };
+        b.store(kernel.y, b.i64(0), b.sub(b.mul(input(0), input(1)), input(2)));
+        // The product rounds to 1. Fused, the result would be minus the square of the step.
+        const Words x = {abi::round_to(type, 1 + step), abi::round_to(type, 1 - step), abi::round_to(type, 1)};
+        EXPECT_EQ(run(kernel, 1, x, {1}), Words{0}) << name_of(type);
+    }
+}
+
+TEST_F(OnDevice, AFailureIsRecordedAndEndsThoseWhoWait) {
+    for (const bool waits : {false, true}) {
+        // There, another pass first makes checks safe for threads in lockstep.
+        if (waits && capabilities().family == abi::Family::Spirv) continue;
+        Kernel kernel(capabilities());
+        ir::Builder& b = kernel.b;
+        b.emit(Kind::Check, Scalar::Void, {b.ne(b.load(Scalar::I64, kernel.x, b.i64(0)), b.i64(0)), b.i64(5)}, 8);
+        const ir::Value passes = b.ne(kernel.thread, b.constant(Scalar::I32, 3));
+        b.emit(Kind::Check, Scalar::Void, {passes, b.compute(Op::Neg, {kernel.thread}), b.real(Scalar::F32, -2)}, 9);
+        if (waits) b.region(Kind::Loop, [&](ir::Instr* /*loop*/) { b.emit(Kind::Poll, Scalar::Void); });
+        abi::Status status{};
+        std::memcpy(&status, run(kernel, 2, {1}, Words(sizeof status / 8)).data(), sizeof status);
+        EXPECT_EQ((Words{status.failed, status.tag, status.site, status.values[0], status.values[1]}),
+                  (Words{1, tag, 9, static_cast<Bits>(-3), abi::round_to(Scalar::F32, -2)}));
     }
 }
 

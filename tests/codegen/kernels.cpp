@@ -18,6 +18,16 @@ bool takes(Op op, Scalar type) {
     return type != Scalar::Bool;
 }
 
+/// Intel's compiler may exit without a word, so success must be stated.
+std::string complaints_of_ocloc(const std::string& module, const char* chip) {
+    if (!codegen::is_executable(KRN_OCLOC)) return "";
+    const codegen::Printed printed =
+        codegen::run_program({KRN_OCLOC, "compile", "-spirv_input", "-file", "/proc/self/fd/0", "-device", chip,
+                              "-out_dir", KRN_SCRATCH, "-output", "sample"},
+                             module);
+    return count(printed.output, "Build succeeded") == 1 ? "" : "ocloc failed: " + printed.output + printed.errors;
+}
+
 } // namespace
 
 Kernel::Kernel(const abi::Capabilities& target) {
@@ -136,7 +146,10 @@ std::string complaints(const Kernel& kernel) {
         const abi::Image image = codegen::compile(kernel.job());
         if (kernel.settings.target.family == abi::Family::Amdgpu)
             return image.bytes.starts_with("\177ELF") ? "" : "no ELF";
-        return codegen::run_program({KRN_SPIRV_VAL, "--target-env", "spv1.2", "-"}, image.bytes).errors;
+        const std::string faults =
+            codegen::run_program({KRN_SPIRV_VAL, "--target-env", "spv1.2", "-"}, image.bytes).errors;
+        return faults.empty() ? complaints_of_ocloc(image.bytes, kernel.function.subgroup_size == 8 ? "dg2" : "pvc")
+                              : faults;
     } catch (const Error& error) {
         return error.what();
     }

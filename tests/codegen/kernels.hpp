@@ -60,7 +60,7 @@ std::vector<Bits> awkward_values(Scalar type);
 /// Every operation, on every type that it takes.
 std::vector<Operation> all_operations();
 
-/// Compiles the kernel, and gives what ptxas or spirv-val has against it, or "". Linking is AMD's check.
+/// Compiles the kernel, and gives what ptxas, spirv-val or ocloc has against it, or "". Linking is AMD's check.
 std::string complaints(const Kernel& kernel);
 bool has_ptxas();
 
