@@ -16,6 +16,8 @@ constexpr size_t chain_piece = 32;
 constexpr uint64_t expanded_size = 1'000'000;
 constexpr int64_t unrolled_trips = 65'536;
 constexpr size_t literal_bits = 4096;
+/// Arithmetic on a choice among more literals than this is done at run time, so that a large table is not copied.
+constexpr uint64_t exact_choices = 1024;
 constexpr uint64_t constant_bytes = 1 << 20;
 /// Of a struct, or of a local array in device code.
 constexpr uint64_t value_bytes = 256 << 10;

@@ -10,6 +10,7 @@ function(krn_test folder)
   add_test(NAME ${folder} COMMAND test_${folder})
 endfunction()
 
+krn_test(dsl krn_dsl)
 krn_test(ir krn_ir)
 krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)

@@ -67,6 +67,25 @@ Value Checker::data_member(const Value& base, const Syntax& member, Location whe
     return measure(base, word, where);
 }
 
+Values Checker::parts_of(const Value& value) {
+    const Location where = value.where;
+    const bool array = !value.shape().empty();
+    Values parts;
+    for (int64_t k = 0; k < (array ? *value.shape()[0] : std::ssize(value.expr->type->fields)); ++k) {
+        spend(1, where);
+        if (!array) {
+            parts.push_back(Value::of(field_of(value.expr, k, where)));
+        } else if (value.is(Value::Kind::Untyped)) {
+            parts.push_back(Value::of(as_float_if(value.literal->is_float, value.literal->parts[k]), where));
+        } else {
+            Subscripts row(value.shape().size(), Range{});
+            row[0] = integer(k, where);
+            parts.push_back(Value::of(subscript_of(value.expr, std::move(row), where)));
+        }
+    }
+    return parts;
+}
+
 Value Checker::measure(const Value& base, std::string_view property, Location where) {
     const Shape& shape = base.shape();
     if (property == "rank") return literal(Exact::of(std::ssize(shape)), false, where);

@@ -8,6 +8,7 @@ namespace krn::dsl::check {
 using ItemKind = syntax::Item::Kind;
 
 Value Checker::call(const Syntax& syntax, bool statement) {
+    const Restore outer(frame->snapshots, {});
     const Syntax& written = syntax.part(0);
     Value function;
     if (written.kind == Syntax::Kind::Member) {
@@ -21,8 +22,6 @@ Value Checker::call(const Syntax& syntax, bool statement) {
     if (item != nullptr && item->kind == ItemKind::Kernel && (!statement || frame->context.device))
         fail(written.where, MisplacedKernelCall, item->name);
 
-    const Restore outer(frame->snapshots,
-                        written.kind == Syntax::Kind::Lambda ? std::exchange(frame->snapshots, {}) : Lets{});
     Value result = call_syntax(function, syntax);
     if (result.is(Value::Kind::Typed) && !frame->snapshots.empty())
         result = Value::of(with(std::move(frame->snapshots), result.expr));

@@ -276,6 +276,9 @@ private:
     Exprs size_list(const Syntax& syntax);
     Shape shape_of(const Exprs& sizes);
     const Expr* size_of(const Value& array, unsigned dimension, Location where);
+
+    /// The rows of a fixed array, or the fields of a struct or a complex.
+    Values parts_of(const Value& value);
     Value measure(const Value& base, std::string_view property, Location where);
     Value sizes_value(Exprs sizes, Location where);
     const Type* array_type(const Type* element, Shape shape, Location where);
@@ -289,6 +292,7 @@ private:
     const Expr* single_subscript(const Expr* place);
     Value reduce_generator(const BuiltinFunction& function, const Syntax& call);
     Value reduction(BuiltinCall& call, std::vector<Binder> binders);
+    std::optional<Value> fold_reduction(const BuiltinCall& call, const Value& array);
     Value custom_reduction(BuiltinCall& call, std::vector<Binder> binders);
 
     // written_types.cpp
@@ -379,8 +383,8 @@ private:
     void evaluate(const syntax::Stmt& stmt);
     void emit_lets(const Lets& lets);
     void require_storable(const Variable* variable);
-    static std::string_view reason_of(const Place& place);
-    void require_writable(const Value& place, std::string_view what);
+    /// `written` names the place if no variable does.
+    void require_writable(const Value& place, std::string_view what, std::string_view written = {});
 
     // control.cpp
     void constant_if(const syntax::Stmt& stmt);

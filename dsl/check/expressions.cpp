@@ -59,6 +59,7 @@ Value Checker::text(const Syntax& syntax) {
 
 Value Checker::list(const Syntax& syntax) {
     if (syntax.parts.empty()) return sizes_value({}, syntax.where);
+    if (syntax.parts.size() > limits::expanded_size) stop(syntax.where, TooLarge, limits::expanded_size);
     Values items;
     for (const Syntax* item : syntax.parts) items.push_back(operand(*item));
     return list(items, syntax.where);
@@ -122,6 +123,8 @@ Value Checker::conditional(const Syntax& syntax) {
         // The side not taken still decides whether literals are floats, so it is skipped only for other values.
         const Value taken = expression(syntax.part(*known != 0 ? 1 : 2));
         if (!taken.is(Value::Kind::Untyped)) return taken.at(syntax.where);
+        const Value other = expression(syntax.part(*known != 0 ? 2 : 1));
+        return choose(truth(true, test->where), taken, other, syntax.where);
     }
     const Value yes = expression(syntax.part(1));
     return choose(test, yes, expression(syntax.part(2)), syntax.where);

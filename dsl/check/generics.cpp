@@ -173,19 +173,10 @@ std::string Checker::generic_text(const Value& value) {
         if (abi::is_float(scalar)) return fmt::format("{}", abi::to_double(scalar, *bits));
         return abi::is_signed(scalar) ? std::to_string(static_cast<int64_t>(*bits)) : std::to_string(*bits);
     }
-    const bool array = !value.shape().empty();
     std::string parts;
-    for (int64_t k = 0; k < (array ? *value.shape()[0] : std::ssize(value.expr->type->fields)); ++k) {
-        Subscripts row(value.shape().size(), Range{});
-        if (array) row[0] = integer(k, value.where);
-        const Value part = untyped ? Value::of(value.literal->parts[k], value.where)
-                                   : Value::of(array ? subscript_of(value.expr, row, value.where)
-                                                     : field_of(value.expr, k, value.where));
-        spend(1, value.where);
-        parts += (k == 0 ? "" : ", ") +
-                 (part.is(Value::Kind::Typed) && part.expr->type->size == 0 ? "[]" : generic_text(part));
-    }
-    return array ? "[" + parts + "]" : value.expr->type->name + "(" + parts + ")";
+    if (untyped || value.expr->type->size > 0)
+        for (const Value& part : parts_of(value)) parts += (parts.empty() ? "" : ", ") + generic_text(part);
+    return value.shape().empty() ? value.expr->type->name + "(" + parts + ")" : "[" + parts + "]";
 }
 
 std::string Checker::title_of(const syntax::Item& item, const Values& generics) {

@@ -146,6 +146,7 @@ Value Checker::reduction(BuiltinCall& call, std::vector<Binder> binders) {
     if (kind == ReduceKind::Custom) return custom_reduction(call, std::move(binders));
     const Value value = operand(call.arguments.back().value);
     require_kind(call.function.name, value, call.function.takes);
+    if (const auto folded = binders.empty() ? fold_reduction(call, value) : std::nullopt) return *folded;
     const Expr* element = typed(value);
     const Type* type = element->type->element_or_self();
     const Shape shape = binders.empty() ? Shape{} : element->type->shape;
@@ -170,6 +171,25 @@ Value Checker::reduction(BuiltinCall& call, std::vector<Binder> binders) {
     const Expr* reduced = make(position ? types.i64() : types.array(accumulator, shape), call.where,
                                expr::Reduce{kind, std::move(binders), cast(element, accumulator), factor});
     return Value::of(position ? reduced : cast(reduced, result));
+}
+
+/// Of an array of literals, or of constant integers that do not widen.
+std::optional<Value> Checker::fold_reduction(const BuiltinCall& call, const Value& array) {
+    const bool untyped = array.is(Value::Kind::Untyped);
+    const bool constant = untyped ? array.literal->constant
+                                  : array.expr->as<expr::Constant>() != nullptr && is(array.element(), Integers) &&
+                                        array.element()->size >= 4;
+    if (!constant || static_cast<ReduceKind>(call.function.code) > ReduceKind::Max ||
+        std::ranges::count(array.shape(), 0) != 0)
+        return std::nullopt;
+    if (array.shape().empty()) return untyped ? Value::of(array.literal, call.where) : Value::of(array.expr);
+    constexpr Op ops[] = {Op::Add, Op::Mul, Op::Min, Op::Max};
+    std::optional<Value> total;
+    for (const Value& part : parts_of(array)) {
+        const Value row = *fold_reduction(call, part);
+        total = total ? apply(ops[call.function.code], call.function.name, Reals, {*total, row}, call.where) : row;
+    }
+    return total;
 }
 
 Value Checker::custom_reduction(BuiltinCall& call, std::vector<Binder> binders) {

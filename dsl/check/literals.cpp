@@ -14,10 +14,10 @@ const Literal* Checker::new_literal(Literal made, Location where) {
         made.truncated |= part->truncated;
         made.constant &= part->constant;
         made.depth = std::max(made.depth, part->depth + 1);
-        made.size += part->size;
+        made.size = std::min(made.size + part->size, limits::expanded_size);
     }
     if (made.depth > limits::nesting) stop(where, TooDeep, limits::nesting);
-    if (made.size > limits::expanded_size) stop(where, TooLarge, limits::expanded_size);
+
     return &literals.emplace_back(std::move(made));
 }
 
@@ -86,7 +86,8 @@ const Literal* Checker::literal_operation(Op op, bool floats, std::vector<const 
         return literal_list(std::move(items), where).literal;
     }
     // With one operand that varies, the operation is done on each number that it may turn out to be.
-    const bool alone = std::all_of(compound + 1, operands.end(), is_number);
+    const bool alone =
+        std::all_of(compound + 1, operands.end(), is_number) && (*compound)->size <= limits::exact_choices;
     const bool may_fail = !floats && abi::is_division(op) && compound != operands.begin();
     if (alone && !may_fail && (*compound)->kind != LiteralKind::Operation) {
         Literal mapped = **compound;

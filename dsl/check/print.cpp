@@ -66,13 +66,10 @@ void Checker::print_field(const Value& value, const std::string& field, Location
         return;
     }
     node.text += type->is_array() ? "[" : "(";
-    for (int64_t k = 0; k < (type->is_array() ? *type->shape[0] : std::ssize(type->fields)); ++k) {
-        spend(1, where);
-        Subscripts row(type->shape.size(), Range{});
-        if (type->is_array()) row[0] = integer(k, where);
-        if (k > 0) node.text += ", ";
-        print_field(Value::of(type->is_array() ? subscript_of(value.expr, row, where) : field_of(value.expr, k, where)),
-                    field, where, node);
+    std::string_view separator;
+    for (const Value& part : parts_of(value)) {
+        node.text += std::exchange(separator, ", ");
+        print_field(part, field, where, node);
     }
     node.text += type->is_array() ? "]" : ")";
 }

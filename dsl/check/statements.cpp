@@ -193,9 +193,8 @@ void Checker::assign(const syntax::Stmt& stmt) {
         const Restore in_destination(frame->pending, &pending);
         place = destination(*stmt.target, pending);
     }
-    if (place.place.root == nullptr && place.place.kind != Place::Kind::None)
-        fail(place.where, ReadOnly, stmt.target->text, reason_of(place.place));
-    require_writable(place, "an assignment");
+
+    require_writable(place, "an assignment", stmt.target->text);
 
     const Scopes::Inner scope(frame->scopes);
     const Restore outer(frame->indices, {});
@@ -258,7 +257,7 @@ void Checker::require_storable(const Variable* variable) {
     require_value_size(variable->type, "this local array", variable->where);
 }
 
-std::string_view Checker::reason_of(const Place& place) {
+static std::string_view reason_of(const Place& place) {
     switch (place.kind) {
     case Place::Kind::Let: return "a `let` value; declare it with `var`";
     case Place::Kind::Index: return "an index";
@@ -269,10 +268,12 @@ std::string_view Checker::reason_of(const Place& place) {
     }
 }
 
-void Checker::require_writable(const Value& value, std::string_view what) {
+void Checker::require_writable(const Value& value, std::string_view what, std::string_view written) {
     const Place& place = value.place;
     if (place.kind == Place::Kind::Writable) return;
-    if (place.kind == Place::Kind::None || place.root == nullptr) fail(value.where, NotPlace, what);
+    if (place.kind == Place::Kind::None || (place.root == nullptr && written.empty()))
+        fail(value.where, NotPlace, what);
+    if (place.root == nullptr) fail(value.where, ReadOnly, written, reason_of(place));
     Report error = place.kind == Place::Kind::Parameter
                        ? report(value.where, ReadOnlyParameter, place.root->name)
                        : report(value.where, ReadOnly, place.root->name, reason_of(place));

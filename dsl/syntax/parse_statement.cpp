@@ -136,7 +136,7 @@ void Parser::launch(Stmt& stmt) {
 
 std::vector<const Expr*> Parser::launch_binders() {
     std::vector<const Expr*> binders;
-    while (!at("{") && !(at("threads") && at_name(1))) {
+    while (!at("{") && !(at("threads") && !at("in", 1))) {
         binders.push_back(binder(true));
         if (!accept(",")) break;
     }

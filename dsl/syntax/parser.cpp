@@ -73,7 +73,8 @@ void Parser::whole_file() {
             item();
         } catch (const Abandoned&) {
             if (position == start) advance();
-            while (!at_end() && !at_item()) advance();
+            // A `const` is taken for an item only at the left margin.
+            while (!at_end() && !at_item() && !(at("const") && peek().where.column == 1)) advance();
         }
     }
 }

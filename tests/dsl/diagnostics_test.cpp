@@ -1,0 +1,219 @@
+#include "dsl/diagnostics.hpp"
+#include "tests/dsl/support.hpp"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+namespace krn::dsl::test {
+namespace {
+
+using enum Diagnostic;
+
+struct Case {
+    Diagnostic diagnostic;
+    std::string output;
+    std::string text; ///< The message, which ends a line of the output.
+};
+
+/// What is reported of `body`, at kernel level.
+std::string host(const std::string& body, const std::string& items = "") {
+    return errors_in(items + "\nkernel k(a: f32, u: u32, x: f32[n], m: f32[n, n], y: mut f32[n], h: mut i32[n]) {\n" +
+                     body + "\n}");
+}
+
+std::string device(const std::string& body, const std::string& items = "") {
+    return host("forall i in 0..n { " + body + " }", items);
+}
+
+std::string importing(const std::string& library, const std::string& rest) {
+    write_file("lib.krn", library);
+    return error_of([&] { Program(write_file("main.krn", ""), "import \"lib.krn\";" + rest).check({}); });
+}
+
+std::string asking(const abi::Request& request) {
+    return error_of([&] {
+        Program("k.krn", "kernel scale[T](x: T[..s], y: mut f32[n]) {}\nkernel map(f: fn(f32) -> f32) {}")
+            .instantiate(request, {});
+    });
+}
+
+std::string nested_imports() {
+    for (int k = 0; k < 70; ++k) write_file(fmt::format("deep{}.krn", k), fmt::format("import \"deep{}.krn\";", k + 1));
+    return importing("import \"deep0.krn\";", "");
+}
+
+std::string numbered(const std::string& format, int count) {
+    std::string text;
+    for (int k = 0; k < count; ++k) text += fmt::format(fmt::runtime(format), k, k + 1);
+    return text;
+}
+
+std::vector<Case> cases() {
+    const abi::DataType f64 = abi::DataType::of(abi::Scalar::F64);
+    // clang-format off
+    return {
+        {Unreadable, error_of([] { Program::read("/"); }), "cannot read /: Is a directory"},
+        {SourceTooLarge, errors_in(std::string(5 << 20, ' ')), "the file is larger than the limit of 4 MiB"},
+        {Utf16, errors_in("\xFF\xFEk"), "the file is saved as UTF-16 or UTF-32; save it as UTF-8"},
+        {ImportNotFound, errors_in("import \"no.krn\";"), "cannot find \"no.krn\" beside this file or in any `-I` folder"},
+        {UnknownLibrary, errors_in("import std.nothing;"), "the standard library has no module `std.nothing`"},
+        {ImportCycle, importing("import \"main.krn\";", ""), "lib.krn imports " + write_file("main.krn", "")},
+        {ImportTooDeep, nested_imports(), "imports nest deeper than the limit of 64"},
+        {ImportNeedsName, errors_in("import \"" + write_file("a-b.krn", "") + "\";"), "`a-b` is not a name; add `as name` to this import"},
+        {NotUtf8, host("let caf\xE9 = 1;"), "this byte is not UTF-8; save the file as UTF-8"},
+        {Lookalike, host("y = \u2212x;"), "this is a Unicode minus (U+2212); write `-`"},
+        {Lookalike, host("y =\u00A0x;"), "this is a no-break space (U+00A0); write a plain space"},
+        {Lookalike, host("print(\u201Chi\u201D);"), "this is a curly quote (U+201C); write `\"`"},
+        {BadCharacter, host("y = $;"), "unexpected character U+0024"},
+        {Preprocessor, errors_in("#include <x>"), "there is no preprocessor; use `import`, `const`, `@unroll(n)`, or `//` for a comment"},
+        {OpenComment, errors_in("/* a"), "this comment has no closing `*/`"},
+        {OpenString, host("print(\"a);"), "this string has no closing quote"},
+        {BadEscape, host(R"(print("\q");)"), R"(unknown escape; strings take \n, \t, \" and \\)"},
+        {BadNumber, host("y = 0b12;"), "`0b12` is not a number"},
+        {NumberSuffix, host("y = 1.0f;"), "numbers take no suffix; write `1.0`, which takes its type from its use"},
+        {BarePoint, host("y = 2.f;"), "a float has a digit on each side of its point; write `2.0`"},
+        {BarePoint, host("y = .5;"), "a float has a digit on each side of its point; write `0.5`"},
+        {Expected, host("y = x"), "k.krn:3:6: error: expected `;`, found `}`"},
+        {ReservedWord, host("let in = 1;"), "`in` is a reserved word and cannot be a name"},
+        {UnclosedBrace, host("if true {"), "this `{` is never closed"},
+        {ChainedComparison, host("let c = 0 < a < 1;"), "comparisons do not chain; join them with `&&`"},
+        {GeneratorNotLast, host("y = max(x[i] for i, 0);"), "a generator must be the last argument"},
+        {Increment, device("h[i]++;"), "there is no `++`; write `+= 1`"},
+        {Power, host("y = x ** 2;"), "there is no `**`; write `pow(x, y)`"},
+        {CDeclaration, device("float t = 0;"), "a declaration starts with `let` or `var`, and its type follows its name: `var t: f32`"},
+        {CParameter, errors_in("kernel k(float* x) {}"), "a parameter is written `name: type`, as in `x: f32[n]` or `y: mut f32[n]`"},
+        {CLoop, device("for (int j = 0; j < n; j++) {}"), "a loop is written `for i in 0..n { ... }`"},
+        {CCast, device("y[i] = (float)i;"), "a conversion is written as a call: `f32(x)`"},
+        {LetMut, device("let mut t = 0;"), "there is no `let mut`; write `var`"},
+        {UnknownAttribute, host("@uninitialized var t: f32[n];"), "unknown attribute `@uninitialized`\n 3 | @uninitialized var t: f32[n];\n   |  ^~~~~~~~~~~~~\nnote: did you mean `uninitialised`?"},
+        {AttributeArguments, host("@align(3) var t: f32[n];"), "`@align` takes a power of two from 1 to 4096"},
+        {MisplacedAttribute, errors_in("@align(16) struct S { x: f32 }"), "an attribute belongs on a kernel, a `fn` or a statement"},
+        {Redeclared, host("let t = a; let t = a;"), "`t` is already declared in this scope"},
+        {TooDeep, host("y = " + repeat("(", 300) + "x" + repeat(")", 300) + ";"), "this nests deeper than the limit of 256 levels"},
+        {TooLarge, host("y = f30(x);", "fn f0(v: f32) -> f32 { return v; }" + numbered("fn f{1}(v: f32) -> f32 {{ return f{0}(f{0}(v)); }}", 30)), "with its calls inlined and its `const for` loops unrolled, this exceeds the limit of 1000000 operations"},
+        {TooManyTrips, host("const for j in 0..1 << 40 {}"), "this `const for` exceeds the limit of 65536 trips; use `for`"},
+        {LiteralTooLarge, host("y = 1e999999999999;"), "this exact number needs more than the limit of 4096 bits"},
+        {ValueTooLarge, device("var t: f32[1 << 20];"), "this local array is larger than the limit of 256 KiB"},
+        {TooManyParameters, errors_in("kernel k(" + numbered("p{}: f32,", 300) + ") {}"), "this exceeds the limit of 256 parameters and generics"},
+        {TooManyIndices, host("forall " + numbered("i{} in 0..2,", 17) + " {}"), "this exceeds the limit of 16 indices"},
+        {RankTooLarge, host("var t: f32[1, 1, 1, 1, 1][1, 1, 1, 1];"), "an array has at most 8 dimensions"},
+        {UnknownName, host("y = z;"), "unknown name `z`"},
+        {NoMember, host("y = x.length;"), "f32[_] has no member `length`"},
+        {Private, importing("const _N = 1;", "const M = lib._N;"), "`_N` is private to " + write_file("lib.krn", "")},
+        {PrivateConstruct, importing("struct S { _x: i32 }", "const M = lib.S(1);"), "`S` has the private field `_x`, so only its own file can build one"},
+        {Circular, errors_in("const A = B; const B = A;"), "`A` is defined in terms of itself"},
+        {Circular, errors_in("struct S { next: S }"), "`S` is defined in terms of itself"},
+        {WrongKind, device("y[i] = x[a];"), "expected an integer, but this is f32"},
+        {NotConstant, host("const N = n;"), "this value must be a constant"},
+        {TypeMismatch, host("h = x;"), "expected i32, but this is f32[_]"},
+        {MixedTypes, host("h = h + u;"), "`+` cannot mix i32 and u32"},
+        {BadOperand, host("y = sqrt(h);"), "`sqrt` takes floats or complex numbers, not i32[_]"},
+        {BadCast, host("y = f32(c64(x));"), "cannot convert c64 to f32"},
+        {BadBitcast, host("let b = bitcast[u64](a);"), "`bitcast` needs two types of one size, neither with a `bool` in it, not f32 and u64"},
+        {DoesNotFit, host("let b = u8(300);"), "300 does not fit in u8"},
+        {NeedsFloatType, host("var t = 0.5;"), "nothing gives this float a type; write one, as in `f32(0.5)` or `var x: f32 = 0.5`"},
+        {IntegerDivision, host("y = x * (1 / 2);"), "a division of integers drops its fraction, but a float is needed; write it as `1.0 / 2`, not `1 / 2`"},
+        {DivisionByZero, host("h = 1 % 0;"), "integer division by zero"},
+        {NoF64, errors_in("kernel k(y: mut f32[n]) { y = f32(f64(y)); }", {.target = {.name = "dg2", .has_f64 = false}}), "dg2 has no f64 arithmetic, which this f64 needs"},
+        {EmptyStruct, errors_in("struct S {}"), "a struct needs at least one field"},
+        {SizeMismatch, host("y[0..3] = [1, 2];"), "sizes 3 and 2 do not agree"},
+        {RankMismatch, host("y = m;"), "expected 1 dimension, but this has 2 dimensions"},
+        {BadSize, host("var t: f32[-1];"), "-1 is not a possible size"},
+        {SubscriptCount, device("y[i] = m[i][i];"), "the array has 2 dimensions, so it takes as many subscripts, not 1; write `a[i, j]` for an element and `a[i, ..]` for a row"},
+        {NoSuchDimension, host("let r = x.shape[1];"), "there is no dimension 1 in an array of rank 1"},
+        {ZeroStep, host("for j in 0..n step 0 {}"), "a step cannot be 0"},
+        {BadPermutation, host("view p = m.permute([0, 0]);"), "`permute` needs each of the array's 2 dimensions exactly once, as constants"},
+        {TwoSpreads, errors_in("kernel k(x: f32[..s, ..t]) {}"), "a parameter's type may have only one `..name`"},
+        {HiddenTemporary, device("let v = x[i..i+4];"), "`v` would need a temporary whose size is not constant; name the place with `view`, use a loop, or declare a constant size"},
+        {Scatter, host("y[h[i]] += 1;"), "the new index `i` must stand alone as a subscript; to scatter, use `forall` with `atomic_add`"},
+        {IndexReused, host("var t = m; t[i, i] = 0;"), "the index `i` cannot appear in another subscript or range of the destination"},
+        {IndexReused, host("forall i in 0..n, j in 0..i {}"), "the index `i` cannot appear in another subscript or range of this launch"},
+        {MisplacedBinder, device("y[j in 0..n] = 0;"), "`j in` belongs on the left of an assignment at kernel level; use a `for` loop"},
+        {IndirectDestination, host("var t = m; t[i, 1..n][j] = 0;"), "new indices must subscript an array or its fields directly; name the slice with `view` first"},
+        {NoRange, host("y = sum(x[j + 1] for j);"), "`j` subscripts no array alone, so it needs a range: `j in 0..n`"},
+        {RangeFromZero, host("let t[i in 1..n] = x[i];"), "the range of an indexed `let` starts at 0, with step 1"},
+        {OneIndex, host("let t = argmax(m);"), "`argmax` takes one index, or an array of one dimension"},
+        {NotPlace, host("view t = x + x;"), "`view` needs a variable, an element or a slice, but this is a computed value"},
+        {ReadOnlyParameter, host("view t = x[1..]; t = 0;"), "cannot write to `x`, which is read-only; declare it `mut` or `out`"},
+        {ReadOnly, device("let t = a; t = 1;"), "cannot write to `t`, which is a `let` value; declare it with `var`"},
+        {ReadOnly, host("y.broadcast_to([2, n]) = 1;"), "cannot write to `y`, which is seen through `broadcast_to`"},
+        {ReadOnly, host("n = 1;"), "cannot write to `n`, which is a size"},
+        {NotInMemory, device("var t: i32; bump(t);", "fn bump(c: mut i32) { atomic_add(c, 1); }"), "`atomic_add` needs a place in global or shared memory"},
+        {ArgumentCount, host("y = pow(x);"), "`pow` takes 2 arguments, not 1"},
+        {UnknownArgument, host("let z = c64(re: a, imag: a);"), "`c64` has no parameter `imag`"},
+        {RepeatedArgument, host("let z = c64(a, re: a);"), "`re` is given twice"},
+        {MissingArgument, host("y = f(x);", "fn f(p: f32, q: f32) -> f32 { return p; }"), "the call of `f` lacks `q`"},
+        {CannotInfer, host("y = zero();", "fn zero[T]() -> T { return 0; }"), "cannot infer `T`; give it in brackets, as in `zero[...]`"},
+        {Recursion, errors_in("fn f() { g(); } fn g() { f(); }"), "`f` calls itself, and there is no recursion; use a loop"},
+        {CannotMap, host("let t = f(x);", "fn f(p: f32) -> f32[2] { return p; }"), "`f` cannot be applied to each element of an array, because it returns an array"},
+        {MisplacedKernelCall, device("other();", "kernel other() {}"), "the kernel `other` can be called only as a statement at kernel level"},
+        {ForeignSignature, errors_in("host fn f(x: f32[n]);"), "a `host fn` cannot have an array, `mut` or `out` parameter"},
+        {NoForeignFile, errors_in("extern fn f();"), "`extern fn f` needs its definition; add `import \"file.cpp\";`"},
+        {BadOrder, device("atomic_store(h[i], 1, order: acquire);"), "`atomic_store` cannot have the order `acquire`"},
+        {BadFormat, device("print(\"{} {}\", i);"), "bad format: no argument is given for `{}`"},
+        {BadFormat, device("print(\"{:.3f}\", i);"), "bad format: `{:.3f}` does not suit i64 (precision not allowed for this argument type)"},
+        {NoEffect, host("max(a, a);"), "this has no effect; a statement is a call or an assignment"},
+        {OutsideLoop, host("for j in 0..2 { forall i in 0..n { break; } }"), "`break` is not inside a loop"},
+        {ReturnsNothing, host("return a;"), "a kernel returns no value"},
+        {MissingReturn, errors_in("fn f(c: bool) -> i32 { if c { return 1; } }"), "`f` must return i32 on every path"},
+        {KernelLevelOnly, device("forall j in 0..n {}"), "`forall` can be used only at kernel level"},
+        {DeviceOnly, host("atomic_add(h[0], 1);"), "`atomic_add` can be used only in device code: inside `forall`, `groups` or a `fn`"},
+        {GroupsOnly, device("y[i] = group_sum(a);"), "k.krn:3:27: error: `group_sum` can be used only inside `groups`"},
+        {GroupSize, host("groups g in 0..1 threads t in 0..64, v in 0..32 {}"), "a group has from 1 to 1024 threads on cpu"},
+        {RaggedGroup, host("groups g in 0..1 threads t in 0..20 { y[t] = subgroup_max(a); }"), "`subgroup_max` needs a group size that is a multiple of `subgroup_size`, but 20 is no multiple of 16"},
+        {UnknownKernel, asking({"scael"}), "k.krn: error: there is no kernel `scael`; the file has scale, map\nnote: did you mean `scale`?"},
+        {UnknownGeneric, asking({"scale", {{"U", "f32"}}}), "k.krn:1:8: error: `scale` has no generic `U`"},
+        {BadGeneric, asking({"scale", {{"T", "3"}}}), "k.krn:1:14: error: `T=3` does not give a type"},
+        {BadGeneric, asking({"scale", {{"s.rank", "9"}}}), "`s.rank=9` does not give a rank from 0 to 8"},
+        {UnboundGeneric, asking({"scale"}), "no argument settles `T`; set it, as in `T=f32`"},
+        {UnboundGeneric, asking({"scale", {{"T", "f32"}}}), "no argument settles `s.rank`; set it, as in `s.rank=2`"},
+        {WrongElement, asking({"scale", {}, {{}, {f64}}}), "k.krn:1:28: error: `y` takes f32, but the argument holds f64; convert the argument, or declare the parameter to match"},
+        {WrongRank, asking({"scale", {}, {{}, {.rank = 2}}}), "`y` has 1 dimension, but the argument has 2"},
+        {FunctionParameter, asking({"map"}), "`f` is a function, so only another kernel can call `map`"},
+        {DidYouMean, device("atomicAdd(h[i], 1);"), "note: did you mean `atomic_add`?"},
+        {DidYouMean, host("y = sqrtf(x);"), "note: did you mean `sqrt`?"},
+        {Habit, device("let t = threadIdx.x;"), "in krn, write `forall i in 0..n { ... }`, or `groups g in 0..count threads t in 0..256 { ... }`, and use `i`, `g` and `t`"},
+        {Habit, errors_in("__global__ void k() {}"), "in krn, write `kernel name(x: f32[n]) { ... }`"},
+        {Habit, errors_in("kernel k(x: float[n]) {}"), "in krn, write `f32`"},
+        {Convert, device("y[i] = a * i;"), "note: conversions are written as calls, as in `f32(x)`"},
+        {DeclaredHere, host("x = 0;"), "k.krn:2:26: note: `x` is declared here"},
+        {Instantiating, host("y = f(x);", "fn f[T](v: T) -> T { return ~v; }"), "k.krn:3:5: note: while instantiating `f[f32]` for this call"},
+        {InLibrary, device("y[i] = group_sum(a);"), "note: in the standard library, here"},
+        {TooManyErrors, host(repeat("y = z;\n", 30)), "note: stopping after 20 errors"},
+    };
+    // clang-format on
+}
+
+TEST(Diagnostics, EachHasItsText) {
+    std::set<Diagnostic> covered;
+    for (const Case& each : cases()) {
+        covered.insert(each.diagnostic);
+        EXPECT_NE((each.output + "\n").find(each.text + "\n"), std::string::npos)
+            << "wanted: " << each.text << "\ngot: " << each.output;
+    }
+#define KRN_DIAGNOSTIC(name, text) EXPECT_TRUE(covered.contains(name));
+#include "dsl/diagnostics.def"
+#undef KRN_DIAGNOSTIC
+}
+
+size_t errors_among(const std::string& output) {
+    size_t count = 0;
+    for (size_t at = 0; (at = output.find("error: ", at)) != std::string::npos; ++at) ++count;
+    return count;
+}
+
+TEST(Diagnostics, EachMistakeIsReportedOnce) {
+    EXPECT_EQ(errors_among(host("y = ;\nif { y = x; }\ny = x\nlet t = a;\ny = (x;", "fn f( {}\nconst N 3;")), 6);
+    EXPECT_EQ(errors_among(host("let t = z;\ny = t + t;\nh = x;\nconst for j in 0..9 { y = w; }")), 3);
+    EXPECT_EQ(errors_among(device("for (int j = 0; j < n; j++) { y[j] = 0; }")), 1);
+    EXPECT_EQ(errors_among(host("y = 1.0f * x;")), 1);
+}
+
+TEST(Diagnostics, ColumnsCountCharacters) {
+    EXPECT_EQ(errors_in("const Δα = /* \xE9 */ β;"),
+              "k.krn:1:20: error: unknown name `β`\n 1 | const Δα = /* \uFFFD */ β;\n   |                    ^");
+}
+
+} // namespace
+} // namespace krn::dsl::test
