@@ -52,6 +52,14 @@ public:
         return cpu::emit_math(builder, vectors, op, operands, fast);
     }
 
+    llvm::Value* special(Builder& builder, const ir::Instr& instr, Operands operands) override {
+        const bool extreme =
+            (instr.is(Op::Min) || instr.is(Op::Max)) && (instr.type == Scalar::F32 || instr.type == Scalar::F64);
+        // Against a constant, LLVM's own is shorter.
+        if (!extreme || llvm::any_of(operands, llvm::IsaPred<llvm::Constant>)) return nullptr;
+        return cpu::emit_extreme(builder, instr.op, operands[0], operands[1]);
+    }
+
     void legalise(llvm::Module& module) override { cpu::route_imports(module, level); }
 
     std::string image(std::string output) override {

@@ -136,4 +136,21 @@ llvm::Value* emit_math(Builder& builder, const simd::VectorUnit& vectors, Op op,
     return needs_c_library(op) ? call_c_library(builder, op, operands) : by_registers(builder, vectors, op, operands);
 }
 
+// The machine's instruction gives its second operand if the two are zeros or unordered. Done in both orders it gives
+// both, and merging their bits picks the right zero. Set bits keep a NaN a NaN.
+llvm::Value* emit_extreme(Builder& builder, Op op, llvm::Value* a, llvm::Value* b) {
+    llvm::Type* type = a->getType();
+    llvm::Type* bits = type->getWithNewType(builder.getIntNTy(type->getScalarSizeInBits()));
+    const auto first_if_beyond = [&](llvm::Value* x, llvm::Value* y) {
+        llvm::Value* beyond = op == Op::Min ? builder.CreateFCmpOLT(x, y) : builder.CreateFCmpOGT(x, y);
+        return builder.CreateBitCast(builder.CreateSelect(beyond, x, y), bits);
+    };
+    llvm::Value* one = first_if_beyond(a, b);
+    llvm::Value* other = first_if_beyond(b, a);
+    if (op == Op::Min) return builder.CreateBitCast(builder.CreateOr(one, other), type);
+    llvm::Value* sign = llvm::ConstantInt::get(bits, llvm::APInt::getSignMask(type->getScalarSizeInBits()));
+    llvm::Value* signs_differ = builder.CreateAnd(builder.CreateXor(one, other), sign);
+    return builder.CreateBitCast(builder.CreateXor(builder.CreateOr(one, other), signs_differ), type);
+}
+
 } // namespace krn::codegen::cpu
