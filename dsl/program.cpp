@@ -8,8 +8,8 @@ struct Program::State : Modules {
     using Modules::Modules;
 };
 
-Program::Program(std::string path, std::string text, std::vector<std::string> import_folders)
-    : state(std::make_unique<State>(std::move(path), std::move(text), std::move(import_folders))) {}
+Program::Program(std::string path, const std::string& text, std::vector<std::string> import_folders)
+    : state(std::make_unique<State>(std::move(path), text, std::move(import_folders))) {}
 
 Program::~Program() = default;
 

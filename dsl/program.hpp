@@ -12,7 +12,7 @@ namespace krn::dsl {
 class Program {
 public:
     /// `path` names the text in messages, and imports are sought beside it and then in `import_folders`.
-    Program(std::string path, std::string text, std::vector<std::string> import_folders = {});
+    Program(std::string path, const std::string& text, std::vector<std::string> import_folders = {});
     ~Program();
 
     /// Reads a file, and says why if it cannot.

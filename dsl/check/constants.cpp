@@ -25,9 +25,9 @@ std::optional<std::array<abi::Bits, 2>> fold_complex(Op op, Scalar part, const E
     abi::Bits im[2] = {};
     const Type* from = operands[0]->type->element_or_self();
     for (size_t k = 0; k < operands.size(); ++k) {
-        const char* bytes = element_of(operands[k], position).data();
+        const std::string_view bytes = element_of(operands[k], position);
         re[k] = load(from->scalar, bytes);
-        if (from->kind == Type::Kind::Complex) im[k] = load(from->scalar, bytes + from->size / 2);
+        if (from->kind == Type::Kind::Complex) im[k] = load(from->scalar, bytes.substr(from->size / 2));
     }
     const auto real = [&](Op each, abi::Bits a, abi::Bits b) { return abi::evaluate(each, part, from->scalar, a, b); };
     if (op == Op::Cast || op == Op::Add || op == Op::Sub || op == Op::Neg)
@@ -55,7 +55,7 @@ bool fold_element(Op op, const Type* type, const Exprs& operands, uint64_t posit
     if (from->kind != Type::Kind::Scalar) return false;
     abi::Bits bits[3] = {};
     for (size_t k = 0; k < operands.size(); ++k)
-        bits[k] = load(operands[k]->type->element_or_self()->scalar, element_of(operands[k], position).data());
+        bits[k] = load(operands[k]->type->element_or_self()->scalar, element_of(operands[k], position));
     if (abi::is_division(op) && is(from, Integers) && bits[1] == 0) return false;
     store(type->scalar, abi::evaluate(op, type->scalar, from->scalar, bits[0], bits[1], bits[2]), bytes);
     return true;

@@ -184,8 +184,8 @@ void Checker::launch(const syntax::Stmt& stmt) {
         const std::optional<int64_t> count = trips_of(*binder.range);
         if (!count) fail(where, NotConstant, "the range of a thread index");
         if (!starts_at_zero(*binder.range)) fail(where, RangeFromZero, "a thread index");
-        if (*count < 1 || *count > most || (group_size *= *count) > most)
-            fail(where, GroupSize, most, settings.target.name);
+        if (*count < 1 || *count > most / group_size) fail(where, GroupSize, most, settings.target.name);
+        group_size *= *count;
         made.threads.emplace_back(binder.index, *count);
     }
     made.binders.resize(stmt.binders.size());

@@ -100,8 +100,10 @@ void Checker::declare_sizes(const std::vector<Pattern>& patterns, const std::vec
                                   : name_of(new_variable(text, types.i64(), name->where), name->where));
             if (const auto* named = values.back()->as<expr::Name>()) frame->sizes.push_back(named->variable);
         }
-        declare(*name,
-                spread ? sizes_value(std::move(values), name->where) : Value::of(values[0], {Place::Kind::Size}));
+        if (spread)
+            declare(*name, sizes_value(std::move(values), name->where));
+        else
+            declare(*name, Value::of(values[0], {Place::Kind::Size}));
     }
 }
 

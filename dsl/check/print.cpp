@@ -13,9 +13,13 @@ namespace {
 std::optional<std::string> fault_of(const std::string& field, Scalar type) {
     constexpr size_t longest_number = 3;
     size_t digits = 0;
-    for (const char c : field)
-        if ((digits = c >= '0' && c <= '9' ? digits + (digits > 0 || c != '0' ? 1 : 0) : 0) > longest_number)
-            return "a width or a precision is at most 999";
+    for (const char c : field) {
+        if (c < '0' || c > '9')
+            digits = 0;
+        else if (c != '0' || digits > 0)
+            ++digits;
+        if (digits > longest_number) return "a width or a precision is at most 999";
+    }
     try {
         if (type == Scalar::Bool)
             (void)fmt::format(fmt::runtime(field), true);

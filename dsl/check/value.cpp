@@ -1,7 +1,6 @@
 #include "dsl/check/value.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace krn::dsl::check {
@@ -107,9 +106,9 @@ uint64_t weight_of(const Expr* expr) {
     return weight;
 }
 
-abi::Bits load(abi::Scalar type, const char* bytes) {
+abi::Bits load(abi::Scalar type, std::string_view bytes) {
     abi::Bits bits = 0;
-    std::memcpy(&bits, bytes, abi::size_of(type));
+    bytes.copy(reinterpret_cast<char*>(&bits), abi::size_of(type));
     return abi::normalise(type, bits);
 }
 
@@ -120,7 +119,7 @@ void store(abi::Scalar type, abi::Bits bits, std::string& bytes) {
 std::optional<abi::Bits> bits_of(const Expr* expr) {
     const auto* constant = expr->as<expr::Constant>();
     if (constant == nullptr || expr->type->kind != Type::Kind::Scalar) return std::nullopt;
-    return load(expr->type->scalar, constant->bytes.data());
+    return load(expr->type->scalar, constant->bytes);
 }
 
 std::optional<int64_t> integer_of(const Expr* expr) {

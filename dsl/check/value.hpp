@@ -157,7 +157,7 @@ bool is_simple(const Expr* expr);
 std::optional<abi::Bits> bits_of(const Expr* expr);
 /// Of an i64 constant. `expr` may be null.
 std::optional<int64_t> integer_of(const Expr* expr);
-abi::Bits load(abi::Scalar type, const char* bytes);
+abi::Bits load(abi::Scalar type, std::string_view bytes);
 void store(abi::Scalar type, abi::Bits bits, std::string& bytes);
 /// How many values a range takes, if that is constant. `size` is that of the dimension that a slice cuts.
 std::optional<int64_t> trips_of(const Range& range, std::optional<int64_t> size = std::nullopt);

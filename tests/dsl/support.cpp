@@ -17,13 +17,13 @@ struct Folder {
     ~Folder() { std::filesystem::remove_all(path); }
 };
 
-std::string show_bytes(const Type* type, const char* bytes) {
+std::string show_bytes(const Type* type, std::string_view bytes) {
     std::string text;
     if (type->is_array()) {
         for (uint64_t at = 0; at < type->size; at += type->element->size)
-            text += " " + show_bytes(type->element, bytes + at);
+            text += " " + show_bytes(type->element, bytes.substr(at));
     } else if (type->kind != Type::Kind::Scalar) {
-        for (const Type::Field& field : type->fields) text += " " + show_bytes(field.type, bytes + field.offset);
+        for (const Type::Field& field : type->fields) text += " " + show_bytes(field.type, bytes.substr(field.offset));
     } else {
         const abi::Bits bits = check::load(type->scalar, bytes);
         if (abi::is_float(type->scalar)) return fmt::format("{}", abi::to_double(type->scalar, bits));
@@ -57,7 +57,7 @@ std::string write_file(const std::string& name, const std::string& text) {
 
 std::string show(const Expr* expr) {
     if (const auto* constant = expr->as<expr::Constant>())
-        return show_bytes(expr->type, constant->bytes.data()) + ":" + expr->type->name;
+        return show_bytes(expr->type, constant->bytes) + ":" + expr->type->name;
     if (const auto* name = expr->as<expr::Name>()) return name->variable->name;
     constexpr const char* kinds[] = {"",        "",          "current", "",          "conj",    "if",
                                      "field",   "construct", "list",    "subscript", "measure", "permute",
