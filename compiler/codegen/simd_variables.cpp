@@ -3,7 +3,7 @@
 namespace krn::codegen::simd {
 namespace {
 
-constexpr uint64_t most_stack_bytes = 64 << 10;
+constexpr uint64_t most_stack_bytes = 128 << 10;
 constexpr uint64_t most_cached_scalars = 32;
 
 } // namespace
@@ -23,6 +23,7 @@ void Variables::classify(const ir::Block& block, unsigned depth, llvm::DenseMap<
         }
         if (instr->kind == Kind::Get || instr->kind == Kind::Set) {
             const Instr* variable = instr->operands[0];
+            storage[variable].indexed |= !instr->operands[1]->integer();
             storage[variable].per_lane |=
                 subgroup.varies(instr) || (instr->kind == Kind::Set && depth > depths[variable]);
         }
@@ -40,14 +41,21 @@ llvm::Type* Variables::slot_of(const Instr* variable) {
     return storage[variable].per_lane ? subgroup.vector_of(element_of(variable)) : element_of(variable);
 }
 
-void Variables::declare(const Instr* variable) {
+// Null if it would take too much. What is sure to become registers takes nothing.
+llvm::Value* Variables::try_stack(const Instr* variable) {
     llvm::Type* slot = slot_of(variable);
     const uint64_t count = std::max<uint64_t>(variable->number, 1);
-    const uint64_t bytes = count <= most_cached_scalars ? 0 : llvm::SaturatingMultiply(subgroup.bytes_of(slot), count);
-    const bool fits = bytes <= most_stack_bytes - stack_bytes;
-    if (fits) stack_bytes += bytes;
-    storage[variable].address =
-        fits ? subgroup.on_stack(slot, count) : subgroup.in_scratch(subgroup.reserve(slot, count, variable->where));
+    const bool in_registers = count <= most_cached_scalars && !storage[variable].indexed;
+    const uint64_t bytes = in_registers ? 0 : llvm::SaturatingMultiply(subgroup.bytes_of(slot), count);
+    if (bytes > most_stack_bytes - stack_bytes) return nullptr;
+    stack_bytes += bytes;
+    return subgroup.on_stack(slot, count);
+}
+
+void Variables::declare(const Instr* variable) {
+    llvm::Value* address = try_stack(variable);
+    if (!address) address = subgroup.in_scratch(subgroup.reserve(slot_of(variable), variable->number, variable->where));
+    storage[variable].address = address;
     storage[variable].lanes = subgroup.mask;
 }
 
@@ -73,8 +81,8 @@ void Variables::resume(const Instr* variable, bool holds_values) {
     known.lanes = llvm::Constant::getAllOnesValue(subgroup.mask_type());
     known.changed = false;
     known.address = home_of(variable);
-    if (variable->number > most_cached_scalars) return;
-    llvm::Value* cache = subgroup.on_stack(slot_of(variable), std::max<uint64_t>(variable->number, 1));
+    llvm::Value* cache = variable->number <= most_cached_scalars ? try_stack(variable) : nullptr;
+    if (!cache) return;
     if (holds_values) copy(variable, cache, known.address);
     known.address = cache;
     cached.push_back(variable);

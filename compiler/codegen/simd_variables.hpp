@@ -22,6 +22,7 @@ public:
 private:
     struct Storage {
         bool per_lane = false;
+        bool indexed = false; ///< By something that is not a constant, so that it may have to stay in memory.
         llvm::Value* address = nullptr;
         llvm::Value* lanes = nullptr; ///< The mask at its declaration.
         std::optional<uint64_t> home; ///< In scratch memory, with room for each sub-group.
@@ -37,6 +38,7 @@ private:
     void classify(const ir::Block& block, unsigned depth, llvm::DenseMap<const Instr*, unsigned>& depths);
     llvm::Type* element_of(const Instr* variable) const;
     llvm::Type* slot_of(const Instr* variable);
+    llvm::Value* try_stack(const Instr* variable);
     llvm::Value* home_of(const Instr* variable);
     llvm::Value* address_of(const Instr* access);
     void copy(const Instr* variable, llvm::Value* to, llvm::Value* from);
