@@ -17,6 +17,39 @@ TEST(CpuLaunch, RunsEachGroupOnce) {
     EXPECT_EQ(counts, std::vector<int32_t>(counts.size(), 5));
 }
 
+TEST(CpuLaunch, AtomicsLoseNoUpdateInSharedOrGlobalMemory) {
+    for (const Scalar type : {Scalar::I32, Scalar::U64, Scalar::F16, Scalar::BF16, Scalar::F32, Scalar::F64}) {
+        Kernel k(20, 8);
+        Value cells = k.shared(16);
+        Value out = k.pointer("out");
+        const auto number = [&](Value value) { return k.cast(value, type); };
+        const auto two_threads = [&](const ir::Builder::Body& body) { k.branch(k.lt(k.thread(), k.i64(2)), body); };
+        two_threads([&] { k.store(cells, k.thread(), number(k.i64(0))); });
+        k.barrier();
+        k.atomic(ir::AtomicOp::Add, type, {cells, k.i64(0), number(k.i64(1))});
+        k.atomic(ir::AtomicOp::Max, type, {cells, k.i64(1), number(k.thread())});
+        k.barrier();
+        two_threads([&] {
+            k.atomic(ir::AtomicOp::Add, type,
+                     {out, k.mul(k.thread(), k.i64(8 / abi::size_of(type))), k.load(type, cells, k.thread())});
+        });
+        std::vector<abi::Bits> got(2);
+        Loaded(k.function).run({10, 1, 1}, {address_of(got)});
+        EXPECT_EQ(got, (std::vector{number(k.i64(200))->number, number(k.i64(190))->number})) << abi::name_of(type);
+    }
+}
+
+TEST(CpuLaunch, CallsAnIntrinsicForEachLane) {
+    Kernel k(8, 8);
+    Instr* swapped = k.emit(Kind::Intrinsic, Scalar::Void, {k.thread()});
+    swapped->text = "llvm.bswap.i64";
+    swapped->results = {Scalar::I64};
+    k.store(k.pointer("out"), k.thread(), k.extract(swapped, 0));
+    std::vector<int64_t> got(8);
+    Loaded(k.function).run({1, 1, 1}, {address_of(got)});
+    for (int64_t t = 0; t < 8; ++t) EXPECT_EQ(got[t], t << 56);
+}
+
 TEST(CpuLaunch, AFailureIsRecordedAndEndsThoseWhoWait) {
     Kernel k(32, 8);
     k.function.status = k.pointer("status");
