@@ -14,6 +14,7 @@ krn_test(dsl krn_dsl)
 krn_test(ir krn_ir)
 krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)
+add_dependencies(test_cpu krn-spirv)
 
 include(command.cmake)
 
