@@ -8,6 +8,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Scalar/IndVarSimplify.h>
 
 namespace krn::codegen {
 namespace {
@@ -19,8 +20,10 @@ constexpr const char* first_cleaning = "sroa<modify-cfg>,early-cse<memssa>,simpl
                                        "instcombine<no-verify-fixpoint>,simplifycfg,reassociate,constraint-elimination";
 constexpr const char* loop_shaping =
     "loop-mssa(loop-instsimplify,loop-simplifycfg,licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>,"
-    "simple-loop-unswitch),simplifycfg,instcombine<no-verify-fixpoint>,loop(indvars,loop-deletion,loop-unroll-full),"
-    "sroa<modify-cfg>";
+    "simple-loop-unswitch),simplifycfg,instcombine<no-verify-fixpoint>";
+constexpr const char* counting_on_cpus = "loop(indvars,loop-deletion,loop-unroll-full),sroa<modify-cfg>";
+// A counter widened to 64 bits takes two of a GPU's registers.
+constexpr const char* counting_on_gpus = "loop(narrow-indvars,loop-deletion,loop-unroll-full),sroa<modify-cfg>";
 constexpr const char* second_cleaning =
     "gvn,sccp,bdce,instcombine<no-verify-fixpoint>,correlated-propagation,adce,dse,simplifycfg";
 constexpr const char* loop_vectorising =
@@ -41,13 +44,22 @@ bool has_loops(const llvm::Module& module) {
 std::string function_passes(const Machine& machine, bool loops) {
     if (!machine.passes.empty()) return machine.passes;
     std::vector<llvm::StringRef> steps = {first_cleaning};
-    if (loops) steps.emplace_back(loop_shaping);
+    if (loops)
+        steps.insert(steps.end(),
+                     {loop_shaping, llvm::Triple(machine.triple).isGPU() ? counting_on_gpus : counting_on_cpus});
     steps.emplace_back(second_cleaning);
     if (loops && machine.vectorise) steps.emplace_back(loop_vectorising);
     if (machine.vectorise || machine.pack) steps.emplace_back(packing);
     if (loops) steps.emplace_back(loop_unrolling);
     steps.emplace_back(last_cleaning);
     return llvm::join(steps, ",");
+}
+
+bool add_own_pass(llvm::StringRef name, llvm::LoopPassManager& passes,
+                  llvm::ArrayRef<llvm::PassBuilder::PipelineElement> /*inner*/) {
+    if (name != "narrow-indvars") return false;
+    passes.addPass(llvm::IndVarSimplifyPass(/*WidenIndVars=*/false));
+    return true;
 }
 
 /// Kernels link against no C library, so LLVM may not turn code into calls to one.
@@ -141,6 +153,7 @@ void BackEnd::optimise(llvm::Module& module) const {
     llvm::CGSCCAnalysisManager call_graphs;
     llvm::ModuleAnalysisManager modules;
     llvm::PassBuilder builder(target_machine.get());
+    builder.registerPipelineParsingCallback(add_own_pass);
     functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
     builder.registerModuleAnalyses(modules);
     builder.registerCGSCCAnalyses(call_graphs);

@@ -2,12 +2,24 @@
 
 #include "runtime/abi/status.hpp"
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/IR/MDBuilder.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
+#include <llvm/Transforms/Utils/Cloning.h>
 
 namespace krn::codegen {
 namespace {
 
-void branch_rarely(Builder& builder, llvm::Value* holds, llvm::BasicBlock* usual, llvm::BasicBlock* rare) {
+using llvm::BasicBlock;
+using llvm::CallInst;
+using llvm::Value;
+
+constexpr const char* failure_function = "krn.failure";
+/// Its arguments. The words are the low and high halves of each value: if a failure needed a 32-bit index in 64 bits,
+/// the optimiser would widen it on the usual path too.
+enum Argument : uint8_t { Halts, Status, Tag, Site, FirstWord };
+
+void branch_rarely(Builder& builder, Value* holds, BasicBlock* usual, BasicBlock* rare) {
     builder.CreateCondBr(holds, usual, rare, llvm::MDBuilder(builder.getContext()).createLikelyBranchWeights());
 }
 
@@ -15,90 +27,143 @@ bool polls(const ir::Function& function) {
     return ir::contains(function.body, [](const ir::Instr* instr) { return instr->kind == ir::Kind::Poll; });
 }
 
-} // namespace
-
-// In lockstep, a failed thread would reach the shared code only after its neighbours end, and they may be polling for
-// that very failure.
-GpuReports::GpuReports(Arithmetic& arithmetic, GpuTarget& target, const ir::Function& function, llvm::Value* status,
-                       llvm::Value* tag)
-    : arithmetic(arithmetic), builder(arithmetic.builder), target(target), status(status), tag(tag),
-      halts_in_place(target.runs_in_lockstep() && polls(function)) {}
-
-llvm::Value* GpuReports::field(size_t offset) {
-    if (!status) fail_internally("a function that can fail has no status parameter");
+Value* field(Builder& builder, Value* status, size_t offset) {
     return builder.CreateInBoundsPtrAdd(status, builder.getInt64(offset));
 }
 
-llvm::SyncScope::ID GpuReports::device_scope() const {
+llvm::SyncScope::ID device_scope(const Builder& builder, const Target& target) {
     return builder.getContext().getOrInsertSyncScopeID(target.scope(ir::Reach::Device));
 }
 
-void GpuReports::record(llvm::Value* site, Operands values) {
-    llvm::BasicBlock* first = add_block(builder, "failure.first");
-    llvm::BasicBlock* done = add_block(builder, "failure.done");
-    llvm::Value* earlier =
-        builder.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, field(offsetof(abi::Status, failed)), builder.getInt32(1),
-                                llvm::Align(4), llvm::AtomicOrdering::Monotonic, device_scope());
-    builder.CreateCondBr(builder.CreateIsNull(earlier), first, done);
-    builder.SetInsertPoint(first);
-    builder.CreateStore(tag, field(offsetof(abi::Status, tag)));
-    builder.CreateStore(site, field(offsetof(abi::Status, site)));
-    for (size_t k = 0; k < values.size(); ++k)
-        builder.CreateStore(values[k], field(offsetof(abi::Status, values) + k * sizeof(abi::Bits)));
-    builder.CreateBr(done);
-    builder.SetInsertPoint(done);
+std::pair<Value*, Value*> halves_of(Builder& builder, Value* bits) {
+    llvm::Type* word = builder.getInt32Ty();
+    if (!llvm::isa<llvm::SExtInst, llvm::ZExtInst>(bits))
+        return {builder.CreateTrunc(bits, word), builder.CreateTrunc(builder.CreateLShr(bits, 32), word)};
+    const bool is_signed = llvm::isa<llvm::SExtInst>(bits);
+    Value* low = builder.CreateIntCast(llvm::cast<llvm::CastInst>(bits)->getOperand(0), word, is_signed);
+    return {low, is_signed ? builder.CreateAShr(low, 31) : builder.getInt32(0)};
 }
 
+bool ends_thread(const CallInst& failure) { return llvm::isa<llvm::UnreachableInst>(failure.getNextNode()); }
+
+std::vector<CallInst*> calls_of(llvm::Function& function) {
+    std::vector<CallInst*> calls;
+    for (llvm::User* user : function.users()) calls.push_back(llvm::cast<CallInst>(user));
+    return calls;
+}
+
+/// `block` has no successors, so nothing else uses its values.
+void copy_for_each_predecessor(BasicBlock& block) {
+    const auto is_convergent = [](const llvm::Instruction& instruction) {
+        const auto* call = llvm::dyn_cast<CallInst>(&instruction);
+        return call && call->isConvergent();
+    };
+    if (llvm::any_of(block, is_convergent)) return;
+    const llvm::SmallSetVector<BasicBlock*, 8> predecessors(llvm::pred_begin(&block), llvm::pred_end(&block));
+    for (BasicBlock* predecessor : predecessors) {
+        llvm::ValueToValueMapTy copies;
+        BasicBlock* copy = llvm::CloneBasicBlock(&block, copies, "", block.getParent());
+        llvm::remapInstructionsInBlocks(copy, copies);
+        for (llvm::PHINode& choice : llvm::make_early_inc_range(copy->phis())) {
+            choice.replaceAllUsesWith(choice.getIncomingValueForBlock(predecessor));
+            choice.eraseFromParent();
+        }
+        predecessor->getTerminator()->replaceSuccessorWith(&block, copy);
+    }
+    llvm::DeleteDeadBlock(&block);
+}
+
+/// A halted sub-group goes nowhere, so its block may lead anywhere. If it rejoins the usual path, the code after the
+/// check does not count as divergent.
+void rejoin(BasicBlock& block) {
+    BasicBlock* check = block.getSinglePredecessor();
+    const auto* branch = check ? llvm::dyn_cast<llvm::BranchInst>(check->getTerminator()) : nullptr;
+    if (!branch || !branch->isConditional()) return;
+    BasicBlock* usual = branch->getSuccessor(branch->getSuccessor(0) == &block ? 1 : 0);
+    for (llvm::PHINode& choice : usual->phis()) choice.addIncoming(choice.getIncomingValueForBlock(check), &block);
+    llvm::ReplaceInstWithInst(block.getTerminator(), llvm::BranchInst::Create(usual));
+}
+
+void record(CallInst& failure, GpuTarget& target) {
+    Builder builder(&failure);
+    Value* status = failure.getArgOperand(Status);
+    Value* earlier = builder.CreateAtomicRMW(
+        llvm::AtomicRMWInst::Xchg, field(builder, status, offsetof(abi::Status, failed)), builder.getInt32(1),
+        llvm::Align(4), llvm::AtomicOrdering::Monotonic, device_scope(builder, target));
+    builder.SetInsertPoint(
+        llvm::SplitBlockAndInsertIfThen(builder.CreateIsNull(earlier), failure.getIterator(), false));
+    const auto store = [&](unsigned argument, size_t offset) {
+        builder.CreateStore(failure.getArgOperand(argument), field(builder, status, offset));
+    };
+    store(Tag, offsetof(abi::Status, tag));
+    store(Site, offsetof(abi::Status, site));
+    for (unsigned k = FirstWord; k < failure.arg_size(); ++k)
+        store(k, offsetof(abi::Status, values) + (k - FirstWord) * sizeof(uint32_t));
+    builder.SetInsertPoint(&failure);
+    if (llvm::cast<llvm::Constant>(failure.getArgOperand(Halts))->isOneValue()) target.halt(builder);
+    failure.eraseFromParent();
+}
+
+} // namespace
+
+// In lockstep, a path that plainly leaves the kernel may run only after the other threads end, and they may be polling
+// for that very failure.
+GpuReports::GpuReports(Arithmetic& arithmetic, GpuTarget& target, const ir::Function& function, Value* status,
+                       Value* tag)
+    : arithmetic(arithmetic), builder(arithmetic.builder), target(target), status(status), tag(tag),
+      hides_exits(target.runs_in_lockstep() && polls(function)) {}
+
 void GpuReports::check(const ir::Instr& instr, Operands operands) {
-    llvm::BasicBlock* failed = add_block(builder, "check.failed");
-    llvm::BasicBlock* passed = add_block(builder, "check.passed");
+    if (!status || !tag) fail_internally("a function that can fail has no status parameter");
+    BasicBlock* failed = add_block(builder, "check.failed");
+    BasicBlock* passed = add_block(builder, "check.passed");
     branch_rarely(builder, operands[0], passed, failed);
     builder.SetInsertPoint(failed);
-    Failure failure{failed, builder.getInt32(instr.number), {}};
-    for (size_t k = 1; k < operands.size() && k <= abi::max_failure_values; ++k)
-        failure.values.push_back(arithmetic.to_bits(operands[k], instr.operands[k]->type));
-    if (instr.kind == ir::Kind::Check && !halts_in_place) {
-        failures.push_back(std::move(failure));
-    } else {
-        record(failure.site, failure.values);
-        if (instr.kind == ir::Kind::Check) target.halt(builder);
-        builder.CreateBr(passed);
+    const bool halts = instr.kind == ir::Kind::Check;
+    std::vector<Value*> arguments = {builder.getInt1(halts), status, tag, builder.getInt32(instr.number)};
+    for (size_t k = 1; k < operands.size() && k <= abi::max_failure_values; ++k) {
+        const auto [low, high] = halves_of(builder, arithmetic.to_bits(operands[k], instr.operands[k]->type));
+arguments.insert(arguments.end(), {low, high});
     }
+    const llvm::FunctionCallee callee =
+        failed->getModule()->getOrInsertFunction(failure_function, llvm::FunctionType::get(builder.getVoidTy(), true));
+    CallInst* call = builder.CreateCall(callee, arguments);
+    call->setDoesNotThrow();
+    call->setCannotMerge();
+    if (halts && !hides_exits)
+        builder.CreateUnreachable();
+    else
+        builder.CreateBr(passed);
     builder.SetInsertPoint(passed);
 }
 
 void GpuReports::poll() {
-    llvm::BasicBlock* leave = add_block(builder, "poll.leave");
-    llvm::BasicBlock* stay = add_block(builder, "poll.stay");
-    llvm::LoadInst* failed = builder.CreateLoad(builder.getInt32Ty(), field(offsetof(abi::Status, failed)));
-    failed->setAtomic(llvm::AtomicOrdering::Monotonic, device_scope());
+    if (!status) fail_internally("a function that polls has no status parameter");
+    BasicBlock* leave = add_block(builder, "poll.leave");
+    BasicBlock* stay = add_block(builder, "poll.stay");
+    llvm::LoadInst* failed =
+        builder.CreateLoad(builder.getInt32Ty(), field(builder, status, offsetof(abi::Status, failed)));
+    failed->setAtomic(llvm::AtomicOrdering::Monotonic, device_scope(builder, target));
     branch_rarely(builder, builder.CreateIsNull(failed), stay, leave);
     builder.SetInsertPoint(leave);
     builder.CreateRetVoid();
     builder.SetInsertPoint(stay);
 }
 
-void GpuReports::finish() {
-    if (failures.empty()) return;
-    llvm::BasicBlock* tail = add_block(builder, "failure");
-    size_t most_values = 0;
-    for (const Failure& failure : failures) {
-        builder.SetInsertPoint(failure.from);
-        builder.CreateBr(tail);
-        most_values = std::max(most_values, failure.values.size());
+void expand_failures(llvm::Module& module, GpuTarget& target) {
+    llvm::Function* opaque = module.getFunction(failure_function);
+    if (!opaque) return;
+    for (CallInst* failure : calls_of(*opaque))
+        if (ends_thread(*failure) && failure->getParent()->hasNPredecessorsOrMore(2))
+            copy_for_each_predecessor(*failure->getParent());
+    const std::vector<CallInst*> failures = calls_of(*opaque);
+    for (CallInst* failure : failures) {
+        if (!ends_thread(*failure)) continue;
+        llvm::ReplaceInstWithInst(failure->getNextNode(), llvm::ReturnInst::Create(module.getContext()));
+        if (target.runs_in_lockstep()) rejoin(*failure->getParent());
     }
-    builder.SetInsertPoint(tail);
-    llvm::PHINode* site = builder.CreatePHI(builder.getInt32Ty(), failures.size(), "site");
-    for (const Failure& failure : failures) site->addIncoming(failure.site, failure.from);
-    std::vector<llvm::Value*> values;
-    for (size_t k = 0; k < most_values; ++k) {
-        llvm::PHINode* value = builder.CreatePHI(builder.getInt64Ty(), failures.size());
-        for (const Failure& failure : failures)
-            value->addIncoming(k < failure.values.size() ? failure.values[k] : builder.getInt64(0), failure.from);
-        values.push_back(value);
-    }
-    record(site, values);
-    builder.CreateRetVoid();
+    for (CallInst* failure : failures) record(*failure, target);
+    opaque->eraseFromParent();
 }
 
 } // namespace krn::codegen

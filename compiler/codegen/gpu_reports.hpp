@@ -1,4 +1,4 @@
-// How a GPU thread writes and reads the abi::Status.
+// How a GPU thread writes and reads the abi::Status. While the optimiser runs, a failure is one opaque call.
 #pragma once
 
 #include "compiler/codegen/arithmetic.hpp"
@@ -15,27 +15,18 @@ public:
     /// A Check or a Report, with its operands.
     void check(const ir::Instr& instr, Operands operands);
     void poll();
-    /// Writes the code that all the checks share.
-    void finish();
 
 private:
-    struct Failure {
-        llvm::BasicBlock* from;
-        llvm::Value* site;
-        std::vector<llvm::Value*> values;
-    };
-
     Arithmetic& arithmetic;
     Builder& builder;
     GpuTarget& target;
     llvm::Value* status;
     llvm::Value* tag;
-    bool halts_in_place;
-    std::vector<Failure> failures;
-
-    llvm::Value* field(size_t offset);
-    llvm::SyncScope::ID device_scope() const;
-    void record(llvm::Value* site, Operands values);
+    bool hides_exits;
 };
+
+/// Replaces those calls, once the optimiser is done. Each branch that fails gets code of its own: a block that several
+/// shared would need its values copied, and its threads gathered, on the path that does not fail.
+void expand_failures(llvm::Module& module, GpuTarget& target);
 
 } // namespace krn::codegen

@@ -1,5 +1,6 @@
 #include "compiler/codegen/gpu_target.hpp"
 
+#include "compiler/codegen/gpu_reports.hpp"
 #include "compiler/codegen/gpu_walker.hpp"
 
 #include <krn/error.hpp>
@@ -24,7 +25,10 @@ abi::Image::Symbol GpuTarget::emit(Unit unit, const ir::Function& function) {
     return {function.name, dynamic ? function.shared_bytes : 0, lanes_of(job, function)};
 }
 
-void GpuTarget::legalise(llvm::Module& module) { reveal_narrow_parameters(module); }
+void GpuTarget::legalise(llvm::Module& module) {
+    reveal_narrow_parameters(module);
+    expand_failures(module, *this);
+}
 
 uint32_t lanes_of(const Job& job, const ir::Function& function) {
     return function.subgroup_size > 1 ? function.subgroup_size : job.settings.target.subgroup_size;

@@ -43,7 +43,7 @@ public:
 
     /// Whether a thread that leaves early is held back until the rest of its sub-group ends.
     virtual bool runs_in_lockstep() const { return false; }
-    /// On such a target, ends the whole sub-group at once.
+    /// Ends a failed thread at once, or in lockstep its whole sub-group. Without this, the thread returns.
     virtual void halt(Builder& /*builder*/) {}
 };
 

@@ -68,8 +68,6 @@ public:
         reports.emplace(arithmetic, target, function, function.status ? value_of(function.status) : nullptr,
                         function.tag ? value_of(function.tag) : nullptr);
         if (block(function.body)) builder.CreateRetVoid();
-        unit.lines.set(builder, function.where);
-        reports->finish();
     }
 
 private:

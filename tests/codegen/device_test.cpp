@@ -131,15 +131,16 @@ TEST_F(OnDevice, ProductsAreNotFused) {
 }
 
 TEST_F(OnDevice, AFailureIsRecordedAndEndsThoseWhoWait) {
-    for (const bool waits : {false, true}) {
-        // There, another pass first makes checks safe for threads in lockstep.
-        if (waits && capabilities().family == abi::Family::Spirv) continue;
+    for (const Kind waiting : {Kind::Fence, Kind::Barrier, Kind::Poll}) {
+        // There, another pass first makes checks safe for threads that wait.
+        if (waiting != Kind::Fence && capabilities().family == abi::Family::Spirv) continue;
         Kernel kernel(capabilities());
         ir::Builder& b = kernel.b;
         b.emit(Kind::Check, Scalar::Void, {b.ne(b.load(Scalar::I64, kernel.x, b.i64(0)), b.i64(0)), b.i64(5)}, 8);
         const ir::Value passes = b.ne(kernel.thread, b.constant(Scalar::I32, 3));
         b.emit(Kind::Check, Scalar::Void, {passes, b.compute(Op::Neg, {kernel.thread}), b.real(Scalar::F32, -2)}, 9);
-        if (waits) b.region(Kind::Loop, [&](ir::Instr* /*loop*/) { b.emit(Kind::Poll, Scalar::Void); });
+        b.region(waiting == Kind::Poll ? Kind::Loop : Kind::Scope,
+                 [&](ir::Instr* /*region*/) { b.emit(waiting, Scalar::Void); });
         abi::Status status{};
         std::memcpy(&status, run(kernel, 2, {1}, Words(sizeof status / 8)).data(), sizeof status);
         EXPECT_EQ((Words{status.failed, status.tag, status.site, status.values[0], status.values[1]}),

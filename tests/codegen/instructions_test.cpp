@@ -132,14 +132,18 @@ TEST(Nvptx, ShufflesByAMoveNeedNoLane) {
     EXPECT_LACKS(ptx, "selp");
 }
 
-TEST(Nvptx, ChecksShareOneTail) {
+TEST(Nvptx, ChecksCopyAndWidenNothingOnTheUsualPath) {
     Kernel kernel("sm_90");
-    for (unsigned site = 0; site < 5; ++site) {
-        const ir::Value index = kernel.input(Scalar::I32);
-        kernel.b.emit(Kind::Check, Scalar::Void, {kernel.b.lt(index, kernel.thread), index}, site);
-        kernel.output(index);
-    }
-    EXPECT_EQ(count(kernel.assembly(), "atom."), 1U);
+    ir::Builder& b = kernel.b;
+    b.loop(b.constant(Scalar::I32, 0), b.constant(Scalar::I32, 4), b.constant(Scalar::I32, 1), [&](ir::Value trip) {
+        const ir::Value index = b.load(Scalar::I32, kernel.x, trip);
+        b.emit(Kind::Check, Scalar::Void, {b.lt(index, kernel.thread), b.cast(index, Scalar::I64), trip}, 7);
+        b.store(kernel.y, index, trip);
+    });
+    const std::string code = codegen::list(kernel.job(), codegen::Listing::OptimisedLlvm);
+    EXPECT_EQ(count(code, "atomicrmw"), 4U) << code;
+    EXPECT_LACKS(code, " phi ");
+    EXPECT_EQ(count(kernel.assembly(), "mul.wide.s32") + count(kernel.assembly(), "mad.wide.s32"), 4U);
 }
 
 TEST(Nvptx, SharedMemoryPast48KiBIsDynamic) {

@@ -98,6 +98,8 @@ public:
         return builder.CreateIntrinsic(intrinsic::nvvm_vote_ballot_sync, {builder.getInt32(every_lane), condition});
     }
 
+    void halt(Builder& builder) override { builder.CreateIntrinsic(intrinsic::nvvm_exit, {}); }
+
     Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
         const bool single = operands[0]->getType()->isFloatTy();
         if (op == Op::Rsqrt)
