@@ -47,7 +47,7 @@ endfunction()
 set(math "fmod|rsqrt|cbrt|hypot|exp(2|m1)?|log(2|10|1p)?|pow|a?(sin|cos|tan)h?|atan2|erfc?|[lt]gamma")
 krn_trim_bitcode(libclc ${KRN_LIBCLC} "^_Z[0-9](${math})(f+|d+)$")
 krn_trim_bitcode(ocml ${KRN_OCML} "^__ocml_(${math})_f(32|64)$")
-set_property(SOURCE compiler/codegen/embedded.cpp APPEND PROPERTY COMPILE_OPTIONS --embed-dir=codegen)
+set_property(SOURCE compiler/codegen/embedded.cpp APPEND PROPERTY COMPILE_OPTIONS -Wa,-I,${generated})
 
 krn_layer(krn_codegen
           FOLDERS compiler/codegen compiler/targets/nvptx compiler/targets/amdgpu compiler/targets/spirv
