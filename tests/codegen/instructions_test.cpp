@@ -143,7 +143,7 @@ TEST(Nvptx, ChecksCopyAndWidenNothingOnTheUsualPath) {
     const std::string code = codegen::list(kernel.job(), codegen::Listing::OptimisedLlvm);
     EXPECT_EQ(count(code, "atomicrmw"), 4U) << code;
     EXPECT_LACKS(code, " phi ");
-    EXPECT_EQ(count(kernel.assembly(), "mul.wide.s32") + count(kernel.assembly(), "mad.wide.s32"), 4U);
+    EXPECT_LACKS(code, "lshr i64");
 }
 
 TEST(Nvptx, SharedMemoryPast48KiBIsDynamic) {
