@@ -16,6 +16,7 @@ krn_test(failures krn_passes)
 krn_test(cpu krn_codegen krn_driver_cpu)
 add_dependencies(test_cpu krn-spirv)
 
+include(runtime/runtime.cmake)
 include(command.cmake)
 
 add_subdirectory(simulators/hsa)

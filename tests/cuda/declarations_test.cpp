@@ -1,0 +1,66 @@
+// krn's own declarations of the CUDA driver, against the toolkit's.
+#include "runtime/cuda/api.hpp"
+
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+// The header renames this to a version that only CUDA 12.8 and later have.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+
+namespace {
+
+using namespace krn::driver;
+
+/// A type of cuda.h as krn declares it.
+template <class T> struct Ours {
+    using type = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
+};
+template <class T> using ours = typename Ours<T>::type;
+// clang-format off
+template <class T> struct Ours<T*> { using type = T*; };
+template <> struct Ours<CUjit_option*> { using type = int*; };
+template <> struct Ours<const CUDA_KERNEL_NODE_PARAMS*> { using type = const cuda::KernelNode*; };
+template <> struct Ours<const CUDA_MEMSET_NODE_PARAMS*> { using type = const cuda::MemsetNode*; };
+template <> struct Ours<const CUDA_MEMCPY3D*> { using type = const cuda::CopyNode*; };
+template <class R, class... Parameters> struct Ours<R (*)(Parameters...)> { using type = ours<R> (*)(ours<Parameters>...); };
+// clang-format on
+
+#define KRN_EXPANDED(symbol) #symbol
+
+TEST(CudaDeclarations, FunctionsHaveTheHeadersTypesAndVersions) {
+#define KRN_CHECK(name, symbol, parameters)                                                                            \
+    EXPECT_TRUE((std::is_same_v<decltype(cuda::Api::name), ours<decltype(&::symbol)>>)) << #symbol;                    \
+    EXPECT_STREQ(#symbol, KRN_EXPANDED(symbol));
+    KRN_CUDA_FUNCTIONS(KRN_CHECK)
+#undef KRN_CHECK
+}
+
+TEST(CudaDeclarations, ConstantsHaveTheHeadersValues) {
+#define KRN_CHECK(name, theirs, value) EXPECT_EQ(cuda::name, static_cast<int>(theirs));
+    KRN_CUDA_CONSTANTS(KRN_CHECK)
+#undef KRN_CHECK
+}
+
+TEST(CudaDeclarations, StructsHaveTheHeadersLayouts) {
+#define KRN_SAME(Mine, mine, Theirs, theirs) EXPECT_EQ(offsetof(cuda::Mine, mine), offsetof(Theirs, theirs))
+    EXPECT_EQ(sizeof(cuda::KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS));
+    KRN_SAME(KernelNode, grid, CUDA_KERNEL_NODE_PARAMS, gridDimX);
+    KRN_SAME(KernelNode, block, CUDA_KERNEL_NODE_PARAMS, blockDimX);
+    KRN_SAME(KernelNode, shared_bytes, CUDA_KERNEL_NODE_PARAMS, sharedMemBytes);
+    KRN_SAME(KernelNode, parameters, CUDA_KERNEL_NODE_PARAMS, kernelParams);
+    EXPECT_EQ(sizeof(cuda::MemsetNode), sizeof(CUDA_MEMSET_NODE_PARAMS));
+    KRN_SAME(MemsetNode, element_bytes, CUDA_MEMSET_NODE_PARAMS, elementSize);
+    KRN_SAME(MemsetNode, width, CUDA_MEMSET_NODE_PARAMS, width);
+    KRN_SAME(MemsetNode, height, CUDA_MEMSET_NODE_PARAMS, height);
+    EXPECT_EQ(sizeof(cuda::CopyNode), sizeof(CUDA_MEMCPY3D));
+    KRN_SAME(CopyNode, from.memory_type, CUDA_MEMCPY3D, srcMemoryType);
+    KRN_SAME(CopyNode, from.device, CUDA_MEMCPY3D, srcDevice);
+    KRN_SAME(CopyNode, to.memory_type, CUDA_MEMCPY3D, dstMemoryType);
+    KRN_SAME(CopyNode, to.device, CUDA_MEMCPY3D, dstDevice);
+    KRN_SAME(CopyNode, width, CUDA_MEMCPY3D, WidthInBytes);
+    KRN_SAME(CopyNode, depth, CUDA_MEMCPY3D, Depth);
+#undef KRN_SAME
+}
+
+} // namespace

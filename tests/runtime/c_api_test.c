@@ -1,0 +1,121 @@
+/* The C API, from C. */
+#include <krn/krn.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(condition)                                                                                               \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            fprintf(stderr, "line %d: %s\n%s\n", __LINE__, #condition, krn_last_error());                              \
+            _Exit(1);                                                                                                  \
+        }                                                                                                              \
+    } while (0)
+#define OK(call) CHECK((call) == KRN_OK)
+#define FAILS(failed, part) CHECK((failed) && strstr(krn_last_error(), part) != NULL)
+
+static const krn_type f32 = {KRN_F32};
+static krn_device* device;
+static krn_stream* stream;
+static krn_kernel* saxpy;
+
+static void expect(const krn_array* array, float a, float b, float c) {
+    float values[3];
+    OK(krn_array_read(array, values, sizeof values));
+    CHECK(values[0] == a && values[1] == b && values[2] == c);
+}
+
+static void count(void* counter) { ++*(int*)counter; }
+
+static void count_cpu(const char* name, const char* reason, void* counter) {
+    if (strcmp(name, "cpu") == 0 && reason == NULL) count(counter);
+}
+
+static krn_status double_chunk(int64_t first_row, const krn_array* const* chunk, void* stop) {
+    const int one = 1;
+    const krn_argument arguments[] = {{NULL, &one, {KRN_I32}}, {chunk[0]}, {chunk[0]}};
+    return stop != NULL && first_row > 0 ? KRN_FAILED : krn_kernel_call(saxpy, stream, 3, arguments);
+}
+
+static void free_at_exit(void) {
+    krn_device_free(device);
+    FAILS(krn_kernel_call(saxpy, stream, 0, NULL) == KRN_FAILED, "missing");
+    krn_stream_free(stream);
+    krn_kernel_free(saxpy);
+}
+
+static void test_arrays(void) {
+    float host[] = {0, 1, 2, 3, 4, 5};
+    const int64_t shape[] = {2, 3};
+    int released = 0;
+    krn_array_info info;
+    krn_array* all = krn_array_wrap(device, host, f32, 2, shape, NULL, count, &released);
+    krn_array* turned = krn_array_transpose(all);
+    krn_array* column = krn_array_slice(turned, 1, 1, 2, 1);
+    krn_array* again = krn_array_from_dlpack(krn_array_to_dlpack(column, stream));
+    OK(krn_array_describe(again, &info));
+    CHECK(info.data == host + 3 && info.rank == 2 && info.shape[0] == 3 && info.type.size == 4);
+    expect(again, 3, 4, 5);
+    FAILS(krn_array_reshape(turned, 2, shape) == NULL, "not dense");
+    FAILS(krn_array_empty(device, (krn_type){99}, 0, NULL, 0) == NULL, "no type with code 99");
+    FAILS(krn_array_empty(device, f32, 2, NULL, 0) == NULL, "null");
+    FAILS(krn_array_read(NULL, host, 4) == KRN_FAILED, "null");
+    krn_array_free(all);
+    krn_array_free(turned);
+    krn_array_free(column);
+    CHECK(released == 0);
+    krn_array_free(again);
+    CHECK(released == 1);
+}
+
+static void test_calls(void) {
+    const float values[] = {1, 2, 3};
+    const int64_t three = 3;
+    const uint32_t access = KRN_MUT;
+    double a = 2;
+    double milliseconds = -1;
+    krn_array* x = krn_array_upload(device, f32, 1, &three, values, sizeof values);
+    krn_array* y = krn_array_zeros(device, f32, 1, &three, KRN_MEMORY_PINNED);
+    const krn_array* streamed = y;
+    const krn_argument arguments[] = {{NULL, &a, {KRN_F64}}, {x}, {y}};
+    krn_graph* graph = krn_graph_create(stream);
+    krn_event* event = krn_stream_record(stream);
+    OK(krn_kernel_call(saxpy, NULL, 3, arguments));
+    expect(y, 2, 4, 6);
+    OK(krn_graph_add_copy(graph, y, x));
+    OK(krn_graph_add_call(graph, saxpy, 3, arguments));
+    a = 4;
+    OK(krn_graph_set(graph, 1, 3, arguments));
+    OK(krn_graph_run(graph));
+    expect(y, 5, 10, 15);
+    OK(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, NULL));
+    expect(y, 10, 20, 30);
+    FAILS(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, &a) == KRN_FAILED, "error");
+    OK(krn_event_milliseconds(event, event, &milliseconds));
+    CHECK(milliseconds == 0);
+    krn_event_free(event);
+    krn_graph_free(graph);
+    krn_array_free(x);
+    krn_array_free(y);
+}
+
+int main(void) {
+    const krn_options options = {.no_cache = 1};
+    int cpus = 0;
+    atexit(free_at_exit);
+    OK(krn_list_devices(count_cpu, &cpus));
+    CHECK(cpus == 1);
+    FAILS(krn_device_open("abacus") == NULL, "unknown device");
+    device = krn_device_open("cpu");
+    stream = krn_stream_create(device);
+    FAILS(krn_jit(device, "kernel (", NULL) == NULL, ":1:");
+    FAILS(krn_load_memory(device, "text", 4) == NULL, "not a krn bundle");
+    krn_module* module = krn_jit(device, "kernel saxpy(a: f32, x: f32[n], y: mut f32[n]) { y = a * x + y; }", &options);
+    CHECK(module != NULL && krn_module_kernel_name(module, 1) == NULL);
+    saxpy = krn_module_kernel(module, krn_module_kernel_name(module, 0));
+    krn_module_free(module);
+    test_arrays();
+    test_calls();
+    return 0;
+}

@@ -1,0 +1,27 @@
+krn_test(runtime krn_runtime krn_abi Threads::Threads)
+target_compile_definitions(test_runtime PRIVATE KRN_VERSION_1_BUNDLE="${CMAKE_CURRENT_LIST_DIR}/version1.krnb")
+
+krn_test(conformance krn_jit krn_runtime Threads::Threads)
+
+add_executable(test_c_api ${CMAKE_CURRENT_LIST_DIR}/c_api_test.c)
+set_target_properties(test_c_api PROPERTIES C_STANDARD 99)
+target_link_libraries(test_c_api PRIVATE krn_jit krn_runtime)
+add_test(NAME c_api COMMAND test_c_api)
+
+find_path(KRN_CUDA_INCLUDE_DIR cuda.h HINTS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+if(KRN_CUDA_INCLUDE_DIR)
+  file(STRINGS ${KRN_CUDA_INCLUDE_DIR}/cuda.h cuda_12_or_later REGEX "^#define CUDA_VERSION 1[2-9][0-9][0-9][0-9]")
+endif()
+if(cuda_12_or_later)
+  set(stand_in_folder ${PROJECT_BINARY_DIR}/simulators/cuda)
+  add_library(cuda_stand_in SHARED simulators/cuda/libcuda.cpp)
+  set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                                                 LIBRARY_OUTPUT_DIRECTORY ${stand_in_folder})
+  krn_test(cuda krn_driver_cuda)
+  add_dependencies(test_cuda cuda_stand_in)
+  foreach(target cuda_stand_in test_cuda)
+    target_include_directories(${target} SYSTEM PRIVATE ${KRN_CUDA_INCLUDE_DIR})
+  endforeach()
+  add_test(NAME cuda_transfers COMMAND test_conformance --gtest_filter=*Transfers.*)
+  set_tests_properties(cuda cuda_transfers PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${stand_in_folder};KRN_TEST_DEVICE=cuda")
+endif()
