@@ -30,6 +30,6 @@ std::vector<std::string> device_names();
 
 } // namespace krn::test
 
-#define KRN_ON_EACH_BACKEND(Suite) \
-    INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(device_names()), \
+#define KRN_ON_EACH_BACKEND(Suite)                                                                                     \
+    INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(device_names()),                                             \
                              [](const auto& test) { return test.param.substr(0, test.param.find(':')); })

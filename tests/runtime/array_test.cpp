@@ -48,7 +48,8 @@ TEST_F(Runtime, CopiesBetweenTwoDevices) {
 
 TEST(Devices, AreOpenedByName) {
     EXPECT_EQ(Device::open("cpu"), Device::open("cpu:0"));
-    for (const char* name : {"", "gpu", "cuda:", "cuda:x", "cpu:-1"}) EXPECT_ERROR(Device::open(name), "unknown device");
+    for (const char* name : {"", "gpu", "cuda:", "cuda:x", "cpu:-1"})
+        EXPECT_ERROR(Device::open(name), "unknown device");
     EXPECT_ERROR(Device::open("cpu:1"), "device `cpu:1` is missing: there is only cpu");
     for (const BackendInfo& backend : backends()) {
         EXPECT_NE(backend.devices.empty(), backend.reason.empty());

@@ -28,11 +28,12 @@ abi::Bundle sample() {
              target_of(Family::Nvptx, "sm_120", 120), target_of(Family::Amdgpu, "gfx90a", 0x90a)}};
 }
 
-Module load_bytes(const Device& device, const std::string& bytes) { return load(device, std::as_bytes(std::span(bytes))); }
+Module load_bytes(const Device& device, const std::string& bytes) {
+    return load(device, std::as_bytes(std::span(bytes)));
+}
 
 TEST_F(Runtime, ABundleGivesTheBestTarget) {
     const std::string bytes = abi::write_bundle(sample());
-    { FILE* f = fopen(KRN_VERSION_1_BUNDLE, "wb"); fwrite(bytes.data(), 1, bytes.size(), f); fclose(f); } // TEMP
     const auto chosen = [&](Family family, const char* name, uint32_t version) {
         opened.reset();
         machine.description.capabilities = {family, name, version};
@@ -60,7 +61,8 @@ TEST_F(Runtime, AVersion1BundleGivesTheBestVariant) {
     EXPECT_EQ(chosen(axpy, x.slice(0, 0, 4, 2)), "sm_90a any");
     EXPECT_EQ(chosen(axpy.with("TILE", 16), x.slice(0, 0, 2)), "sm_90a wide");
     EXPECT_EQ(y.to_host(), (Ints{1, 6}));
-    EXPECT_ERROR(chosen(axpy.with("TILE", 16), x.slice(0, 1, 3)), "no code for the strides or alignment of argument `x`");
+    EXPECT_ERROR(chosen(axpy.with("TILE", 16), x.slice(0, 1, 3)),
+                 "no code for the strides or alignment of argument `x`");
     EXPECT_ERROR(chosen(axpy.with("TILE", 4), x), "it was compiled for [TILE=8], [TILE=16]");
     EXPECT_ERROR(module["other"], "there is no kernel `other`: the module has axpy");
 }
@@ -71,7 +73,9 @@ TEST_F(Runtime, RefusesDamagedBundles) {
     for (size_t at = 0; at < bytes.size(); ++at) {
         std::string changed = bytes;
         changed[at] ^= 4;
-        EXPECT_ERROR(load_bytes(device(), changed), at < 8 ? "not a krn bundle" : at < 16 ? "newer than this krn" : "damaged");
+        EXPECT_ERROR(load_bytes(device(), changed), at < 8    ? "not a krn bundle"
+                                                    : at < 16 ? "newer than this krn"
+                                                              : "damaged");
         EXPECT_ERROR(load_bytes(device(), bytes.substr(0, at)), at < 8 ? "not a krn bundle" : "cut short");
     }
     abi::Bundle wrong = sample();

@@ -93,7 +93,12 @@ TEST_F(Runtime, PassesValues) {
         int8_t small;
         float large[2];
     };
-    const abi::DataType pair{abi::DataType::Kind::Struct, Scalar::Void, "Pair", 12, 4,
+    const abi::DataType pair{
+        abi::DataType::Kind::Struct,
+        Scalar::Void,
+        "Pair",
+        12,
+        4,
         {{"small", 0, abi::DataType::of(Scalar::I8)}, {"large", 4, abi::DataType::of(Scalar::F32), {2}}}};
     PlanBuilder b("k");
     const Register h = b.value("h", Scalar::F16), z = b.value("z", abi::DataType::complex_of(Scalar::F32));
@@ -141,7 +146,8 @@ TEST_F(Runtime, RefusesExactlyTheWrittenArgumentsThatShareAnElement) {
             const Shape shape{between(0, 5), between(1, 5)}, strides{between(-12, 12), between(-12, 12)};
             int32_t* first = memory.data() + between(190, 210);
             for (int i = 0; i < shape[0]; ++i)
-                for (int j = 0; j < shape[1]; ++j) shared |= !elements.insert(first + i * strides[0] + j * strides[1]).second;
+                for (int j = 0; j < shape[1]; ++j)
+                    shared |= !elements.insert(first + i * strides[0] + j * strides[1]).second;
             return wrap(device(), first, shape, strides);
         };
         const auto first = view(), second = view();
@@ -161,7 +167,8 @@ TEST_F(Runtime, FastArithmeticAgreesWithTheReference) {
     PlanBuilder b("k");
     std::vector<Register> results;
     std::vector<uint64_t> wanted, seen;
-    for (const Scalar type : {Scalar::I64, Scalar::U64, Scalar::I32, Scalar::U32, Scalar::I8, Scalar::Bool, Scalar::F32}) {
+    for (const Scalar type :
+         {Scalar::I64, Scalar::U64, Scalar::I32, Scalar::U32, Scalar::I8, Scalar::Bool, Scalar::F32}) {
         for (auto op = Op::Add; op <= Op::Cast; op = static_cast<Op>(static_cast<int>(op) + 1)) {
             if (type == Scalar::Bool && (op < Op::And || op == Op::Shl || op == Op::Shr)) continue;
             const Scalar result = abi::is_comparison(op) ? Scalar::Bool : op == Op::Cast ? Scalar::I64 : type;
@@ -171,7 +178,8 @@ TEST_F(Runtime, FastArithmeticAgreesWithTheReference) {
                     std::vector<Register> operands{b.constant(left), b.constant(right), b.constant(1)};
                     operands.resize(abi::arity_of(op));
                     results.push_back(b.compute(op, operands, result, type));
-                    wanted.push_back(abi::evaluate(op, result, type, left, operands.size() > 1 ? right : 0, operands.size() > 2));
+                    wanted.push_back(
+                        abi::evaluate(op, result, type, left, operands.size() > 1 ? right : 0, operands.size() > 2));
                 }
             }
         }
@@ -201,7 +209,8 @@ TEST_F(Runtime, RunsTemporariesReadsChecksAndPrints) {
     b.constant(0);
     b.step(Kind::Set, {one, n}, 2);
     b.plan.steps.back().result = table;
-    const Register overlaps = b.step(Kind::Overlaps, {t, four, four, b.constant(0), t, b.constant(0), four, one, n, four});
+    const Register overlaps =
+        b.step(Kind::Overlaps, {t, four, four, b.constant(0), t, b.constant(0), four, one, n, four});
     b.step(Kind::Print, {value, overlaps, b.step(Kind::Get, {table, one}, 2)}, say);
     const Kernel kernel = kernel_of(b.plan);
     const auto good = ints({5, -6, 7}), bad = ints({1, 200});
@@ -226,7 +235,8 @@ TEST_F(Runtime, SplitsGridsToTheDevicesLimits) {
     machine.code["visit"] = [&](driver::Grid grid, auto start) {
         EXPECT_LE(grid[0], 5U);
         for (uint32_t k = 0; k < grid[0] * grid[1] * grid[2]; ++k)
-            ++visits.at(start[0] + k % grid[0] + 12 * (start[1] + k / grid[0] % grid[1] + 5 * (start[2] + k / grid[0] / grid[1])));
+            ++visits.at(start[0] + k % grid[0] +
+                        12 * (start[1] + k / grid[0] % grid[1] + 5 * (start[2] + k / grid[0] / grid[1])));
     };
     machine.code["after"] = [](driver::Grid, auto start) { EXPECT_EQ(start[0] | start[1] | start[2], 0U); };
     const Kernel kernel = kernel_of(b.plan);
@@ -303,7 +313,8 @@ TEST_F(Runtime, RefusesPlansThatAreNotValid) {
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Jump, .index = 3}); }, "jumps outside"},
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Print}); }, "its site does not exist"},
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Get, .index = 99, .operands = {0, 0}}); }, "register"},
-        {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Overlaps, .operands = std::vector<Register>(8, 5)}); }, "view"},
+        {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Overlaps, .operands = std::vector<Register>(8, 5)}); },
+         "view"},
         {[](abi::Plan& p) { p.signature.parameters[2].first = p.registers.size() - 1; }, "parameter `y`"},
         {[](abi::Plan& p) { p.entries[0].threads = 0; }, "groups are empty"},
     };

@@ -13,7 +13,9 @@ struct OnePlan final : abi::Provider, abi::Specialisation, std::enable_shared_fr
         return shared_from_this();
     }
     const abi::Plan& plan() const override { return stored; }
-    std::shared_ptr<const abi::Image> image(uint32_t) override { return std::make_shared<abi::Image>(image_of(stored)); }
+    std::shared_ptr<const abi::Image> image(uint32_t) override {
+        return std::make_shared<abi::Image>(image_of(stored));
+    }
 
     abi::Plan stored;
     std::vector<abi::Request>& requests;
@@ -23,7 +25,8 @@ void run_axpy(driver::Grid, std::span<const uint64_t> arguments) {
     const auto number = [&](size_t k) { return static_cast<int64_t>(arguments[k]); };
     const auto* x = reinterpret_cast<const uint32_t*>(arguments[1]);
     auto* y = reinterpret_cast<uint32_t*>(arguments[3]);
-    for (int64_t i = 0, n = number(5); i < n; ++i) y[i * number(4)] += static_cast<uint32_t>(arguments[0]) * x[i * number(2)];
+    for (int64_t i = 0, n = number(5); i < n; ++i)
+        y[i * number(4)] += static_cast<uint32_t>(arguments[0]) * x[i * number(2)];
 }
 
 void run_get(driver::Grid, std::span<const uint64_t> arguments) {
@@ -91,7 +94,8 @@ uint32_t PlanBuilder::site(const std::string& message, std::vector<Scalar> value
     return index;
 }
 
-void PlanBuilder::launch(const std::string& symbol, std::vector<Register> arguments, bool reports, std::vector<Register> groups) {
+void PlanBuilder::launch(const std::string& symbol, std::vector<Register> arguments, bool reports,
+                         std::vector<Register> groups) {
     plan.entries.push_back({symbol, std::vector<Scalar>(arguments.size(), Scalar::I64), 4, reports});
     groups.resize(3, constant(1));
     arguments.insert(arguments.begin(), groups.begin(), groups.end());

@@ -28,7 +28,8 @@ public:
     Register step(Kind kind, std::vector<Register> operands, uint32_t index = 0);
     Register compute(Op op, std::vector<Register> operands, Scalar type = Scalar::I64, Scalar from = Scalar::I64);
     uint32_t site(const std::string& message, std::vector<Scalar> values = {}, std::vector<std::string> indices = {});
-    void launch(const std::string& symbol, std::vector<Register> arguments, bool reports = false, std::vector<Register> groups = {});
+    void launch(const std::string& symbol, std::vector<Register> arguments, bool reports = false,
+                std::vector<Register> groups = {});
     /// Repeats the steps that `body` adds.
     void loop(Register count, const std::function<void()>& body);
 

@@ -20,8 +20,11 @@ struct Limit {
 };
 
 TEST_F(Runtime, ReadsTheMemoryLimit) {
-    const std::pair<const char*, uint64_t> limits[] = {
-        {"1000", 1000}, {"2k", 2048}, {"256M", 256 * mebibyte}, {"1G", 1024 * mebibyte}, {"99999999999G", 4096 * mebibyte}};
+    const std::pair<const char*, uint64_t> limits[] = {{"1000", 1000},
+                                                       {"2k", 2048},
+                                                       {"256M", 256 * mebibyte},
+                                                       {"1G", 1024 * mebibyte},
+                                                       {"99999999999G", 4096 * mebibyte}};
     for (const auto& [text, bytes] : limits) {
         const Limit limit(text);
         EXPECT_EQ(device().memory().limit, bytes);
@@ -69,7 +72,9 @@ TEST_F(Runtime, FlushesAndRetriesBeforeItFails) {
     device().zeros<uint8_t>({5 * mebibyte});
     device().zeros<uint8_t>({4 * mebibyte});
     const auto kept = device().zeros<uint8_t>({7 * mebibyte});
-    EXPECT_ERROR(device().empty<uint8_t>({4 * mebibyte}), "error: out of memory on stub:0: 4194304 bytes (4 MiB) requested, with 7340032 bytes (7 MiB) in use of a limit of 10485760 bytes (10 MiB)");
+    EXPECT_ERROR(device().empty<uint8_t>({4 * mebibyte}),
+                 "error: out of memory on stub:0: 4194304 bytes (4 MiB) requested, with 7340032 bytes (7 MiB) in use "
+                 "of a limit of 10485760 bytes (10 MiB)");
     EXPECT_ERROR(device().empty<uint8_t>({2 * mebibyte}), "the system has no more");
     EXPECT_ERROR(device().empty<uint8_t>({INT64_MAX}), "out of memory");
     machine.capacity = UINT64_MAX;
@@ -187,7 +192,8 @@ TEST(DLPack, SharesMemoryBothWays) {
     static int deleted = 0;
     float values[] = {0, 1, 2, 3, 4, 5, 6};
     int64_t shape[] = {2, 3};
-    DLManagedTensor theirs{{values, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape, nullptr, 4}, nullptr, [](DLManagedTensor*) { ++deleted; }};
+    DLManagedTensor theirs{
+        {values, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape, nullptr, 4}, nullptr, [](DLManagedTensor*) { ++deleted; }};
     DLManagedTensor* ours = to_dlpack(from_dlpack(&theirs).transpose());
     EXPECT_EQ(ours->dl_tensor.data, values + 1);
     EXPECT_EQ(ours->dl_tensor.shape[0], 3);

@@ -25,3 +25,7 @@ if(cuda_12_or_later)
   add_test(NAME cuda_transfers COMMAND test_conformance --gtest_filter=*Transfers.*)
   set_tests_properties(cuda cuda_transfers PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${stand_in_folder};KRN_TEST_DEVICE=cuda")
 endif()
+
+add_executable(bench_runtime ${PROJECT_SOURCE_DIR}/tools/bench/runtime.cpp)
+target_include_directories(bench_runtime PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_runtime PRIVATE krn_jit krn_runtime ${CMAKE_DL_LIBS})

@@ -39,7 +39,8 @@ bool require(Machine& machine, bool condition, const char* rule) {
 
 bool require_memory(Machine& machine, Address address, uint64_t bytes) {
     auto found = machine.allocations.upper_bound(address);
-    const bool inside = found != machine.allocations.begin() && (--found, address + bytes <= found->first + found->second);
+    const bool inside =
+        found != machine.allocations.begin() && (--found, address + bytes <= found->first + found->second);
     return require(machine, inside, "memory is not the driver's");
 }
 
@@ -59,7 +60,8 @@ std::function<void()> action_of(Machine& machine, const Command& command) {
     if (command.kind == Command::Kind::Launch) {
         auto& function = static_cast<Function&>(*command.function);
         return [&machine, command, &code = function.code, alive = function.alive] {
-            if (require(machine, *alive, "a function was destroyed before its launch")) code(command.groups, command.arguments);
+            if (require(machine, *alive, "a function was destroyed before its launch"))
+                code(command.groups, command.arguments);
         };
     }
     return [&machine, command] {
@@ -126,14 +128,17 @@ struct Queue final : driver::Queue, Part {
         const auto lock = enter();
         ++machine.launches;
         for (size_t d = 0; d < 3; ++d)
-            require(machine, groups[d] >= 1 && groups[d] <= machine.description.max_groups[d], "a grid is out of range");
+            require(machine, groups[d] >= 1 && groups[d] <= machine.description.max_groups[d],
+                    "a grid is out of range");
         if (machine.eager && work->waiting.empty()) return static_cast<Function&>(function).code(groups, arguments);
-        work->waiting.push_back(action_of(machine, {Command::Kind::Launch, &function, groups, {arguments.begin(), arguments.end()}}));
+        work->waiting.push_back(
+            action_of(machine, {Command::Kind::Launch, &function, groups, {arguments.begin(), arguments.end()}}));
     }
     void copy(Address to, Address from, uint64_t bytes) override {
         const auto lock = enter();
         ++machine.copies;
-        work->waiting.push_back(action_of(machine, {.kind = Command::Kind::Copy, .to = to, .from = from, .bytes = bytes}));
+        work->waiting.push_back(
+            action_of(machine, {.kind = Command::Kind::Copy, .to = to, .from = from, .bytes = bytes}));
     }
     void zero(Address to, uint64_t bytes) override {
         const auto lock = enter();
@@ -182,7 +187,9 @@ struct Queue final : driver::Queue, Part {
             work->waiting.push_back(action_of(machine, graph.commands[k]));
         };
         for (size_t k = queued.size(); k-- > 0;) visit(k);
-        work->waiting.emplace_back([&machine = machine, alive = graph.alive] { require(machine, *alive, "a graph was destroyed while it ran"); });
+        work->waiting.emplace_back([&machine = machine, alive = graph.alive] {
+            require(machine, *alive, "a graph was destroyed while it ran");
+        });
     }
 };
 

@@ -34,7 +34,9 @@ CUresult anywhere(const auto& action) {
     return CUDA_SUCCESS;
 }
 
-CUresult in_context(const auto& action) { return contexts[depth] == &primary ? anywhere(action) : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult in_context(const auto& action) {
+    return contexts[depth] == &primary ? anywhere(action) : CUDA_ERROR_INVALID_CONTEXT;
+}
 
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
@@ -50,12 +52,24 @@ CUresult add_node(CUgraphNode* node, CUgraph graph, std::function<void()> work) 
 extern "C" {
 
 CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
-CUresult cuGetErrorName(CUresult error, const char** text) { return anywhere([&] { *text = "CUDA_ERROR"; }); }
-CUresult cuGetErrorString(CUresult error, const char** text) { return anywhere([&] { *text = "refused"; }); }
-CUresult cuDeviceGetCount(int* count) { return anywhere([&] { *count = 1; }); }
-CUresult cuDeviceGet(CUdevice* device, int index) { return anywhere([&] { *device = index; }); }
-CUresult cuDeviceGetName(char* name, int size, CUdevice) { return anywhere([&] { std::snprintf(name, size, "Stand-in"); }); }
-CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return anywhere([&] { *bytes = size_t{4} << 30; }); }
+CUresult cuGetErrorName(CUresult error, const char** text) {
+    return anywhere([&] { *text = "CUDA_ERROR"; });
+}
+CUresult cuGetErrorString(CUresult error, const char** text) {
+    return anywhere([&] { *text = "refused"; });
+}
+CUresult cuDeviceGetCount(int* count) {
+    return anywhere([&] { *count = 1; });
+}
+CUresult cuDeviceGet(CUdevice* device, int index) {
+    return anywhere([&] { *device = index; });
+}
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+    return anywhere([&] { std::snprintf(name, size, "Stand-in"); });
+}
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) {
+    return anywhere([&] { *bytes = size_t{4} << 30; });
+}
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
     switch (attribute) {
@@ -70,65 +84,128 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return anywhere([&] { *context = &primary; }); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+    return anywhere([&] { *context = &primary; });
+}
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxGetCurrent(CUcontext* context) { return anywhere([&] { *context = contexts[depth]; }); }
-CUresult cuCtxPushCurrent(CUcontext context) { return anywhere([&] { contexts[++depth] = context; }); }
-CUresult cuCtxPopCurrent(CUcontext* context) { return anywhere([&] { *context = contexts[depth--]; }); }
+CUresult cuCtxGetCurrent(CUcontext* context) {
+    return anywhere([&] { *context = contexts[depth]; });
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+    return anywhere([&] { contexts[++depth] = context; });
+}
+CUresult cuCtxPopCurrent(CUcontext* context) {
+    return anywhere([&] { *context = contexts[depth--]; });
+}
 
 CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     return in_context([&] { *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256); });
 }
-CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) { return cuMemHostAlloc(reinterpret_cast<void**>(address), bytes, 0); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+    return cuMemHostAlloc(reinterpret_cast<void**>(address), bytes, 0);
+}
 CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) { return cuMemAlloc(address, bytes); }
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) { return cuMemAlloc(address, bytes); }
-CUresult cuMemFreeHost(void* memory) { return in_context([&] { std::free(memory); }); }
+CUresult cuMemFreeHost(void* memory) {
+    return in_context([&] { std::free(memory); });
+}
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(host(address)); }
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return cuMemFree(address); }
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) { return in_context([&] { std::memcpy(host(to), host(from), bytes); }); }
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) { return in_context([&] { std::memset(host(to), value, bytes); }); }
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+    return in_context([&] { std::memcpy(host(to), host(from), bytes); });
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
+    return in_context([&] { std::memset(host(to), value, bytes); });
+}
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count, CUjit_option* options, void** values) {
-    if (std::strstr(static_cast<const char*>(image), ".entry") != nullptr) return in_context([&] { *module = new CUmod_st; });
+    if (std::strstr(static_cast<const char*>(image), ".entry") != nullptr)
+        return in_context([&] { *module = new CUmod_st; });
     if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
         std::snprintf(static_cast<char*>(values[0]), reinterpret_cast<size_t>(values[1]), "line 1: no entry");
     return CUDA_ERROR_INVALID_PTX;
 }
-CUresult cuModuleUnload(CUmodule module) { return in_context([&] { delete module; }); }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) { return in_context([&] { *function = &only_function; }); }
-CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) { return in_context([&] { *value = 512; }); }
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int value) { return in_context([&] { function->shared_limit = value; }); }
-CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared, CUstream, void**, void**) {
+CUresult cuModuleUnload(CUmodule module) {
+    return in_context([&] { delete module; });
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+    return in_context([&] { *function = &only_function; });
+}
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) {
+    return in_context([&] { *value = 512; });
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int value) {
+    return in_context([&] { function->shared_limit = value; });
+}
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned shared, CUstream, void**, void**) {
     return static_cast<int>(shared) > function->shared_limit ? CUDA_ERROR_INVALID_VALUE : in_context([] {});
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned flags) { return in_context([&] { *stream = new CUstream_st; }); }
-CUresult cuStreamDestroy(CUstream stream) { return in_context([&] { delete stream; }); }
-CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return in_context([] {}); }
-CUresult cuStreamSynchronize(CUstream) { return in_context([] {}); }
-CUresult cuEventCreate(CUevent* event, unsigned flags) { return in_context([&] { *event = new CUevent_st; }); }
-CUresult cuEventDestroy(CUevent event) { return in_context([&] { delete event; }); }
-CUresult cuEventRecord(CUevent event, CUstream) { return in_context([&] { clock_gettime(CLOCK_MONOTONIC, &event->time); }); }
-CUresult cuEventQuery(CUevent) { return in_context([] {}); }
-CUresult cuEventSynchronize(CUevent) { return in_context([] {}); }
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+    return in_context([&] { *stream = new CUstream_st; });
+}
+CUresult cuStreamDestroy(CUstream stream) {
+    return in_context([&] { delete stream; });
+}
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) {
+    return in_context([] {});
+}
+CUresult cuStreamSynchronize(CUstream) {
+    return in_context([] {});
+}
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+    return in_context([&] { *event = new CUevent_st; });
+}
+CUresult cuEventDestroy(CUevent event) {
+    return in_context([&] { delete event; });
+}
+CUresult cuEventRecord(CUevent event, CUstream) {
+    return in_context([&] { clock_gettime(CLOCK_MONOTONIC, &event->time); });
+}
+CUresult cuEventQuery(CUevent) {
+    return in_context([] {});
+}
+CUresult cuEventSynchronize(CUevent) {
+    return in_context([] {});
+}
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-    const long nanoseconds = (end->time.tv_sec - start->time.tv_sec) * 1'000'000'000 + end->time.tv_nsec - start->time.tv_nsec;
+    const long nanoseconds =
+        (end->time.tv_sec - start->time.tv_sec) * 1'000'000'000 + end->time.tv_nsec - start->time.tv_nsec;
     return in_context([&] { *milliseconds = static_cast<float>(nanoseconds) / 1e6F; });
 }
 
-CUresult cuGraphCreate(CUgraph* graph, unsigned flags) { return in_context([&] { *graph = new CUgraph_st; }); }
-CUresult cuGraphDestroy(CUgraph graph) { return in_context([&] { delete graph; }); }
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS*) { return add_node(node, graph, [] {}); }
-CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_MEMCPY3D* copy, CUcontext) {
-    return add_node(node, graph, [c = *copy] { cuMemcpyAsync(c.dstDevice, c.srcDevice, c.WidthInBytes * c.Height * c.Depth, nullptr); });
+CUresult cuGraphCreate(CUgraph* graph, unsigned flags) {
+    return in_context([&] { *graph = new CUgraph_st; });
 }
-CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_MEMSET_NODE_PARAMS* fill, CUcontext) {
-    return add_node(node, graph, [f = *fill] { cuMemsetD8Async(f.dst, f.value, f.elementSize * f.width * f.height, nullptr); });
+CUresult cuGraphDestroy(CUgraph graph) {
+    return in_context([&] { delete graph; });
 }
-CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) { return in_context([&] { *executable = new CUgraphExec_st{*graph}; }); }
-CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) { return in_context([] {}); }
-CUresult cuGraphExecDestroy(CUgraphExec executable) { return in_context([&] { delete executable; }); }
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS*) {
+    return add_node(node, graph, [] {});
+}
+CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_MEMCPY3D* copy,
+                              CUcontext) {
+    return add_node(node, graph, [c = *copy] {
+        cuMemcpyAsync(c.dstDevice, c.srcDevice, c.WidthInBytes * c.Height * c.Depth, nullptr);
+    });
+}
+CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_MEMSET_NODE_PARAMS* fill, CUcontext) {
+    return add_node(node, graph,
+                    [f = *fill] { cuMemsetD8Async(f.dst, f.value, f.elementSize * f.width * f.height, nullptr); });
+}
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+    return in_context([&] { *executable = new CUgraphExec_st{*graph}; });
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) {
+    return in_context([] {});
+}
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    return in_context([&] { delete executable; });
+}
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
     return in_context([&] {
         for (const auto& work : executable->work) work();
