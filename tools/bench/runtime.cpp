@@ -82,7 +82,8 @@ public:
     }
 
     void allocation() {
-        const auto allocate = api.library.require<cuda::Result (*)(cuda::Pointer*, size_t, cuda::StreamHandle)>("cuMemAllocAsync");
+        const auto allocate =
+            api.library.require<cuda::Result (*)(cuda::Pointer*, size_t, cuda::StreamHandle)>("cuMemAllocAsync");
         const auto release = api.library.require<cuda::Result (*)(cuda::Pointer, cuda::StreamHandle)>("cuMemFreeAsync");
         constexpr int count = 1 << 18;
         const Action theirs = [&] {
@@ -93,8 +94,8 @@ public:
         // While this block lives, CUDA's pool keeps its memory across waits.
         cuda::Pointer anchor = 0;
         check(allocate(&anchor, 256, peer_stream));
-        compare("allocate and free 1 MiB; cuMemAllocAsync", 10000, repeated(10000, [&] { device.empty<float>({count}); }),
-                repeated(10000, theirs), false);
+        compare("allocate and free 1 MiB; cuMemAllocAsync", 10000,
+                repeated(10000, [&] { device.empty<float>({count}); }), repeated(10000, theirs), false);
         check(release(anchor, peer_stream));
     }
 
@@ -117,7 +118,8 @@ public:
         compare("graph of 100; single launches", 20, replay, singly);
         compare("graph of 100; hand-built CUDA graph", 20, replay,
                 repeated(20, [&] { check(api.graph_launch(executable, peer_stream)); }));
-        compare("kernel-level loop of 100; single launches", 20, repeated(20, [&] { repeat(graph_launches, x, y); }), singly);
+        compare("kernel-level loop of 100; single launches", 20, repeated(20, [&] { repeat(graph_launches, x, y); }),
+                singly);
         check(api.executable_destroy(executable));
         check(api.graph_destroy(peer_graph));
     }
@@ -126,15 +128,18 @@ public:
         constexpr int64_t count = 1 << 28;
         const auto host = device.zeros<float>({count}, krn::Memory::Pinned);
         const auto whole = device.zeros<float>({count});
-        const Action theirs = [&] { check(api.copy(address_of(whole), address_of(host), count * sizeof(float), peer_stream)); };
+        const Action theirs = [&] {
+            check(api.copy(address_of(whole), address_of(host), count * sizeof(float), peer_stream));
+        };
         const auto accumulate = [&](const krn::Chunk& chunk) {
             saxpy(a, chunk.arrays[0], whole.slice(0, 0, chunk.arrays[0].size()));
         };
         const auto update = [&](const krn::Chunk& chunk) { saxpy(a, chunk.arrays[0], chunk.arrays[0]); };
         rounds = 7;
         compare("stream 1 GiB in; one copy in", 1, [&] { krn::for_each_chunk(stream, {{host}}, accumulate); }, theirs);
-        compare("stream 1 GiB in and out; one copy in", 1,
-                [&] { krn::for_each_chunk(stream, {{host, krn::Access::Mut}}, update); }, theirs);
+        compare(
+            "stream 1 GiB in and out; one copy in", 1,
+            [&] { krn::for_each_chunk(stream, {{host, krn::Access::Mut}}, update); }, theirs);
     }
 
 private:
