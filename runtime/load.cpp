@@ -99,16 +99,22 @@ public:
     abi::Outline outline(const abi::Request& request) override {
         abi::Outline outline = compiled.at(request.kernel).outline;
         if (request.arguments.empty() && request.generics.empty()) return outline;
-        const auto [signature, settled] = choose_generics(request);
-        for (size_t k = 0; k < outline.parameters.size() && settled; ++k) {
-            outline.parameters[k].element = signature->parameters[k].element;
-            outline.parameters[k].rank = signature->parameters[k].dimensions.size();
+        const std::vector<const abi::Signature*> candidates = fitting(request);
+        for (size_t k = 0; k < outline.parameters.size(); ++k) {
+            const abi::Parameter& first = candidates[0]->parameters[k];
+            outline.parameters[k].element = first.element;
+            outline.parameters[k].rank = first.dimensions.size();
+            for (const abi::Signature* other : candidates) {
+                if (other->parameters[k].element.name != first.element.name) outline.parameters[k].element.reset();
+                if (other->parameters[k].dimensions.size() != first.dimensions.size())
+                    outline.parameters[k].rank.reset();
+            }
         }
         return outline;
     }
 
     std::shared_ptr<abi::Specialisation> specialise(const abi::Request& request) override {
-        const abi::Signature& chosen = *choose_generics(request).first;
+        const abi::Signature& chosen = *fitting(request).front();
         std::shared_ptr<Stored> best;
         const abi::Parameter* obstacle = nullptr;
         for (const auto& variant : compiled.at(request.kernel).variants) {
@@ -132,19 +138,14 @@ private:
         std::vector<std::shared_ptr<Stored>> variants;
     };
 
-    /// The first signature that fits, and whether the request settles it: that is, no other fits that differs.
-    std::pair<const abi::Signature*, bool> choose_generics(const abi::Request& request) const {
+    /// The signatures that fit, of which there is at least one.
+    std::vector<const abi::Signature*> fitting(const abi::Request& request) const {
         const Compiled& kernel = compiled.at(request.kernel);
         for (const bool convert : {false, true}) {
-            const abi::Signature* first = nullptr;
-            bool alone = true;
-            for (const auto& variant : kernel.variants) {
-                const abi::Signature& signature = variant->plan().signature;
-                if (!fits(request, signature, convert)) continue;
-                if (first == nullptr) first = &signature;
-                alone &= signature.generics == first->generics;
-            }
-            if (first != nullptr) return {first, alone || !request.arguments.empty()};
+            std::vector<const abi::Signature*> found;
+            for (const auto& variant : kernel.variants)
+                if (fits(request, variant->plan().signature, convert)) found.push_back(&variant->plan().signature);
+            if (!found.empty()) return found;
         }
         std::vector<std::string> offered;
         for (const auto& variant : kernel.variants)

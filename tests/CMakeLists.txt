@@ -18,6 +18,7 @@ add_dependencies(test_cpu krn-spirv)
 
 include(runtime/runtime.cmake)
 include(command.cmake)
+add_subdirectory(fuzz)
 
 add_subdirectory(simulators/hsa)
 add_subdirectory(hsa)

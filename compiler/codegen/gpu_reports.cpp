@@ -123,7 +123,7 @@ void GpuReports::check(const ir::Instr& instr, Operands operands) {
     std::vector<Value*> arguments = {builder.getInt1(halts), status, tag, builder.getInt32(instr.number)};
     for (size_t k = 1; k < operands.size() && k <= abi::max_failure_values; ++k) {
         const auto [low, high] = halves_of(builder, arithmetic.to_bits(operands[k], instr.operands[k]->type));
-arguments.insert(arguments.end(), {low, high});
+        arguments.insert(arguments.end(), {low, high});
     }
     const llvm::FunctionCallee callee =
         failed->getModule()->getOrInsertFunction(failure_function, llvm::FunctionType::get(builder.getVoidTy(), true));

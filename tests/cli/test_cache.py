@@ -22,8 +22,8 @@ class Cache(CommandTest):
         self.assertEqual((len(first), self.entries()), (1, first))
 
     def test_options_and_imports_are_in_the_key(self):
-        for count, flags in enumerate([[], ["--fp=fast"], ["--unchecked"], ["--subgroup-size=64"], ["--no-optimise"]]):
-            self.saxpy(*flags)
+        for count, flags in enumerate(["", "--fp=fast", "--unchecked", "--subgroup-size=64", "--no-optimise"]):
+            self.saxpy(*flags.split())
             self.assertEqual(len(self.entries()), count + 1)
         self.write("main.krn", 'import "part.krn";\nkernel k(y: out i64[n]) { forall i in 0..n { y[i] = part.f(); } }')
         for value in (1, 2):

@@ -48,12 +48,12 @@ PRINTED = "2 -4 -6 8 -10 -12 21 321"
 
 class Bundles(CommandTest):
     def test_a_bundle_runs_without_its_source(self):
-        self.krn("compile", "keep.krn", "T=Body", "T=u8", "s.rank=1", "--target", "cpu", "-o", "keep.krnb")
+        self.krn("compile", "keep.krn", "T=Body", "T=u8", "s.rank=1", "s.rank=2", "--target", "cpu", "-o", "keep.krnb")
         self.krn("compile", "saxpy.krn", "--target", "sm_80,cpu", "-o", "saxpy.krnb")
         for source in self.folder.glob("*.krn"):
             source.unlink()
         self.assertEqual(self.results("saxpy.krnb", "a=2", "x=[1,2]", "y=[1,1]"), {"y": [3, 5]})
-        self.assertEqual(self.results("keep.krnb", "T=u8", "x=[200]"), {"x": [200]})
+        self.assertEqual(self.results("keep.krnb", "T=u8", "x=[[200]]"), {"x": [[200]]})
         self.assertEqual(self.results("keep.krnb", "T=Body", "x=iota:2")["x"][1]["at"], [1, 1])
         self.refuses("run saxpy.krnb a=2 x=ones:3 y=ones:4", "saxpy.krn:1:", "3", "4")
         self.refuses("run keep.krnb T=f64 x=[1]", "f64")
