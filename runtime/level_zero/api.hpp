@@ -12,19 +12,19 @@
 
 namespace krn::driver::level_zero {
 
+// clang-format off
 #define KRN_ZE_FUNCTIONS(X)                                                                                            \
-    X(zeInit)                                                                                                          \
-    X(zeDriverGet) X(zeDeviceGet) X(zeDeviceGetProperties) X(zeDeviceGetComputeProperties)                             \
-        X(zeDeviceGetModuleProperties) X(zeDeviceGetMemoryProperties) X(zeDeviceGetMemoryAccessProperties)             \
-            X(zeDeviceGetCommandQueueGroupProperties) X(zeContextCreate) X(zeContextDestroy) X(zeMemAllocDevice)       \
-                X(zeMemAllocHost) X(zeMemAllocShared) X(zeMemFree) X(zeModuleCreate) X(zeModuleDestroy)                \
-                    X(zeModuleBuildLogGetString) X(zeModuleBuildLogDestroy) X(zeKernelCreate) X(zeKernelDestroy)       \
-                        X(zeKernelSetGroupSize) X(zeKernelSetArgumentValue) X(zeCommandListCreateImmediate)            \
-                            X(zeCommandListDestroy) X(zeCommandListAppendBarrier) X(zeCommandListAppendLaunchKernel)   \
-                                X(zeCommandListAppendMemoryCopy) X(zeCommandListAppendMemoryFill)                      \
-                                    X(zeCommandListAppendWaitOnEvents) X(zeCommandListAppendWriteGlobalTimestamp)      \
-                                        X(zeEventPoolCreate) X(zeEventPoolDestroy) X(zeEventCreate) X(zeEventDestroy)  \
-                                            X(zeEventHostSynchronize) X(zeEventQueryStatus) X(zeEventHostReset)
+    X(zeInit) X(zeDriverGet) X(zeDeviceGet) X(zeDeviceGetProperties) X(zeDeviceGetComputeProperties)                   \
+    X(zeDeviceGetModuleProperties) X(zeDeviceGetMemoryProperties) X(zeDeviceGetMemoryAccessProperties)                 \
+    X(zeDeviceGetCommandQueueGroupProperties) X(zeContextCreate) X(zeContextDestroy) X(zeMemAllocDevice)               \
+    X(zeMemAllocHost) X(zeMemAllocShared) X(zeMemFree) X(zeModuleCreate) X(zeModuleDestroy)                            \
+    X(zeModuleBuildLogGetString) X(zeModuleBuildLogDestroy) X(zeKernelCreate) X(zeKernelDestroy)                       \
+    X(zeKernelSetGroupSize) X(zeKernelSetArgumentValue) X(zeCommandListCreateImmediate) X(zeCommandListDestroy)        \
+    X(zeCommandListAppendBarrier) X(zeCommandListAppendLaunchKernel) X(zeCommandListAppendMemoryCopy)                  \
+    X(zeCommandListAppendMemoryFill) X(zeCommandListAppendWaitOnEvents) X(zeCommandListAppendWriteGlobalTimestamp)     \
+    X(zeEventPoolCreate) X(zeEventPoolDestroy) X(zeEventCreate) X(zeEventDestroy) X(zeEventHostSynchronize)            \
+    X(zeEventQueryStatus) X(zeEventHostReset)
+// clang-format on
 
 struct Api {
     VendorLibrary library{"libze_loader.so.1"};
