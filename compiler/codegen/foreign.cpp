@@ -235,7 +235,9 @@ void blame(const Job& job, const Refusal& refusal) {
     const std::string reason = message.split('\n').first.str();
     const std::string& target = job.settings.target.name;
     const std::vector<const ir::Instr*> suspects = foreign_code(job);
-    if (suspects.empty()) fail_internally("LLVM cannot compile this kernel for " + target + ": " + message.str());
+    if (suspects.empty())
+        fail(job, job.functions.empty() ? abi::Location() : job.functions[0].where,
+             "LLVM cannot compile this launch for " + target + ": " + message.str());
     for (const ir::Instr* instr : suspects) {
         if (instr->kind == ir::Kind::Assembly && cookie_of(*instr) == refusal.cookie)
             fail(job, instr->where, "this `asm` is not valid for " + target + ": " + reason);

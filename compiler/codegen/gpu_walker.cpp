@@ -5,6 +5,7 @@
 #include "compiler/codegen/gpu_reports.hpp"
 #include "compiler/codegen/gpu_shuffles.hpp"
 #include "compiler/codegen/source_lines.hpp"
+#include "compiler/codegen/unrolling.hpp"
 
 #include <bit>
 #include <llvm/IR/ConstantRange.h>
@@ -21,6 +22,8 @@ constexpr llvm::StringLiteral narrowing_prefix = "krn.parameter.";
 constexpr unsigned shared_alignment = 1024;
 constexpr unsigned table_alignment = 16;
 constexpr size_t longest_vector = 16;
+/// No GPU gives a thread more.
+constexpr uint64_t max_variable_bytes = 512 * 1024;
 /// A longer array is unlikely to end up in registers.
 constexpr uint64_t longest_forgotten_variable = 64;
 
@@ -43,10 +46,13 @@ bool cannot_overflow(const Instr& loop) {
     return loop.plain || step == 1 || (end && step && *end <= static_cast<int64_t>(abi::highest(loop.type)) - *step);
 }
 
+/// A count of 0 unrolls the whole loop.
 llvm::MDNode* unroll_hint(Builder& builder, uint64_t count) {
     llvm::LLVMContext& context = builder.getContext();
-    llvm::SmallVector<llvm::Metadata*, 2> hint = {
-        llvm::MDString::get(context, count == 1 ? "llvm.loop.unroll.disable" : "llvm.loop.unroll.count")};
+    llvm::SmallVector<llvm::Metadata*, 2> hint = {llvm::MDString::get(context, count == 0 ? "llvm.loop.unroll.full"
+                                                                               : count == 1
+                                                                                   ? "llvm.loop.unroll.disable"
+                                                                                   : "llvm.loop.unroll.count")};
     if (count > 1) hint.push_back(llvm::ConstantAsMetadata::get(builder.getInt32(std::min<uint64_t>(count, 1024))));
     llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, llvm::MDNode::get(context, hint)});
     loop->replaceOperandWith(0, loop);
@@ -57,7 +63,8 @@ class Walker {
 public:
     Walker(GpuTarget& target, Unit unit, const ir::Function& function)
         : target(target), unit(unit), function(function), builder(unit.module.getContext()),
-          arithmetic(builder, target), values(function.size()), several(function.size()), ends(function.size()) {}
+          arithmetic(builder, target), values(function.size()), several(function.size()), ends(function.size()),
+          unrolled(loops_over_registers(function)) {}
 
     void run() {
         declare();
@@ -79,10 +86,11 @@ private:
     std::optional<GpuReports> reports;
     llvm::Function* kernel = nullptr;
     llvm::GlobalVariable* shared_memory = nullptr;
-    // These three are indexed by id.
+    // These four are indexed by id.
     std::vector<Value*> values;
     std::vector<std::vector<Value*>> several;
     std::vector<BasicBlock*> ends; ///< Where an Exit from each region goes.
+    std::vector<bool> unrolled;
     unsigned loop_depth = 0;
 
     void declare() {
@@ -189,6 +197,9 @@ private:
     }
 
     Value* variable(const Instr& instr) {
+        if (instr.number > max_variable_bytes / abi::size_of(instr.type))
+            fail(target.job, instr.where,
+                 "this array is too large for one thread of a GPU; declare it at kernel level");
         llvm::Type* type = slot_type(instr);
         Builder entry(kernel->getEntryBlock().getTerminator());
         values[instr.id] = entry.CreateAlloca(
@@ -341,7 +352,8 @@ private:
         Value* more = cannot_overflow(instr) ? builder.CreateICmpSLT(next, limit)
                                              : builder.CreateICmpUGT(builder.CreateSub(limit, index), step);
         llvm::Instruction* back = builder.CreateCondBr(more, body, end);
-        if (instr.number != 0) back->setMetadata(llvm::LLVMContext::MD_loop, unroll_hint(builder, instr.number));
+        if (instr.number != 0 || unrolled[instr.id])
+            back->setMetadata(llvm::LLVMContext::MD_loop, unroll_hint(builder, instr.number));
         go_on_in(end);
     }
 

@@ -79,6 +79,14 @@ TEST(Targets, LimitsAreLocatedErrors) {
     greedy.function.shared_bytes = 70000;
     EXPECT_HAS(greedy.failure(),
                "sample.krn:1:1: error: this launch needs 70000 bytes of shared memory, but sm_75 has 65536");
+    for (const auto [length, message] : {std::pair(50000, "exceeds limit"), {200000, "too large for one thread"}}) {
+        Kernel hoarder("gfx90a");
+        const ir::Value array = hoarder.b.variable(Scalar::I32, length);
+        hoarder.b.set(array, hoarder.thread, hoarder.input(Scalar::I32));
+        hoarder.output(hoarder.b.get(array, hoarder.input(Scalar::I32)));
+        EXPECT_HAS(hoarder.failure(), "sample.krn:1:1: error: ");
+        EXPECT_HAS(hoarder.failure(), message);
+    }
     Kernel precise("spirv");
     precise.settings.target.has_f64 = false;
     precise.b.where.line = 4;
@@ -144,6 +152,26 @@ TEST(Nvptx, ChecksCopyAndWidenNothingOnTheUsualPath) {
     EXPECT_EQ(count(code, "atomicrmw"), 4U) << code;
     EXPECT_LACKS(code, " phi ");
     EXPECT_LACKS(code, "lshr i64");
+}
+
+TEST(Nvptx, ArraysIndexedByCountedLoopsStayInRegisters) {
+    Kernel kernel("sm_90");
+    ir::Builder& b = kernel.b;
+    const ir::Value tile = b.variable(Scalar::F32, 64);
+    const auto each = [&](const std::function<void(ir::Value)>& body) {
+        b.loop(b.i64(0), b.i64(8), b.i64(1), [&](ir::Value row) {
+            b.loop(b.i64(0), b.i64(8), b.i64(1), [&](ir::Value column) { body(b.add(b.mul(row, b.i64(8)), column)); });
+        });
+    };
+    each([&](ir::Value at) { b.set(tile, b.real(Scalar::F32, 0), at); });
+    b.loop(b.i64(0), kernel.input(Scalar::I64), b.i64(1), [&](ir::Value trip) {
+        each([&](ir::Value at) {
+            const ir::Value term = b.compute(Op::Exp, {b.load(Scalar::F32, kernel.x, b.mul(trip, at))});
+            b.set(tile, b.add(b.get(tile, at), term), at);
+        });
+    });
+    each([&](ir::Value at) { b.store(kernel.y, at, b.get(tile, at)); });
+    EXPECT_EQ(count(kernel.assembly(), ".local"), 0U);
 }
 
 TEST(Nvptx, SharedMemoryPast48KiBIsDynamic) {

@@ -111,12 +111,19 @@ public:
         return call_math(builder, prefix + c_name(op) + (single ? "f" : ""), operands);
     }
 
-    /// From f32 to 32 bits, the instruction itself saturates and turns NaN into 0.
     Value* special(Builder& builder, const ir::Instr& instr, Operands operands) override {
-        if (instr.op != Op::Cast || instr.operands[0]->type != Scalar::F32) return nullptr;
-        if (instr.type == Scalar::I32) return builder.CreateIntrinsic(intrinsic::nvvm_f2i_rz, operands);
-        if (instr.type == Scalar::U32) return builder.CreateIntrinsic(intrinsic::nvvm_f2ui_rz, operands);
-        return nullptr;
+        const Scalar from = instr.operands[0]->type;
+        // From f32 to 32 bits, the instruction itself saturates and turns NaN into 0.
+        if (instr.op == Op::Cast && from == Scalar::F32 && (instr.type == Scalar::I32 || instr.type == Scalar::U32))
+            return builder.CreateIntrinsic(instr.type == Scalar::I32 ? intrinsic::nvvm_f2i_rz : intrinsic::nvvm_f2ui_rz,
+                                           operands);
+        // Where there is no `min.NaN`, LLVM would also order the zeros, which the plain instruction does already.
+        const bool lacks_nan_form = from == Scalar::F64 || (from == Scalar::F32 && job.settings.target.version < 80);
+        if ((instr.op != Op::Min && instr.op != Op::Max) || !lacks_nan_form) return nullptr;
+        Value* number = builder.CreateBinaryIntrinsic(
+            instr.op == Op::Min ? intrinsic::minimumnum : intrinsic::maximumnum, operands[0], operands[1]);
+        return builder.CreateSelect(builder.CreateFCmpUNO(operands[0], operands[1]),
+                                    llvm::ConstantFP::getNaN(number->getType()), number);
     }
 
     llvm::StringRef scope(ir::Reach reach) const override {
