@@ -40,12 +40,14 @@ AnyArray Device::empty(Type type, const Shape& shape, Memory memory) const {
 AnyArray Device::zeros(Type type, const Shape& shape, Memory memory) const {
     AnyArray array = empty(type, shape, memory);
     detail::Buffer& buffer = Internals::buffer(array);
-    if (buffer.host_visible()) {
+    // The CPU's queue clears with all its threads, which also spreads the new pages over their memories.
+    if (buffer.host_visible() && !state->is_cpu()) {
         std::memset(array.data(), 0, detail::bytes_of(type, shape));
-    } else {
-        detail::zero(state->default_stream, array);
-        buffer.publish();
+        return array;
     }
+    detail::zero(state->default_stream, array);
+    buffer.publish();
+    if (state->is_cpu()) buffer.synchronize();
     return array;
 }
 

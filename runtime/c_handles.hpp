@@ -39,7 +39,7 @@ auto pointer_from(const auto& action) noexcept -> decltype(action()) {
 }
 
 template <class Handle> Handle* handle_from(const auto& action) noexcept {
-    return pointer_from([&] { return new Handle{action()}; });
+    return pointer_from([&] { return std::make_unique<Handle>(Handle{action()}).release(); });
 }
 
 krn_status status_from(const auto& action) noexcept {

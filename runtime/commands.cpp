@@ -34,11 +34,14 @@ void Replay::drop_graph() noexcept {
 
 void Replay::assign(std::vector<Command> commands) {
     if (graph && !(std::ranges::equal(list, commands, updatable) && graph->update(commands))) drop_graph();
+    asked = graph != nullptr;
     list = std::move(commands);
 }
 
 void Replay::run(bool reports) {
-    if (!graph && !list.empty()) graph = stream.device.driver->create_graph(list);
+    // A graph only saves time, so commands that the driver will not take as one are queued singly.
+    if (!list.empty() && !std::exchange(asked, true))
+        ignoring_errors([&] { graph = stream.device.driver->create_graph(list); });
     if (!graph) return issue(stream, list, reports);
     last_run = stream.submit([&](driver::Queue& queue) { queue.replay(*graph); }, reports);
 }

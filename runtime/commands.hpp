@@ -25,6 +25,7 @@ private:
 
     std::vector<driver::Command> list;
     std::shared_ptr<driver::Graph> graph;
+    bool asked = false; ///< The driver has been asked for a graph of `list`.
     Mark last_run{&stream};
 };
 

@@ -57,20 +57,17 @@ struct Exported {
     AnyArray array;
     Shape shape = array.shape();
     Shape strides = array.strides();
-    DLManagedTensor tensor{};
+    DLManagedTensor tensor{{array.data(), place_of(array), static_cast<int>(array.rank()), to_dlpack(array.type()),
+                            &shape[0], &strides[0], 0},
+                           this,
+                           destroy};
 
     static void destroy(DLManagedTensor* tensor) { delete static_cast<Exported*>(tensor->manager_ctx); }
 };
 
 DLManagedTensor* share(const AnyArray& array) {
     if (array.type().code == Type::Struct) fail("DLPack cannot describe an array of structs");
-    const DLDevice place = place_of(array);
-    auto* exported = new Exported{array};
-    exported->tensor = {{array.data(), place, static_cast<int>(array.rank()), to_dlpack(array.type()),
-                         &exported->shape[0], &exported->strides[0], 0},
-                        exported,
-                        Exported::destroy};
-    return &exported->tensor;
+    return &(new Exported{array})->tensor;
 }
 
 AnyArray borrow(const Device& device, Memory memory, driver::Address first, Type type, const Shape& shape,

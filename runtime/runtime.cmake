@@ -13,7 +13,7 @@ target_include_directories(krn_runtime SYSTEM PRIVATE ${KRN_DLPACK_INCLUDE_DIR})
 target_compile_features(krn_runtime PUBLIC cxx_std_20)
 target_link_libraries(krn_runtime PRIVATE krn_abi fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(krn_runtime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map
-                                        LINKER:--gc-sections LINKER:-Bsymbolic-functions)
+                                        LINKER:--gc-sections LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_property(TARGET krn_runtime PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 foreach(backend cuda hsa level_zero cpu)

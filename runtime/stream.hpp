@@ -15,7 +15,7 @@ namespace krn::detail {
 
 struct Frame;
 
-/// For destructors. A device that has broken says so again at its next use.
+/// For destructors, and work that may be left undone. A device that has broken says so again at its next use.
 void ignoring_errors(const auto& action) noexcept {
     try {
         action();

@@ -39,4 +39,5 @@ private:
 } // namespace krn::driver
 
 /// A member that points to the function declared as `::name`, found in an earlier member called `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define KRN_VENDOR_FUNCTION(name) decltype(&::name) name = library.require<decltype(&::name)>(#name);

@@ -60,12 +60,15 @@ KRN_RECORD(Bundle, targets)
 template <class T>
 concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
 
+/// A negative number is extended with ones.
+uint64_t widened(Number auto value) { return static_cast<uint64_t>(value); } // NOLINT(bugprone-signed-char-misuse)
+
 class Writer {
 public:
     std::string bytes;
 
     void put(Number auto value) {
-        auto rest = static_cast<uint64_t>(value);
+        uint64_t rest = widened(value);
         for (; rest >= 0x80; rest >>= 7) bytes += static_cast<char>(rest | 0x80);
         bytes += static_cast<char>(rest);
     }
@@ -128,7 +131,7 @@ private:
     template <Number T> void get(T& value) {
         const uint64_t raw = number();
         value = static_cast<T>(raw);
-        bool fits = static_cast<uint64_t>(value) == raw;
+        bool fits = widened(value) == raw;
         if constexpr (std::is_same_v<T, Scalar>) fits &= value <= Scalar::Void;
         if (!fits) fail("a number is out of range");
     }

@@ -89,6 +89,7 @@ struct CopyNode {
     X(attach_global, CU_MEM_ATTACH_GLOBAL, 1)                                                                          \
     X(memory_type_unified, CU_MEMORYTYPE_UNIFIED, 4)
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define KRN_CUDA_CONSTANT(name, theirs, value) constexpr int name = value;
 KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
 #undef KRN_CUDA_CONSTANT
@@ -148,6 +149,7 @@ KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
 
 struct Api {
     VendorLibrary library{"libcuda.so.1"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define KRN_CUDA_FUNCTION(name, symbol, parameters) Result(*name) parameters = library.require<decltype(name)>(#symbol);
     KRN_CUDA_FUNCTIONS(KRN_CUDA_FUNCTION)
 #undef KRN_CUDA_FUNCTION

@@ -136,7 +136,7 @@ TEST_F(Runtime, RefusesExactlyTheWrittenArgumentsThatShareAnElement) {
     b.array("b", Access::Out, {"p", "q"});
     const Kernel kernel = kernel_of(b.plan);
     const auto memory = device().empty<int32_t>({400});
-    std::mt19937 random(1);
+    std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): a test must repeat.
     const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
     int refused = 0;
     for (int round = 0; round < 3000; ++round) {

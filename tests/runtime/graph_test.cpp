@@ -43,7 +43,7 @@ TEST_F(Runtime, RandomGraphsAgreeWithSingleCalls) {
         opened.reset();
         machine.description.has_graphs = has_graphs;
         const Kernel axpy = kernel_of(axpy_plan());
-        std::mt19937 random(3);
+        std::mt19937 random(3); // NOLINT(bugprone-random-generator-seed): a test must repeat.
         const auto recorded = ints(iota(64)), direct = ints(iota(64));
         const auto part = [](const Array<int32_t>& all, int64_t at) { return all.slice(0, at, at + 4); };
         std::vector<std::pair<int64_t, int64_t>> tasks(100);

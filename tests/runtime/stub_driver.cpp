@@ -38,9 +38,9 @@ bool require(Machine& machine, bool condition, const char* rule) {
 }
 
 bool require_memory(Machine& machine, Address address, uint64_t bytes) {
-    auto found = machine.allocations.upper_bound(address);
+    const auto next = machine.allocations.upper_bound(address);
     const bool inside =
-        found != machine.allocations.begin() && (--found, address + bytes <= found->first + found->second);
+        next != machine.allocations.begin() && address + bytes <= std::prev(next)->first + std::prev(next)->second;
     return require(machine, inside, "memory is not the driver's");
 }
 
