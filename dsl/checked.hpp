@@ -303,6 +303,8 @@ struct Parameter {
     const Variable* variable = nullptr;
     abi::Access access = abi::Access::Read; ///< Unless Read, the argument is a place of exactly this element type.
     std::vector<Dimension> dimensions;      ///< With `..s` written out.
+    /// A kernel's caller passes an array for it, as it does for `mut T` and for `T[..s]` of rank 0.
+    bool is_array = false;
 };
 
 struct Function {

@@ -148,7 +148,8 @@ Parameter Checker::declare_parameter(const syntax::Parameter& written, const Pat
         parameter.dimensions.push_back({alone ? named->variable : nullptr, alone ? nullptr : size, std::move(text)});
     }
     const bool writable = written.access != abi::Access::Read;
-    const bool in_memory = frame->item->kind == ItemKind::Kernel ? writable || type.type->is_array() : actual.in_memory;
+    parameter.is_array = writable || type.type->is_array() || !pattern.dimensions.empty();
+    const bool in_memory = frame->item->kind == ItemKind::Kernel ? parameter.is_array : actual.in_memory;
     bind_variable(*written.name, parameter.variable, writable ? Place::Kind::Writable : Place::Kind::Parameter,
                   in_memory);
     return parameter;

@@ -192,7 +192,7 @@ abi::Outline Checker::outline(const abi::Request& request) {
             const auto& [element, shape] = std::tie(actuals[k].element, actuals[k].shape);
             outline.parameters.push_back(
                 {std::string(parameter.name->text), std::string(parameter.text), parameter.access,
-                 parameter.access != abi::Access::Read || !shape || !shape->empty(),
+                 parameter.access != abi::Access::Read || !shape || !shape->empty() || !patterns[k].dimensions.empty(),
                  element != nullptr ? std::optional(describe(*element)) : std::nullopt,
                  shape ? std::optional<unsigned>(shape->size()) : std::nullopt, modules.excerpt(parameter.where)});
             for (const Syntax* dimension : patterns[k].dimensions) {
