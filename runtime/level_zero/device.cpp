@@ -17,7 +17,7 @@ struct Found {
 template <typename Properties>
 Properties ask(ze_result_t (*call)(ze_device_handle_t, Properties*), ze_device_handle_t device,
                ze_structure_type_t type) {
-    Properties properties{.stype = type};
+    Properties properties{.stype = type}; // NOLINT(bugprone-invalid-enum-default-initialization): the call fills it.
     check(call(device, &properties), query);
     return properties;
 }

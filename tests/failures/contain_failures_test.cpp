@@ -196,7 +196,7 @@ struct Outcome {
 
 Outcome run(Generator& program) {
     std::vector<uint64_t> input(input_size + 1);
-    std::ranges::generate(input, [random = std::mt19937(1)]() mutable { return 1 + random() % 100; });
+    for (size_t k = 0; k < input.size(); ++k) input[k] = 1 + k * k * 37 % 101;
     program.function.shared_bytes += 7; // The reference has only whole cells.
     Outcome outcome;
     Lockstep(program.function, {address_of(input), address_of(outcome.output), address_of(outcome.status)}).run(0);

@@ -14,9 +14,8 @@ add_dependencies(test_level_zero krn_ze_simulator)
 # A test that runs COMMAND on the test driver, with the variables in WITH. It passes if it prints EXPECT, where given.
 function(krn_ze_test name)
   cmake_parse_arguments(TEST "" "EXPECT" "WITH;COMMAND" ${ARGN})
-  add_test(NAME ze_${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/simulate ze ${TEST_COMMAND})
-  set_tests_properties(ze_${name} PROPERTIES SKIP_RETURN_CODE 77 PASS_REGULAR_EXPRESSION "${TEST_EXPECT}"
-                                             ENVIRONMENT "KRN_BUILD_DIR=${PROJECT_BINARY_DIR};${TEST_WITH}")
+  krn_command_test(ze_${name} env ${TEST_WITH} tests/simulate ze ${TEST_COMMAND})
+  set_tests_properties(ze_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${TEST_EXPECT}")
 endfunction()
 
 set(driver_test $<TARGET_FILE:test_level_zero>)
@@ -24,3 +23,14 @@ krn_ze_test(driver COMMAND ${driver_test} --gtest_filter=-*Wrap)
 krn_ze_test(timer COMMAND ${driver_test} --gtest_filter=*Wrap)
 krn_ze_test(needs_barriers WITH KRN_ZE_IGNORE_BARRIERS=1 COMMAND ${driver_test} --gtest_filter=*KeepsOrder
             EXPECT "the commands ran out of order")
+
+set(krn $<TARGET_FILE:krn>)
+set(run_cases ${KRN_PYTHON} tests/run_cases.py --krn ${krn} --device ze --quick)
+krn_ze_test(conformance WITH KRN_TEST_DEVICE=ze COMMAND $<TARGET_FILE:test_conformance>)
+krn_ze_test(cases COMMAND ${run_cases} tests/cases docs/examples)
+foreach(width 8 32)
+  krn_ze_test(cases_width${width} WITH KRN_SIMULATOR_SEED=${width}
+              COMMAND ${run_cases} --flags=--subgroup-size=${width} tests/cases/groups)
+endforeach()
+krn_ze_test(without_f64 WITH KRN_ZE_NO_F64=1 COMMAND ${run_cases} tests/level_zero/without_f64.krn)
+krn_ze_test(tensor_ops COMMAND ${KRN_PYTHON} tests/tensor_ops/run.py --krn ${krn} --device ze --types f32)
