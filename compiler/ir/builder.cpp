@@ -31,7 +31,10 @@ Builder::Builder(Function& function) : function(function) { frames.push_back({&f
 bool Builder::ended() const { return !frames.back().block->empty() && frames.back().block->back()->kind == Kind::Exit; }
 
 void Builder::append(Instr* instr) {
-    if (!ended()) frames.back().block->push_back(instr);
+    if (ended()) return;
+    frames.back().block->push_back(instr);
+    if (instr->kind == Kind::Compute)
+        frames.back().known.emplace(Key{instr->kind, instr->type, instr->op, instr->fast, 0, instr->operands}, instr);
 }
 
 Instr* Builder::emit(Kind kind, Scalar type, Values operands, uint64_t number) {
@@ -44,7 +47,9 @@ Instr* Builder::emit(Kind kind, Scalar type, Values operands, uint64_t number) {
 Value Builder::reuse(Key key) {
     for (const Frame& frame : frames)
         if (const auto found = frame.known.find(key); found != frame.known.end()) return found->second;
-    Instr* instr = emit(key.kind, key.type, key.operands, key.number);
+    Instr* instr = function.create(key.kind, key.type, key.operands, where);
+    if (!ended()) frames.back().block->push_back(instr);
+    instr->number = key.number;
     instr->op = key.op;
     instr->fast = key.fast;
     frames.back().known.emplace(std::move(key), instr);

@@ -82,7 +82,7 @@ private:
             visible[instr->id] = open[instr->id] = true;
             for (const Block& inner : instr->blocks) block(inner);
             open[instr->id] = false;
-            if (instr->kind == Kind::For || instr->kind == Kind::Lanes) visible[instr->id] = false;
+            if (instr->kind == Kind::For) visible[instr->id] = false;
         }
         for (const Instr* instr : instrs) visible[instr->id] = false;
     }

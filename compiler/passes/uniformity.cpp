@@ -194,7 +194,6 @@ private:
             case Kind::Exit: leave(instr); break;
             case Kind::Loop:
             case Kind::For:
-            case Kind::Lanes: loop(instr); break;
             default:
                 for (const ir::Block& inner : instr->blocks) scope(instr, inner);
             }

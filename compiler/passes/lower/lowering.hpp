@@ -1,0 +1,266 @@
+// The checked program to krn IR. Every call is inlined, arrays become functions of their indices, and each piece of
+// kernel-level array work becomes a Stage. The methods are defined in the file that each heading names.
+#pragma once
+
+#include "compiler/passes/kernel.hpp"
+#include "compiler/passes/lower/tree.hpp"
+
+#include <memory>
+
+namespace krn::passes {
+
+/// Memory, or else a thread's own Variables: one for each scalar type, each as long as the whole object.
+struct Storage {
+    Value pointer = nullptr;
+    std::map<Scalar, Value> variables;
+    bool on_host = false;
+};
+
+/// Where the elements of a place lie. Offsets and strides count the element type's alignment.
+struct View {
+    std::shared_ptr<const Storage> storage;
+    Value offset = nullptr;
+    Values strides;
+};
+
+/// What an expression stands for: a value's scalars, a place, or an array that is computed an element at a time.
+struct Operand {
+    /// A place that a computed array reads.
+    struct Source {
+        const dsl::Type* element;
+        Values shape;
+        View view;
+        bool same_position; ///< Each element reads it only at that element's own indices.
+    };
+    const dsl::Type* element = nullptr;
+    Values shape;
+    Values leaves;
+    std::optional<View> view;
+    std::function<Values(const Values&)> compute;
+    std::vector<Source> sources;
+    bool is_stable = false; ///< No later write changes it.
+
+    size_t rank() const { return shape.size(); }
+};
+
+/// The `count` values `begin`, `begin + step`, ...
+struct Span {
+    Value begin;
+    Value step;
+    Value count;
+};
+
+class Lowering {
+public:
+    explicit Lowering(Kernel& kernel) : kernel(kernel), b(kernel.host) {}
+    void lower(const dsl::Checked& program, const abi::Request& request);
+
+private:
+    using Type = dsl::Type;
+    using Expr = dsl::Expr;
+    using Body = Builder::Body;
+    using Indexed = std::function<void(const Values&)>;
+
+    /// Fixed arrays of up to this many elements are taken apart, and longer ones are looped over.
+    static constexpr int64_t unrolled_elements = 64;
+
+    /// What is known inside the stage being built, outside any function that it calls.
+    struct Point {
+        struct Index {
+            const dsl::Variable* variable;
+            Span span;
+            Value argument;
+        };
+        Stage* stage = nullptr;
+        size_t level = 0; ///< The builder's, at the top of the stage's block.
+        std::vector<Index> indices;
+        std::vector<std::pair<const Expr*, bool>> guards; ///< The conditions under which this code runs.
+        Variables locals;                                 ///< Other variables that were bound within the stage.
+    };
+    /// The function being inlined.
+    struct Frame {
+        Instr* scope = nullptr; ///< What a `return` leaves. With none, the first one reached is the last statement.
+        bool ends_thread = false;
+        bool returned = false;
+        const Type* result_type = nullptr;
+        Operand result;
+        Instr* break_target = nullptr;
+        Instr* continue_target = nullptr;
+    };
+    /// What changes on the way into a statement, a call or a stage, and is put back on the way out.
+    struct Context {
+        bool on_host = true;
+        bool kernel_level = true; ///< Arrays here make stages.
+        bool in_library = false;
+        bool unchecked = false;
+        bool fast = false;
+        dsl::Attributes launch_attributes;
+        size_t host_level = 0;
+        Point* point = nullptr;
+        Stage* stage = nullptr;
+        Frame* frame = nullptr;
+        const Operand* current = nullptr;
+        std::vector<std::pair<std::string, Value>> item; ///< The work-item's indices, for reports.
+    };
+    /// Restores the context and the location when it goes.
+    class Saved {
+    public:
+        explicit Saved(Lowering& self) : self(self), context(self.context), where(self.b.where) {}
+        Saved(const Saved&) = delete;
+        ~Saved();
+
+    private:
+        Lowering& self;
+        Context context;
+        Location where;
+    };
+
+    Kernel& kernel;
+    Builder b;
+    Context context;
+    Placement placement;
+    std::unordered_map<const dsl::Variable*, Operand> bindings;
+    std::unordered_map<const Type*, std::vector<abi::Leaf>> leaf_lists;
+    std::map<std::string, Value> tables;
+    std::vector<bool> made_on_host; ///< By id, up to the last change of side.
+
+    // context.cpp
+    void locate(Location where);
+    void apply(const dsl::Attributes& attributes);
+    void change_side(bool on_host);
+    bool is_host(Value value) const;
+    void on_host(const Body& body);
+    Value hoist(Value value);
+    void in_stage(Stage& stage, Stage::Part part, Point* point, const Body& body);
+    void check(Value holds, std::string message, const Values& values = {});
+    void check_shape(Value holds, std::string message, const Values& values);
+    Value as_size(Value value);
+
+    // operands.cpp
+    const std::vector<abi::Leaf>& leaves_of(const Type* element);
+    static Operand immediate(const Type* element, Values leaves);
+    Operand listed(const Type* element, const Values& shape, Values leaves, const Operand* spilled = nullptr);
+    Operand from_leaves(const Type* type, Values leaves);
+    Operand from_bytes(const Type* type, const std::string& bytes);
+    Operand dense(const Type* element, const Values& shape, Storage storage);
+    Operand local(const Type* element, const Values& shape, const std::string& name);
+    Value table(const std::string& bytes);
+    Values fixed_shape(const Type* type);
+    static std::optional<int64_t> fixed_count(const Values& shape);
+    Value offset_of(const View& view, const Values& indices);
+    Value leaf_index(const Type* element, Value offset, const abi::Leaf& leaf);
+    Values at(const Operand& operand, const Values& indices = {});
+    void write(const Operand& place, const Values& indices, const Values& leaves);
+    void for_each(const Values& shape, const Indexed& body);
+    Values all_leaves(const Operand& operand);
+    Values zero(const Type* element);
+    Operand snapshot(const Operand& operand, const std::string& name);
+    static void add_sources(Operand& reader, const Operand& read, bool same_position);
+
+    // expressions.cpp
+    Operand evaluate(const Expr* expr);
+    Operand refer(const Expr* expr);
+    Operand dispatch(const Expr* expr);
+    Value scalar(const Expr* expr) { return at(evaluate(expr))[0]; }
+    Values scalars(const std::vector<const Expr*>& exprs);
+    Operand map(const Type* element, const std::vector<Operand>& operands,
+                std::function<Values(const std::vector<Values>&)> apply);
+    void require_fit(const Values& shape, const Operand& value);
+    Operand stretched(const Operand& value, const Values& shape);
+    Operand lower(const Expr* expr, const dsl::expr::Constant& node);
+    Operand lower(const Expr* expr, const dsl::expr::Name& node);
+    Operand lower(const Expr* expr, const dsl::expr::Current& node);
+    Operand lower(const Expr* expr, const dsl::expr::Conditional& node);
+    Operand lower(const Expr* expr, const dsl::expr::Construct& node);
+    Operand lower(const Expr* expr, const dsl::expr::List& node);
+    Operand lower(const Expr* expr, const dsl::expr::With& node);
+
+    // arithmetic.cpp
+    Operand lower(const Expr* expr, const dsl::expr::Operation& node);
+    Operand lower(const Expr* expr, const dsl::expr::Conjugate& node);
+    Values operate(Op op, const Type* result, const Type* from, const std::vector<Values>& operands);
+    Values reinterpret(const Type* result, const Type* from, const Values& leaves);
+
+    // views.cpp
+    using Pick = std::variant<Value, Span>;
+    Span span(Value begin, Value end, Value step);
+    Span span(const dsl::Binder& binder);
+    Value position(const Span& span, Value trip) { return b.add(span.begin, b.mul(trip, span.step)); }
+    Value index_into(const Operand& array, size_t dimension, const Expr* base, const Expr* index);
+    Span slice_of(const Operand& array, size_t dimension, const Expr* base, const dsl::Range& range);
+    Operand pick(const Operand& array, const std::vector<Pick>& picks);
+    Operand reindexed(const Operand& array, Values shape, std::function<Values(const Values&)> source_indices);
+    Operand reshape(const Operand& array, const Values& shape);
+    Operand broadcast(const Operand& array, const Values& shape);
+    Operand lower(const Expr* expr, const dsl::expr::Field& node);
+    Operand lower(const Expr* expr, const dsl::expr::Subscript& node);
+    Operand lower(const Expr* expr, const dsl::expr::Measure& node);
+    Operand lower(const Expr* expr, const dsl::expr::Permute& node);
+    Operand lower(const Expr* expr, const dsl::expr::Reshape& node);
+
+    // calls.cpp
+    Operand lower(const Expr* expr, const dsl::expr::Call& node);
+    void bind_parameters(const dsl::Function& function, const std::vector<Operand>& arguments);
+    Operand inline_call(const dsl::Function& function, const std::vector<Operand>& arguments);
+    void run_body(const dsl::Block& body, Frame& frame);
+    void call_kernel(const dsl::expr::Call& call);
+    Values describe_view(const Operand& place);
+    Operand isolate(const Operand& place, Value overlaps);
+
+    // builtins.cpp
+    Operand lower(const Expr* expr, const dsl::expr::Atomic& node);
+    Operand lower(const Expr* expr, const dsl::expr::Builtin& node);
+    Operand foreign(Kind kind, std::string text, const Type* result, const std::vector<Operand>& arguments);
+    Value thread_id() { return b.cast(b.pure(Kind::ThreadId, Scalar::I32, {}), Scalar::I64); }
+
+    // reductions.cpp
+    class Reduction;
+    Operand lower(const Expr* expr, const dsl::expr::Reduce& node);
+
+    // statements.cpp
+    void run(const dsl::Block& block);
+    void bind(const dsl::Variable* variable, Value value);
+    void let(const dsl::Variable* variable, const Expr* value, const std::vector<const Expr*>& sizes = {});
+    Values checked_sizes(const std::vector<const Expr*>& sizes);
+    void loop_body(const dsl::Block& body, Instr* loop);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Let& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Var& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::View& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Shared& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Assign& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Evaluate& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Nested& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::If& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::For& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::While& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Break& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Continue& node);
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Return& node);
+
+    // assignment.cpp
+    void assign(const Operand& place, const Operand& value);
+    void forbid_overlap(const Operand& place, const Operand::Source& source);
+    std::pair<Value, Value> reach(const Values& shape, const View& view);
+
+    // stages.cpp
+    void run(const dsl::Stmt* stmt, const dsl::stmt::Launch& node);
+    void bind_index(Point& point, const dsl::Variable* variable, const Span& span, Value argument);
+    void finish_stage(Stage& stage);
+    Values element_of(Stage& stage, const Values& indices);
+    Operand define(const Type* element, const Values& shape, const std::string& name,
+                   const std::function<Values(Point&, const Values&)>& element_at);
+    Operand define_whole(const Expr* expr);
+    Operand define_indexed(const dsl::stmt::Let& let);
+    void update(const Operand& place, const std::function<Values(Point&, const Values&)>& element_at);
+    void update(const Operand& place, const Operand& value);
+    void update_indexed(const dsl::stmt::Assign& assign);
+    Operand temporary(const Type* element, const Values& shape, const std::string& name);
+    uint64_t smallest_leaf(const Type* element);
+
+    // signature.cpp
+    void declare_parameters(const dsl::Function& function, const abi::Request& request);
+    Operand array_parameter(const dsl::Parameter& parameter, Value pointer, const Values& strides, const Values& shape,
+                            abi::Layout layout);
+};
+
+} // namespace krn::passes

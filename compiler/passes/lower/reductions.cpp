@@ -1,0 +1,297 @@
+// Reductions: a stage of their own where the host knows their extents, and otherwise a loop.
+#include "compiler/passes/lower/lowering.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace krn::passes {
+
+using namespace dsl;
+
+class Lowering::Reduction {
+public:
+    Reduction(Lowering& self, const Expr* expr, const expr::Reduce& node)
+        : self(self), b(self.b), expr(expr), node(node), type(node.element->type->element_or_self()) {}
+
+    Operand lower() {
+        if (self.context.point) {
+            if (const auto results = in_own_stage()) return finish(*results);
+        }
+        arrays.clear();
+        if (node.binders.empty()) prepare_arrays();
+        return finish(serial(0, {}));
+    }
+
+private:
+    using Which = expr::Reduce::Kind;
+    /// Within an element of a larger array, a reduction this short is a loop in the thread that needs it.
+    static constexpr int64_t short_extent = 16;
+
+    Lowering& self;
+    Builder& b;
+    const Expr* expr;
+    const expr::Reduce& node;
+    const Type* type;
+    std::vector<Operand> arrays; ///< With no generator: the element, and the factor.
+    Values shape;
+    std::optional<Span> searched; ///< The index of ArgMin and ArgMax.
+
+    bool finds_index() const { return node.kind == Which::ArgMin || node.kind == Which::ArgMax; }
+
+    Values identity() {
+        const Scalar scalar = type->scalar;
+        Values leaves = self.zero(type);
+        const auto extreme = [&](bool high) {
+            if (abi::is_float(scalar)) return b.real(scalar, high ? HUGE_VAL : -HUGE_VAL);
+            return b.function.constant(scalar, high ? abi::highest(scalar) : abi::lowest(scalar));
+        };
+        if (node.kind == Which::Custom) return self.all_leaves(self.evaluate(node.identity));
+        if (node.kind == Which::Prod || node.kind == Which::All) leaves[0] = b.cast(b.i64(1), scalar);
+        if (node.kind == Which::Min || node.kind == Which::Max) leaves[0] = extreme(node.kind == Which::Min);
+        if (finds_index()) leaves.push_back(b.i64(-1));
+        Values repeated;
+        for (int64_t k = *fixed_count(self.fixed_shape(expr->type)); k > 0; --k) repeated.insert(repeated.end(), leaves.begin(), leaves.end());
+        return repeated;
+    }
+
+    // Each side carries its position, so the order in which they meet does not matter.
+    Values better(const Values& left, const Values& right) {
+        Value earlier = b.lt(right[1], left[1]);
+        Value beats = node.kind == Which::ArgMin ? b.lt(right[0], left[0]) : b.lt(left[0], right[0]);
+        Value wins = b.either(beats, b.both(b.eq(left[0], right[0]), earlier));
+        if (abi::is_float(type->scalar)) {
+            Value left_is_number = b.negate(b.compute(Op::IsNan, {left[0]}));
+            wins = b.either(wins, b.both(b.compute(Op::IsNan, {right[0]}), b.either(left_is_number, earlier)));
+        }
+        wins = b.both(b.le(b.i64(0), right[1]), b.either(b.lt(left[1], b.i64(0)), wins));
+        return {b.select(wins, right[0], left[0]), b.select(wins, right[1], left[1])};
+    }
+
+    Values combine(const Values& left, const Values& right) {
+        const auto by = [&](Op op) {
+            const auto width = static_cast<ptrdiff_t>(self.leaves_of(type).size());
+            Values leaves;
+            for (auto x = left.begin(), y = right.begin(); x != left.end(); x += width, y += width)
+                for (Value leaf : self.operate(op, type, type, {{x, x + width}, {y, y + width}})) leaves.push_back(leaf);
+            return leaves;
+        };
+        const bool logical = type->scalar == Scalar::Bool;
+        switch (node.kind) {
+        case Which::Sum: return by(Op::Add);
+        case Which::Prod: return by(Op::Mul);
+        case Which::Min: return by(logical ? Op::And : Op::Min);
+        case Which::Max: return by(logical ? Op::Or : Op::Max);
+        case Which::Any: return by(Op::Or);
+        case Which::All: return by(Op::And);
+        case Which::Custom:
+            return self.all_leaves(self.inline_call(*node.combine, {self.from_leaves(expr->type, left), self.from_leaves(expr->type, right)}));
+        default: return better(left, right);
+        }
+    }
+
+    Operand finish(const Values& results) {
+        if (!finds_index()) return self.from_leaves(expr->type, results);
+        Value trip = results[1];
+        return immediate(expr->type, {searched ? b.select(b.lt(trip, b.i64(0)), trip, self.position(*searched, trip)) : trip});
+    }
+
+    void prepare_arrays() {
+        arrays = {self.evaluate(node.element)};
+        if (node.factor) arrays.push_back(self.evaluate(node.factor));
+        shape = arrays[arrays.back().rank() > arrays[0].rank() ? 1 : 0].shape;
+        for (const Operand& array : arrays) self.require_fit(shape, array);
+    }
+
+    /// The element at these trips, followed by its factor or its position.
+    Values element(const Values& trips) {
+        const auto value_of = [&](const Expr* part, size_t array) {
+            if (node.binders.empty()) return self.at(arrays[array], trips);
+            return self.all_leaves(self.stretched(self.evaluate(part), self.fixed_shape(expr->type)));
+        };
+        Values leaves = value_of(node.element, 0);
+        if (node.factor)
+            for (Value leaf : value_of(node.factor, 1)) leaves.push_back(leaf);
+        if (finds_index()) leaves.push_back(node.binders.empty() ? dense_index(b, shape, trips) : trips[0]);
+        return leaves;
+    }
+
+    /// Reduces over the binders from `first` on, in index order.
+    Values serial(size_t first, Values trips) {
+        const Saved saved(self);
+        self.context.point = nullptr;
+        Values totals;
+        for (Value leaf : identity()) {
+            totals.push_back(b.variable(leaf->type));
+            b.set(totals.back(), leaf);
+        }
+        const auto read = [&] {
+            Values leaves;
+            for (Value total : totals) leaves.push_back(b.get(total));
+            return leaves;
+        };
+        const Indexed accumulate = [&](const Values& indices) {
+            const Values next = element(indices);
+            Values sum = node.factor ? read() : combine(read(), next);
+            for (size_t k = 0; k < sum.size() && node.factor; ++k) sum[k] = b.compute(Op::Fma, {next[k], next[sum.size() + k], sum[k]});
+            for (size_t k = 0; k < totals.size(); ++k) b.set(totals[k], sum[k]);
+        };
+        const std::function<void(size_t)> nest = [&](size_t d) {
+            if (d == node.binders.size()) {
+                accumulate(trips);
+                return;
+            }
+            const Span span = self.span(node.binders[d]);
+            if (d == 0) searched = span;
+            trips.resize(d + 1);
+            b.loop(b.i64(0), span.count, b.i64(1), [&](Value trip) {
+                trips[d] = trip;
+                self.bind(node.binders[d].index, self.position(span, trip));
+                nest(d + 1);
+            });
+        };
+        if (node.binders.empty())
+            self.for_each(shape, accumulate);
+        else
+            nest(first);
+        return read();
+    }
+
+    Variables names_in(const Binder& binder) {
+        Variables names;
+        if (!binder.range) return names;
+        for (const Expr* part : {binder.range->begin, binder.range->end, binder.range->step})
+            if (part) self.placement.collect_names(part, names);
+        return names;
+    }
+
+    /// Gives the stage an index for each leading binder whose range the host knows, and returns the body's values.
+    std::optional<Values> stage_body(Stage& stage, Point& point, bool host_may_run) {
+        Values trips;
+        const auto add_index = [&](Value count) {
+            Value extent = self.hoist(count);
+            if (extent) trips.push_back(self.kernel.add_index(stage, extent));
+            return extent != nullptr;
+        };
+        if (node.binders.empty()) {
+            if (host_may_run && stage.outer == 0)
+                self.on_host([&] { prepare_arrays(); });
+            else
+                prepare_arrays();
+            if (shape.empty() || !std::ranges::all_of(shape, add_index)) return std::nullopt;
+        }
+        for (const Binder& binder : node.binders) {
+            const Variables names = names_in(binder);
+            if (std::ranges::any_of(point.indices, [&](const auto& index) { return names.contains(index.variable); })) break;
+            Span span{};
+            if (host_may_run && binder.range)
+                self.on_host([&] { span = self.span(binder); });
+            else
+                span = self.span(binder);
+            span = {self.hoist(span.begin), self.hoist(span.step), self.hoist(span.count)};
+            if (!span.begin || !span.step || !span.count || !add_index(span.count)) break;
+            if (trips.size() == 1) searched = span;
+            self.bind_index(point, binder.index, span, trips.back());
+        }
+        if (trips.empty()) return std::nullopt;
+        if (trips.size() < node.binders.size()) return serial(trips.size(), trips);
+        stage.sums_products = node.factor != nullptr;
+        return element(trips);
+    }
+
+    /// Runs `body` under the conditions that the reduction stands under; elsewhere each element is the identity.
+    std::optional<Values> guarded(Stage& stage, Point& point, const Point& outer, size_t depth) {
+        if (depth == outer.guards.size()) return stage_body(stage, point, depth == 0);
+        const auto [condition, wanted] = outer.guards[depth];
+        Value holds = self.scalar(condition);
+        Instr* branch = b.function.create(Kind::If, Scalar::Void, {wanted ? holds : b.negate(holds)}, b.where);
+        branch->blocks.resize(2);
+        std::optional<Values> leaves;
+        point.guards.push_back(outer.guards[depth]);
+        b.inside(branch->blocks[0], [&] { leaves = guarded(stage, point, outer, depth + 1); });
+        point.guards.pop_back();
+        if (!leaves) return leaves;
+        Values neutral = identity();
+        neutral.resize(leaves->size(), neutral[0]);
+        Values variables;
+        for (Value leaf : neutral) {
+            variables.push_back(b.variable(leaf->type));
+            b.set(variables.back(), leaf);
+        }
+        b.inside(branch->blocks[0], [&] {
+            for (size_t k = 0; k < variables.size(); ++k) b.set(variables[k], (*leaves)[k]);
+        });
+        b.append(branch);
+        for (size_t k = 0; k < variables.size(); ++k) (*leaves)[k] = b.get(variables[k]);
+        return leaves;
+    }
+
+    void describe_operation(Stage& stage) {
+        stage.commutes = node.kind != Which::Custom;
+        stage.sums_floats = node.kind == Which::Sum && abi::is_float(type->scalar);
+        self.in_stage(stage, Stage::Identity, nullptr, [&] {
+            for (Value leaf : b.emit(Kind::Yield, Scalar::Void, identity())->operands) {
+                stage.instr->results.push_back(leaf->type);
+                stage.left.push_back(self.kernel.argument(leaf->type));
+                stage.right.push_back(self.kernel.argument(leaf->type));
+            }
+        });
+        self.in_stage(stage, Stage::Combine, nullptr,
+                      [&] { b.emit(Kind::Yield, Scalar::Void, combine(stage.left, stage.right)); });
+    }
+
+    std::optional<Values> in_own_stage() {
+        const Point& outer = *self.context.point;
+        Variables names;
+        self.placement.collect_names(expr, names);
+        for (const auto& guard : outer.guards) self.placement.collect_names(guard.first, names);
+        if (std::ranges::any_of(outer.locals, [&](const Variable* local) { return names.contains(local); }))
+            return std::nullopt;
+        std::vector<Point::Index> used;
+        std::ranges::copy_if(outer.indices, std::back_inserter(used),
+                             [&](const auto& index) { return names.contains(index.variable); });
+        if (!operation_is_fixed(used)) return std::nullopt;
+        Values extents;
+        Values arguments;
+        std::vector<Operand> bound;
+        for (const Point::Index& index : used) {
+            extents.push_back(index.span.count);
+            arguments.push_back(index.argument);
+            bound.push_back(self.bindings.at(index.variable));
+        }
+        Stage* made = nullptr;
+        self.on_host([&] {
+            Stage& stage = self.kernel.add_stage(Stage::Role::Reduce, extents, b.where);
+            Point point;
+            std::optional<Values> leaves;
+            self.in_stage(stage, Stage::Body, &point, [&] {
+                for (size_t k = 0; k < used.size(); ++k)
+                    self.bind_index(point, used[k].variable, used[k].span, stage.indices[k]);
+                leaves = guarded(stage, point, outer, 0);
+                if (leaves) b.emit(Kind::Yield, Scalar::Void, *leaves);
+            });
+            const auto count = fixed_count({stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer), stage.extents().end()});
+            const bool is_short = count && *count <= short_extent && used.size() == outer.stage->indices.size() &&
+                                  stage.indices.size() - stage.outer >= node.binders.size();
+            if (!leaves || is_short) return;
+            describe_operation(stage);
+            self.finish_stage(stage);
+            made = &stage;
+        });
+        for (size_t k = 0; k < used.size(); ++k) self.bindings[used[k].variable] = bound[k];
+        if (!made) return std::nullopt;
+        return self.element_of(*made, arguments);
+    }
+
+    /// Partial results meet away from any one point, so the operation and its identity may not depend on an index.
+    bool operation_is_fixed(const std::vector<Point::Index>& used) {
+        if (node.kind != Which::Custom) return true;
+        Variables names;
+        const Expr call{.type = type, .node = expr::Call{node.combine, {node.identity}}};
+        self.placement.collect_names(&call, names);
+        return std::ranges::none_of(used, [&](const auto& index) { return names.contains(index.variable); });
+    }
+};
+
+Operand Lowering::lower(const Expr* expr, const expr::Reduce& node) { return Reduction(*this, expr, node).lower(); }
+
+} // namespace krn::passes

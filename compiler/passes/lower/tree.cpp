@@ -1,0 +1,227 @@
+#include "compiler/passes/lower/tree.hpp"
+
+#include <algorithm>
+
+namespace krn::passes {
+namespace {
+
+using namespace dsl;
+
+/// Hands on every expression and statement in a node's members.
+struct Members {
+    const VisitExpr& expression;
+    const VisitStmt* statement = nullptr;
+
+    void add(const Expr* e) const {
+        if (e) expression(e);
+    }
+    void add(const Stmt* s) const { (*statement)(s); }
+    void add(const Range& range) const { all(range.begin, range.end, range.step); }
+    void add(const Binder& binder) const {
+        if (binder.range) add(*binder.range);
+        add(binder.sizes);
+    }
+    void add(const std::variant<const Expr*, Range>& subscript) const {
+        std::visit([&](const auto& part) { add(part); }, subscript);
+    }
+    void add(const std::pair<const Variable*, const Expr*>& let) const { add(let.second); }
+    template <class T> void add(const std::vector<T>& items) const {
+        for (const T& item : items) add(item);
+    }
+    template <class... T> void all(const T&... members) const { (add(members), ...); }
+
+    void operator()(const expr::Operation& n) const { all(n.operands); }
+    void operator()(const expr::Conjugate& n) const { all(n.operand); }
+    void operator()(const expr::Conditional& n) const { all(n.condition, n.yes, n.no); }
+    void operator()(const expr::Field& n) const { all(n.base); }
+    void operator()(const expr::Construct& n) const { all(n.fields); }
+    void operator()(const expr::List& n) const { all(n.items); }
+    void operator()(const expr::Subscript& n) const { all(n.base, n.subscripts); }
+    void operator()(const expr::Measure& n) const { all(n.array); }
+    void operator()(const expr::Permute& n) const { all(n.array); }
+    void operator()(const expr::Reshape& n) const { all(n.array, n.sizes); }
+    void operator()(const expr::Call& n) const { all(n.arguments); }
+    void operator()(const expr::Reduce& n) const { all(n.binders, n.element, n.factor, n.identity); }
+    void operator()(const expr::Atomic& n) const { all(n.place, n.operands); }
+    void operator()(const expr::Builtin& n) const { all(n.operands); }
+    void operator()(const expr::With& n) const { all(n.lets, n.value); }
+    void operator()(const stmt::Let& n) const { all(n.binders, n.sizes, n.value); }
+    void operator()(const stmt::Var& n) const { all(n.sizes, n.value); }
+    void operator()(const stmt::View& n) const { all(n.place); }
+    void operator()(const stmt::Assign& n) const { all(n.binders, n.place, n.value); }
+    void operator()(const stmt::Evaluate& n) const { all(n.value); }
+    void operator()(const stmt::Nested& n) const { all(n.body); }
+    void operator()(const stmt::If& n) const { all(n.condition, n.yes, n.no); }
+    void operator()(const stmt::For& n) const { all(n.binder, n.body); }
+    void operator()(const stmt::While& n) const { all(n.condition, n.body); }
+    void operator()(const stmt::Return& n) const { all(n.value); }
+    void operator()(const stmt::Launch& n) const { all(n.binders, n.body); }
+    template <class Leaf> void operator()(const Leaf& /*leaf*/) const {}
+};
+
+bool contains_return(const Stmt* s) {
+    bool found = s->as<stmt::Return>() != nullptr;
+    if (!s->as<stmt::Launch>())
+        for_parts(s, [](const Expr*) {}, [&](const Stmt* inner) { found = found || contains_return(inner); });
+    return found;
+}
+
+const Function* callee_of(const Expr* e) {
+    if (const auto* call = e->as<expr::Call>()) return call->function;
+    const auto* reduce = e->as<expr::Reduce>();
+    return reduce ? reduce->combine : nullptr;
+}
+
+bool is_device_operation(const Expr* e) {
+    using Which = expr::Builtin::Kind;
+    const auto* builtin = e->as<expr::Builtin>();
+    if (!builtin) return e->as<expr::Atomic>() != nullptr;
+    return builtin->kind != Which::Assert && builtin->kind != Which::Print && builtin->kind != Which::Processors;
+}
+
+const Variable* declared_by(const Stmt* s) {
+    if (const auto* let = s->as<stmt::Let>()) return let->variable;
+    if (const auto* var = s->as<stmt::Var>()) return var->variable;
+    const auto* view = s->as<stmt::View>();
+    return view ? view->variable : nullptr;
+}
+
+// Larger values are not worth the host's registers.
+bool fits_host(const Type* type) { return !type->is_array() || (has_fixed_size(type) && type->size <= 512); }
+
+} // namespace
+
+void for_operands(const Expr* expr, const VisitExpr& visit) { std::visit(Members{visit}, expr->node); }
+
+void for_parts(const Stmt* stmt, const VisitExpr& expression, const VisitStmt& statement) {
+    std::visit(Members{expression, &statement}, stmt->node);
+}
+
+const Variable* root_of(const Expr* e) {
+    if (const auto* n = e->as<expr::Name>()) return n->variable;
+    if (const auto* n = e->as<expr::Field>()) return root_of(n->base);
+    if (const auto* n = e->as<expr::Subscript>()) return root_of(n->base);
+    if (const auto* n = e->as<expr::Permute>()) return root_of(n->array);
+    if (const auto* n = e->as<expr::Reshape>()) return root_of(n->array);
+    if (const auto* n = e->as<expr::With>()) return root_of(n->value);
+    return nullptr;
+}
+
+bool returns_early(const dsl::Block& body) {
+    return std::ranges::any_of(body, [](const Stmt* s) {
+        if (const auto* nested = s->as<stmt::Nested>()) return returns_early(nested->body);
+        return !s->as<stmt::Return>() && contains_return(s);
+    });
+}
+
+bool has_fixed_size(const Type* type) {
+    return std::ranges::all_of(type->shape, [](const auto& size) { return size.has_value(); });
+}
+
+// A function's own variables are never on the device list, so they may stand among its captures.
+const Placement::Summary& Placement::summarise(const Function* function) {
+    if (const auto found = summaries.find(function); found != summaries.end()) return found->second;
+    Summary summary;
+    summary.needs_device = function->kind != Function::Kind::Device;
+    const VisitExpr expression = [&](const Expr* e) {
+        if (const auto* name = e->as<expr::Name>()) summary.captures.insert(name->variable);
+        if (const Function* callee = callee_of(e)) {
+            const Summary& inner = summarise(callee);
+            summary.captures.insert(inner.captures.begin(), inner.captures.end());
+            summary.needs_device |= inner.needs_device;
+        }
+        summary.needs_device |= is_device_operation(e) || (has_fixed_size(e->type) && !fits_host(e->type));
+        for_operands(e, expression);
+    };
+    Variables own;
+    const VisitStmt statement = [&](const Stmt* s) {
+        own.insert(declared_by(s));
+        for_parts(s, expression, statement);
+    };
+    for (const Stmt* s : function->body) statement(s);
+    for (const Parameter& parameter : function->parameters) own.insert(parameter.variable);
+    for (const Variable* variable : own) summary.captures.erase(variable);
+    return summaries.emplace(function, std::move(summary)).first->second;
+}
+
+void Placement::collect_names(const Expr* e, Variables& names) {
+    if (const auto* name = e->as<expr::Name>()) names.insert(name->variable);
+    if (const Function* callee = callee_of(e)) {
+        const Variables& captures = summarise(callee).captures;
+        names.insert(captures.begin(), captures.end());
+    }
+    for_operands(e, [&](const Expr* operand) { collect_names(operand, names); });
+}
+
+bool Placement::decide(const Expr* e) {
+    if (const auto* name = e->as<expr::Name>()) return on_device(name->variable);
+    if (e->as<expr::Measure>()) return false;
+    const auto* reduce = e->as<expr::Reduce>();
+    if (is_device_operation(e) || (reduce && !reduce->binders.empty()) || !fits_host(e->type)) return true;
+    bool found = false;
+    if (const Function* callee = callee_of(e)) {
+        const Summary& summary = summarise(callee);
+        found = summary.needs_device ||
+                std::ranges::any_of(summary.captures, [&](const Variable* variable) { return on_device(variable); });
+    }
+    if (const auto* with = e->as<expr::With>())
+        for (const auto& [variable, value] : with->lets) place(variable, on_device(value));
+    for_operands(e, [&](const Expr* operand) { found = on_device(operand) || found; });
+    return found;
+}
+
+bool Placement::on_device(const Expr* e) {
+    if (const auto found = answers.find(e); found != answers.end()) return found->second;
+    const bool answer = decide(e);
+    return answers[e] = answer;
+}
+
+void Placement::place(const Variable* variable, bool on_device) {
+    if (on_device ? device.insert(variable).second : device.erase(variable) != 0) answers = {};
+}
+
+void Placement::move_to_device(const Variable* variable) {
+    if (variable) place(variable, true);
+}
+
+void Placement::scan_writes(const Expr* e) {
+    if (const auto* atomic = e->as<expr::Atomic>()) move_to_device(root_of(atomic->place));
+    if (const auto* builtin = e->as<expr::Builtin>(); builtin && builtin->kind == expr::Builtin::Kind::Address)
+        move_to_device(root_of(builtin->operands[0]));
+    if (const auto* call = e->as<expr::Call>())
+        for (size_t k = 0; k < call->arguments.size(); ++k)
+            if (call->function->parameters[k].access != abi::Access::Read) move_to_device(root_of(call->arguments[k]));
+    for_operands(e, [&](const Expr* operand) { scan_writes(operand); });
+}
+
+void Placement::scan(const Stmt* s, bool in_launch) {
+    if (const auto* let = s->as<stmt::Let>(); let && !in_launch) {
+        if (!let->binders.empty() || !fits_host(let->variable->type) || on_device(let->value))
+            move_to_device(let->variable);
+    } else if (const auto* var = s->as<stmt::Var>(); var && !in_launch) {
+        if (var->variable->type->is_array() || (var->value && on_device(var->value))) move_to_device(var->variable);
+    } else if (const auto* view = s->as<stmt::View>()) {
+        const Variable* root = root_of(view->place);
+        move_to_device(root);
+        move_to_device(view->variable);
+    } else if (const auto* assign = s->as<stmt::Assign>()) {
+        if (in_launch || !assign->binders.empty() || on_device(assign->place) || on_device(assign->value))
+            move_to_device(root_of(assign->place));
+    }
+    in_launch = in_launch || s->as<stmt::Launch>() != nullptr;
+    for_parts(s, [&](const Expr* e) { scan_writes(e); }, [&](const Stmt* inner) { scan(inner, in_launch); });
+}
+
+void Placement::place_locals(const dsl::Block& body) {
+    const VisitStmt forget = [&](const Stmt* s) {
+        place(declared_by(s), false);
+        for_parts(s, [](const Expr*) {}, forget);
+    };
+    for (const Stmt* s : body) forget(s);
+    for (size_t before = SIZE_MAX; before != device.size();) {
+        before = device.size();
+        for (const Stmt* s : body) scan(s, false);
+    }
+}
+
+} // namespace krn::passes

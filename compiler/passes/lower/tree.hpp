@@ -1,0 +1,53 @@
+// Questions about the checked program.
+#pragma once
+
+#include "dsl/checked.hpp"
+
+#include <functional>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace krn::passes {
+
+using Variables = std::unordered_set<const dsl::Variable*>;
+using VisitExpr = std::function<void(const dsl::Expr*)>;
+using VisitStmt = std::function<void(const dsl::Stmt*)>;
+
+/// The direct operands.
+void for_operands(const dsl::Expr* expr, const VisitExpr& visit);
+/// The expressions and the statements directly in a statement.
+void for_parts(const dsl::Stmt* stmt, const VisitExpr& expression, const VisitStmt& statement);
+/// The variable that a place lies in, or null if `expr` is no place.
+const dsl::Variable* root_of(const dsl::Expr* expr);
+/// Whether a `return` stands under a condition or in a loop.
+bool returns_early(const dsl::Block& body);
+bool has_fixed_size(const dsl::Type* type);
+
+/// Decides which of a kernel's values the host can compute without waiting for the device.
+class Placement {
+public:
+    /// Places the variables of one inlined kernel, once its parameters are placed.
+    void place_locals(const dsl::Block& body);
+    void place(const dsl::Variable* variable, bool on_device);
+    bool on_device(const dsl::Variable* variable) const { return device.contains(variable); }
+    bool on_device(const dsl::Expr* expr);
+    /// Adds every variable that `expr` names, with those that its lambdas capture.
+    void collect_names(const dsl::Expr* expr, Variables& names);
+
+private:
+    struct Summary {
+        Variables captures;
+        bool needs_device = false;
+    };
+    Variables device;
+    std::unordered_map<const dsl::Function*, Summary> summaries;
+    std::unordered_map<const dsl::Expr*, bool> answers;
+
+    const Summary& summarise(const dsl::Function* function);
+    bool decide(const dsl::Expr* expr);
+    void scan(const dsl::Stmt* stmt, bool in_launch);
+    void scan_writes(const dsl::Expr* expr);
+    void move_to_device(const dsl::Variable* variable);
+};
+
+} // namespace krn::passes

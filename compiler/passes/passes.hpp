@@ -1,0 +1,34 @@
+// The passes, each in the file of its name. pipeline.cpp runs them in order.
+#pragma once
+
+#include "compiler/passes/kernel.hpp"
+
+namespace krn::passes {
+
+// ---- On a kernel.
+
+/// Computes each `let` where it is used, if that is legal and cheaper, and gives the others and all reductions memory.
+/// Afterwards no Element is left, and stages meet only through memory.
+void place_values(Kernel& kernel);
+/// Sends an assignment through a temporary if it reads its destination at another position.
+void protect_updates(Kernel& kernel);
+/// Gives each `shared` array its offset, and adds the barriers that reusing memory needs.
+void place_shared(Kernel& kernel);
+/// Gives back each temporary after its last use.
+void release_temporaries(Kernel& kernel);
+
+// ---- On one entry's device code.
+
+/// Removes the checks that cannot fail, and marks the operations that meet no special case.
+/// Where a failed thread may go on, a check that has passed teaches nothing.
+void prove_bounds(ir::Function& function, bool checks_end_threads);
+/// Ends a loop where a check on its index would first fail, so that the check is made once, after it.
+void hoist_checks(ir::Function& function);
+/// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.
+void merge_accesses(ir::Function& function);
+/// Computes in 32 bits what is known to fit. With `small_offsets`, so does every index into global memory.
+void narrow_indices(ir::Function& function, bool small_offsets);
+/// Turns each Print into writes to the status buffer, and drops each Assume.
+void expand_prints(ir::Function& function);
+
+} // namespace krn::passes

@@ -1,0 +1,70 @@
+#include "compiler/passes/pipeline.hpp"
+
+#include "compiler/passes/cloner.hpp"
+#include "compiler/passes/contain_failures.hpp"
+#include "compiler/passes/lower/lowering.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/passes/schedule/task.hpp"
+#include "compiler/passes/uniformity.hpp"
+
+#include <utility>
+
+namespace krn::passes {
+
+struct Lowered::State {
+    Kernel kernel;
+    std::vector<Entry> entries;
+    abi::Plan plan;
+};
+
+Lowered::Lowered(const dsl::Checked& program, const abi::Request& request, const abi::Settings& settings, ir::Locator locate)
+    : state(std::make_unique<State>()) {
+    Kernel& kernel = state->kernel;
+    kernel.settings = settings;
+    kernel.locate = std::move(locate);
+    Lowering(kernel).lower(program, request);
+    place_values(kernel);
+    protect_updates(kernel);
+    place_shared(kernel);
+    state->entries = schedule(kernel);
+    Values dimensions;
+    for (const Values& shape : kernel.dimensions) dimensions.insert(dimensions.end(), shape.begin(), shape.end());
+    remove_dead_code(kernel.host.body, dimensions);
+    release_temporaries(kernel);
+    ir::verify(kernel.host);
+    state->plan = write_plan(kernel, state->entries);
+
+    const Task* proved = nullptr;
+    for (const Entry& entry : state->entries)
+        if (entry.mapping.kind == Mapping::Kind::Groups && std::exchange(proved, entry.task.get()) != entry.task.get())
+            require_uniform(build_entry(kernel, entry), kernel.locate);
+}
+
+ir::Function Lowered::entry(uint32_t index) const {
+    const Entry& entry = state->entries.at(index);
+    const abi::Settings& settings = state->kernel.settings;
+    const bool is_spirv = settings.target.family == abi::Family::Spirv;
+    ir::Function function = build_entry(state->kernel, entry);
+    remove_dead_code(function.body);
+    if (settings.optimise) {
+        prove_bounds(function, !is_spirv || entry.mapping.kind == Mapping::Kind::Points);
+        hoist_checks(function);
+        if (settings.target.family != abi::Family::Cpu) merge_accesses(function);
+        narrow_indices(function, entry.mapping.narrow);
+    }
+    expand_prints(function);
+    remove_dead_code(function.body);
+    if (is_spirv) contain_failures(function);
+    ir::verify(function);
+    return function;
+}
+
+Lowered::~Lowered() = default;
+
+const abi::Plan& Lowered::plan() const { return state->plan; }
+
+std::string Lowered::describe_entry(uint32_t index) const { return describe(state->entries.at(index)); }
+
+std::string Lowered::describe_plan() const { return describe(state->kernel, state->entries); }
+
+} // namespace krn::passes

@@ -1,0 +1,89 @@
+// What one launch does, and the ways to spread it over threads.
+#pragma once
+
+#include "compiler/passes/schedule/fusion.hpp"
+
+#include <memory>
+
+namespace krn::passes {
+
+/// Fused stages, over axes. An axis stands for a run of the stages' indices that memory lays out as one.
+struct Task {
+    struct Axis {
+        Value extent;
+        size_t index; ///< The last of its run. The others are 0 throughout.
+    };
+    std::vector<Fusion::Member> members;
+    std::vector<Axis> axes;
+    size_t outer_axes = 0;
+    size_t rank = 0; ///< The stages' own indices, of which `row_rank` are the row's.
+    size_t row_rank = 0;
+    Values inputs; ///< The host's values that it uses.
+    std::unordered_set<Value> written;
+    /// Temporaries whose values pass from stage to stage in registers, and so have no memory.
+    std::unordered_set<Value> in_registers;
+
+    Task(Builder& b, Accesses& accesses, const Fusion& fusion);
+    bool sweeps(const Stage& stage) const { return stage.indices.size() > row_rank; }
+    const Stage& first() const { return *members[0].stage; }
+    /// The extents of axes `begin` to `end`, but for those in `skipped`.
+    Values extents(size_t begin, size_t end, std::initializer_list<size_t> skipped = {}) const;
+};
+
+/// A kind of launch, with the constants that shape its code and the host's values that steer it.
+struct Mapping {
+    enum class Kind : uint8_t {
+        Groups,  ///< As the user wrote it.
+        Points,  ///< A thread takes `width` neighbours along `across`; a group is a block of such threads.
+        Chunks,  ///< One vector of threads loops over `chunk` points along `across`.
+        Tiles,   ///< A square of `tile` points along `across` and `down`, read along `down` through shared memory.
+        Rows,    ///< `team` neighbouring threads share a row, and run along the inner axis `across`.
+        Columns, ///< Neighbouring threads take rows that are neighbours along `down`; `team` of them share a row.
+    };
+    Kind kind = Kind::Points;
+    uint32_t threads = 1;
+    size_t across = 0;
+    size_t down = 0;
+    uint32_t width = 1;
+    uint32_t team = 1;
+    uint32_t tile = 0;
+    /// Of Rows: each thread keeps this many runs of `width` in registers through every sweep. With 0 it loops.
+    uint32_t kept = 0;
+    /// Of Points: the grid starts this far before the first point, so that its accesses start on a cache line.
+    int64_t lead = 0;
+    bool narrow = true;
+    Values multiples; ///< Host values that `width` divides.
+    std::vector<const Instr*> tiled_loads;
+
+    // Host values. A block of Points is 2^x_bits threads along `across` and 2^y_bits along `down`.
+    Value x_bits = nullptr;
+    Value y_bits = nullptr;
+    Value chunk = nullptr;
+    // A long row is cut into `pieces`, each of `chunk` columns in `lines` lines, whose results go to `partials`.
+    Value pieces = nullptr;
+    Value column_pieces = nullptr;
+    Value lines = nullptr;
+    Values partials;
+
+    Values knobs() const;
+};
+
+struct Entry {
+    std::shared_ptr<const Task> task;
+    Mapping mapping;
+    std::string symbol;
+    Values arguments;                     ///< The host's values, in the order of the entry's parameters.
+    std::unordered_set<Value> recomputed; ///< Host values that it computes from those.
+    std::unordered_set<Value> small;      ///< Arguments that a narrow entry knows to be below `narrow_limit`.
+    bool reports = false;
+};
+
+/// Fuses the kernel's stages and replaces them with launches, each chosen at call time from the shapes.
+std::vector<Entry> schedule(Kernel& kernel);
+/// The code of one entry, before any proof or optimisation.
+ir::Function build_entry(const Kernel& kernel, const Entry& entry);
+abi::Plan write_plan(const Kernel& kernel, const std::vector<Entry>& entries);
+std::string describe(const Entry& entry);
+std::string describe(const Kernel& kernel, const std::vector<Entry>& entries);
+
+} // namespace krn::passes
