@@ -50,7 +50,7 @@ include(runtime/runtime.cmake)
 add_subdirectory(dsl)
 
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
-krn_layer(krn_passes FOLDERS compiler/passes USES krn_ir)
+krn_layer(krn_passes FOLDERS compiler/passes compiler/passes/lower compiler/passes/schedule USES krn_ir krn_dsl)
 include(compiler/codegen/codegen.cmake)
 
 include(compiler/jit/jit.cmake)

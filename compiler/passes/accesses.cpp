@@ -8,7 +8,8 @@ namespace {
 constexpr unsigned tallest_recomputed = 10;
 
 bool is_polynomial(const Instr* instr) {
-    return instr->type == Scalar::I64 && (instr->is(Op::Add) || instr->is(Op::Sub) || instr->is(Op::Mul) || instr->is(Op::Neg));
+    return instr->type == Scalar::I64 &&
+           (instr->is(Op::Add) || instr->is(Op::Sub) || instr->is(Op::Mul) || instr->is(Op::Neg));
 }
 
 bool is_access(const Instr* instr) {
@@ -53,7 +54,8 @@ const StageAccesses& Accesses::of(const Stage& stage) {
     StageAccesses& result = entry->second;
     if (!is_new) return result;
     const auto dependence = [&](Value value) -> IndexSet {
-        if (value->kind == Kind::Argument) return value->target || std::ranges::count(indices, value) ? 1U << value->number : 0;
+        if (value->kind == Kind::Argument)
+            return value->target || std::ranges::count(indices, value) ? 1U << value->number : 0;
         const auto found = result.dependence.find(value);
         return found == result.dependence.end() ? 0 : found->second;
     };

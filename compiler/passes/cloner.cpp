@@ -55,10 +55,21 @@ Value Cloner::copy_onto(const Instr* instr, Values operands) {
         return nullptr;
     }
     Instr* made = b.function.create(instr->kind, instr->kind == Kind::For ? operands[0]->type : instr->type);
-    *made = {.kind = instr->kind, .type = made->type, .atomic = instr->atomic, .order = instr->order, .reach = instr->reach,
-             .plain = instr->plain, .id = made->id, .alignment = instr->alignment, .number = instr->number,
-             .where = instr->where, .operands = std::move(operands), .blocks = std::vector<Block>(instr->blocks.size()),
-             .target = instr->target ? (*this)(instr->target) : nullptr, .text = instr->text, .results = instr->results};
+    *made = {.kind = instr->kind,
+             .type = made->type,
+             .atomic = instr->atomic,
+             .order = instr->order,
+             .reach = instr->reach,
+             .plain = instr->plain,
+             .id = made->id,
+             .alignment = instr->alignment,
+             .number = instr->number,
+             .where = instr->where,
+             .operands = std::move(operands),
+             .blocks = std::vector<Block>(instr->blocks.size()),
+             .target = instr->target ? (*this)(instr->target) : nullptr,
+             .text = instr->text,
+             .results = instr->results};
     copies[instr] = made;
     for (size_t k = 0; k < instr->blocks.size(); ++k) b.inside(made->blocks[k], [&] { copy(instr->blocks[k]); });
     b.append(made);
@@ -67,7 +78,8 @@ Value Cloner::copy_onto(const Instr* instr, Values operands) {
 
 bool must_run(const Instr* instr) {
     const Effect effect = effect_of(instr->kind);
-    return effect == Effect::Writes || effect == Effect::Together || instr->kind == Kind::Loop || instr->kind == Kind::Stage;
+    return effect == Effect::Writes || effect == Effect::Together || instr->kind == Kind::Loop ||
+           instr->kind == Kind::Stage;
 }
 
 void remove_dead_code(Block& block, const Values& also_used) {

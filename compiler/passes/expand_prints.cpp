@@ -20,7 +20,8 @@ void write_line(Builder& b, const Instr* print) {
     Value status = b.function.status;
     Values line{b.either(b.compute(Op::Shl, {as_bits(b, b.function.tag), b.i64(32)}), words(print->number))};
     for (Value value : print->operands) line.push_back(as_bits(b, value));
-    Value start = b.emit(Kind::Atomic, Scalar::U64, {status, b.i64(offsetof(abi::Status, printed_words) / word), words(line.size())});
+    Value start = b.emit(Kind::Atomic, Scalar::U64,
+                         {status, b.i64(offsetof(abi::Status, printed_words) / word), words(line.size())});
     const auto store = [&](size_t k, Value value) {
         b.store(status, b.add(b.cast(start, Scalar::I64), b.i64(sizeof(abi::Status) / word + k)), value);
     };

@@ -51,12 +51,17 @@ private:
             return true;
         }
         if (condition->is(Op::And))
-            return std::ranges::all_of(condition->operands, [&](Value part) { return collect(part, loop, moving, bounds); });
-        if ((!condition->is(Op::Lt) && !condition->is(Op::Le)) || condition->operands[0]->type != Scalar::I64) return false;
-        const Prover::Linear gap = prover.linear(condition->operands[1]).plus(prover.linear(condition->operands[0]), -1);
+            return std::ranges::all_of(condition->operands,
+                                       [&](Value part) { return collect(part, loop, moving, bounds); });
+        if ((!condition->is(Op::Lt) && !condition->is(Op::Le)) || condition->operands[0]->type != Scalar::I64)
+            return false;
+        const Prover::Linear gap =
+            prover.linear(condition->operands[1]).plus(prover.linear(condition->operands[0]), -1);
         const Interval safe{-largest_size / 2, largest_size / 2};
-        if (!intervals.of(condition->operands[0]).within(safe) || !intervals.of(condition->operands[1]).within(safe)) return false;
-        if (std::ranges::any_of(gap.terms, [&](const auto& term) { return term.first != loop && moving.contains(term.first); }))
+        if (!intervals.of(condition->operands[0]).within(safe) || !intervals.of(condition->operands[1]).within(safe))
+            return false;
+        if (std::ranges::any_of(gap.terms,
+                                [&](const auto& term) { return term.first != loop && moving.contains(term.first); }))
             return false;
         bounds.push_back({condition, gap.coefficient(loop)});
         return true;
@@ -106,14 +111,16 @@ private:
         for (const auto [comparison, slope] : bounds) {
             starts = b.both(starts, first(comparison));
             if (slope >= 0) continue;
-            Value room = b.sub(b.sub(first(comparison->operands[1]), first(comparison->operands[0])), b.i64(comparison->is(Op::Lt)));
+            Value room = b.sub(b.sub(first(comparison->operands[1]), first(comparison->operands[0])),
+                               b.i64(comparison->is(Op::Lt)));
             stop = b.min(stop, b.add(b.add(begin, b.div(room, b.i64(static_cast<int64_t>(-slope)))), b.i64(1)));
         }
         stop = b.select(starts, stop, begin);
         // Restating the index's range keeps it narrow: a loop that runs at all lies within it.
         const Interval range = checked_range(loop, bounds);
         const auto clamp = [&](Value value) {
-            return b.min(b.max(value, b.i64(static_cast<int64_t>(range.low))), b.i64(static_cast<int64_t>(range.high + 1)));
+            return b.min(b.max(value, b.i64(static_cast<int64_t>(range.low))),
+                         b.i64(static_cast<int64_t>(range.high + 1)));
         };
         loop->operands = {clamp(begin), clamp(stop), step};
         std::erase_if(body, [&](const Instr* instr) { return std::ranges::count(checks, instr) != 0; });
@@ -130,7 +137,8 @@ private:
         Interval range = intervals.of(loop);
         for (const auto [comparison, slope] : bounds) {
             if (slope == 0) continue;
-            const Prover::Linear gap = prover.linear(comparison->operands[1]).plus(prover.linear(comparison->operands[0]), -1);
+            const Prover::Linear gap =
+                prover.linear(comparison->operands[1]).plus(prover.linear(comparison->operands[0]), -1);
             Wide most = gap.constant;
             for (const auto& [value, factor] : gap.terms)
                 if (value != loop) most += factor * (factor > 0 ? intervals.of(value).high : intervals.of(value).low);

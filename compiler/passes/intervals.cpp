@@ -51,7 +51,8 @@ Intervals::Intervals(const Function& function) : function(function) {
             known[instr->operands[0]] = {std::max(before.low, of(instr->operands[1]).low),
                                          std::min(before.high, of(instr->operands[2]).high)};
         } else if (abi::is_integer(instr->type)) {
-            if (const auto range = unwrapped(instr); range && range->within(Interval::of(instr->type))) known[instr] = *range;
+            if (const auto range = unwrapped(instr); range && range->within(Interval::of(instr->type)))
+                known[instr] = *range;
         }
     });
 }

@@ -39,9 +39,9 @@ struct Stage {
 
     Role role = Role::Value;
     Instr* instr = nullptr;
-    std::string name; ///< Of the variable that it defines, if any.
+    std::string name;              ///< Of the variable that it defines, if any.
     std::vector<Location> inlined; ///< The `let`s that it computes for itself.
-    Values indices;   ///< Arguments. Those from `outer` on are reduced over.
+    Values indices;                ///< Arguments. Those from `outer` on are reduced over.
     size_t outer = 0;
     /// Besides giving its element, it writes, prints or calls foreign code, so it runs exactly once and alone.
     bool has_effects = false;
@@ -77,7 +77,7 @@ struct Kernel {
     ir::Function host;
     /// Its parameters' registers are positions among `host.parameters`, until the plan is written.
     abi::Signature signature;
-    std::vector<Values> dimensions; ///< The sizes that each parameter must have.
+    std::vector<Values> dimensions;                ///< The sizes that each parameter must have.
     std::unordered_set<const Instr*> shape_instrs; ///< The host's first instructions, which compute them.
     std::deque<Stage> stages;
     std::vector<abi::Site> sites;
@@ -94,7 +94,8 @@ struct Kernel {
     Value argument(Scalar type) { return host.create(Kind::Argument, type); }
     uint32_t add_site(Location where, std::string message, const Values& values = {});
     /// Dense memory for `shape` elements of `element_bytes`, whose smallest scalar takes `leaf_bytes`.
-    Value allocate(Builder& b, const std::string& name, const Values& shape, uint64_t element_bytes, uint64_t leaf_bytes);
+    Value allocate(Builder& b, const std::string& name, const Values& shape, uint64_t element_bytes,
+                   uint64_t leaf_bytes);
     [[noreturn]] void fail(Location where, std::string_view message) const;
 };
 

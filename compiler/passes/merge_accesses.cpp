@@ -9,7 +9,9 @@ namespace {
 
 constexpr unsigned widest_access = 16;
 
-Scalar type_accessed(const Instr* access) { return access->kind == Kind::Store ? access->operands[2]->type : access->type; }
+Scalar type_accessed(const Instr* access) {
+    return access->kind == Kind::Store ? access->operands[2]->type : access->type;
+}
 
 class Merger {
 public:
@@ -68,14 +70,17 @@ private:
 
     void note(Instr* instr, size_t position) {
         if (instr->kind != Kind::Load && instr->kind != Kind::Store) {
-            const bool passes = ir::effect_of(instr->kind) <= ir::Effect::Reads || instr->kind == Kind::Set || instr->kind == Kind::Assume;
+            const bool passes = ir::effect_of(instr->kind) <= ir::Effect::Reads || instr->kind == Kind::Set ||
+                                instr->kind == Kind::Assume;
             if (!passes) close([](const Run&) { return true; });
             return;
         }
         const Polynomial& index = polynomials.of(instr->operands[1]);
         const int64_t offset = index.constant_term();
         Run own{instr->kind, instr->operands[0], type_accessed(instr), index - Polynomial::of(offset)};
-        const auto alike = [&](const Run& run) { return run.pointer == own.pointer && run.type == own.type && run.base == own.base; };
+        const auto alike = [&](const Run& run) {
+            return run.pointer == own.pointer && run.type == own.type && run.base == own.base;
+        };
         close([&](const Run& run) {
             if (run.pointer != own.pointer) return false;
             if (run.kind == Kind::Load && own.kind == Kind::Load) return alike(run) && run.members.contains(offset);
@@ -118,11 +123,14 @@ private:
     void join(const Run& run, const std::vector<std::pair<int64_t, Member>>& parts) {
         const auto position = [](const auto& part) { return part.second.position; };
         const bool loads = run.kind == Kind::Load;
-        const auto& [offset, anchor] = *(loads ? std::ranges::min_element(parts, {}, position) : std::ranges::max_element(parts, {}, position));
+        const auto& [offset, anchor] =
+            *(loads ? std::ranges::min_element(parts, {}, position) : std::ranges::max_element(parts, {}, position));
         Block& added = before[anchor.instr];
         Value index = anchor.instr->operands[1];
         if (offset != parts[0].first) {
-            index = function.create(Kind::Compute, index->type, {index, function.constant(index->type, parts[0].first - offset)}, anchor.instr->where);
+            index =
+                function.create(Kind::Compute, index->type,
+                                {index, function.constant(index->type, parts[0].first - offset)}, anchor.instr->where);
             added.push_back(index);
         }
         Instr* wide = function.create(run.kind, Scalar::Void, {run.pointer, index}, anchor.instr->where);

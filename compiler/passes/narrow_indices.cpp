@@ -46,7 +46,8 @@ private:
         const Values& operands = instr->operands;
         const auto lowered = [&](bool plain) {
             Values parts;
-            for (Value operand : operands) parts.push_back(operand->type == Scalar::I64 ? low(operand) : cloner(operand));
+            for (Value operand : operands)
+                parts.push_back(operand->type == Scalar::I64 ? low(operand) : cloner(operand));
             return compute(instr->op, parts, plain);
         };
         const bool all_fit = std::ranges::all_of(operands, [&](Value operand) { return fits(operand); });
@@ -106,7 +107,8 @@ private:
 
     bool rewrite_loop(Instr* loop) {
         const Values& range = loop->operands;
-        if (loop->type != Scalar::I64 || !std::ranges::all_of(range, [&](Value part) { return fits(part); })) return false;
+        if (loop->type != Scalar::I64 || !std::ranges::all_of(range, [&](Value part) { return fits(part); }))
+            return false;
         Instr* narrow = b.loop(low(range[0]), low(range[1]), low(range[2]), [&](Value index) {
             targets[loop] = lows[loop] = index;
             cloner.copies[loop] = b.cast(index, Scalar::I64);
@@ -133,8 +135,9 @@ private:
         case Kind::Set:
         case Kind::Shuffle: {
             const Kind base = instr->operands[0]->kind;
-            const bool is_bounded = instr->kind == Kind::Shuffle ? instr->plain
-                                                                 : base != Kind::Alloc && (base != Kind::Parameter || small_offsets);
+            const bool is_bounded = instr->kind == Kind::Shuffle
+                                        ? instr->plain
+                                        : base != Kind::Alloc && (base != Kind::Parameter || small_offsets);
             if (instr->operands[1]->type != Scalar::I64 || (!is_bounded && !fits(instr->operands[1]))) return false;
             Values operands = cloner(instr->operands);
             operands[1] = is_bounded ? index(instr->operands[1]) : low(instr->operands[1]);

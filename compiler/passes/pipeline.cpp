@@ -17,7 +17,8 @@ struct Lowered::State {
     abi::Plan plan;
 };
 
-Lowered::Lowered(const dsl::Checked& program, const abi::Request& request, const abi::Settings& settings, ir::Locator locate)
+Lowered::Lowered(const dsl::Checked& program, const abi::Request& request, const abi::Settings& settings,
+                 ir::Locator locate)
     : state(std::make_unique<State>()) {
     Kernel& kernel = state->kernel;
     kernel.settings = settings;

@@ -45,7 +45,8 @@ private:
     void follow(const Instr* instr, Touched& touched) {
         if (instr->kind == Kind::Shared) {
             const auto overlaps = [&](const Instr* other) {
-                return other->number < instr->number + bytes_of(instr) && instr->number < other->number + bytes_of(other);
+                return other->number < instr->number + bytes_of(instr) &&
+                       instr->number < other->number + bytes_of(other);
             };
             if (std::ranges::any_of(touched, overlaps)) needs_barrier.insert(instr);
         }

@@ -29,7 +29,8 @@ public:
         survey(kernel.host.body);
         for (auto stage = order.rbegin(); stage != order.rend(); ++stage) {
             Facts& known = facts[(*stage)->instr->number];
-            std::erase_if(known.uses, [&](const Use& use) { return use.stage && facts[use.stage->instr->number].dead; });
+            std::erase_if(known.uses,
+                          [&](const Use& use) { return use.stage && facts[use.stage->instr->number].dead; });
             known.dead = gives_values(**stage) && !(*stage)->has_effects && known.uses.empty();
         }
         for (Stage* stage : order) decide(*stage);
@@ -105,7 +106,8 @@ private:
     bool unchanged(const Facts& value, const Use& use) {
         // An assignment reads before it writes, so its own stores come too late to matter.
         size_t last = use.position - (use.stage->role == Role::Update && !use.stage->has_effects);
-        for (size_t loop = use.loop; loops[loop].begin > value.position; loop = loops[loop].parent) last = loops[loop].end;
+        for (size_t loop = use.loop; loops[loop].begin > value.position; loop = loops[loop].parent)
+            last = loops[loop].end;
         return std::ranges::none_of(value.reads, [&](Value root) {
             const std::vector<size_t>& positions = writes[root];
             const auto next = std::ranges::upper_bound(positions, value.position);
@@ -132,7 +134,8 @@ private:
     }
 
     Value position_in(const Stage& stage, const Values& indices) {
-        return dense_index(b, {stage.extents().begin(), stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer)}, indices);
+        return dense_index(b, {stage.extents().begin(), stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer)},
+                           indices);
     }
 
     /// What has been inlined in the blocks that enclose the one being built.

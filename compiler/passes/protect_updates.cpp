@@ -60,7 +60,8 @@ Instr* split(Kernel& kernel, Builder& b, Stage& stage) {
         b.where = stage.instr->where;
         Values values;
         for (size_t k = 0; k < stores.size(); ++k)
-            values.push_back(b.load(stores[k]->operands[2]->type, memory[k], dense_index(b, stage.extents(), copy.indices)));
+            values.push_back(
+                b.load(stores[k]->operands[2]->type, memory[k], dense_index(b, stage.extents(), copy.indices)));
         for (size_t k = 0; k < stores.size(); ++k) b.store(destination, cloner(stores[k]->operands[1]), values[k]);
     });
     b.inside(body, [&] {

@@ -55,7 +55,8 @@ private:
         if (abi::is_division(instr->op)) return prover.at_least(operands[0], 0) && prover.at_least(operands[1], 1);
         if (instr->op == Op::Shl || instr->op == Op::Shr)
             return prover.at_least(operands[1], 0) && prover.below(operands[1], 8 * abi::size_of(instr->type));
-        const bool may_wrap = instr->op == Op::Add || instr->op == Op::Sub || instr->op == Op::Mul || instr->op == Op::Neg;
+        const bool may_wrap =
+            instr->op == Op::Add || instr->op == Op::Sub || instr->op == Op::Mul || instr->op == Op::Neg;
         return may_wrap && intervals.is_exact(instr);
     }
 
@@ -71,7 +72,8 @@ private:
         default: {
             const Prover::Scope scope(prover);
             if (instr->kind == Kind::For) {
-                instr->plain = intervals.of(operands[1]).high + intervals.of(operands[2]).high <= Interval::of(instr->type).high;
+                instr->plain =
+                    intervals.of(operands[1]).high + intervals.of(operands[2]).high <= Interval::of(instr->type).high;
                 prover.assume_index(instr);
             }
             for (Block& inner : instr->blocks) visit(inner);
@@ -82,6 +84,8 @@ private:
 
 } // namespace
 
-void prove_bounds(ir::Function& function, bool checks_end_threads) { Proofs(function, checks_end_threads).visit(function.body); }
+void prove_bounds(ir::Function& function, bool checks_end_threads) {
+    Proofs(function, checks_end_threads).visit(function.body);
+}
 
 } // namespace krn::passes

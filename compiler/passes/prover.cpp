@@ -24,7 +24,8 @@ Wide magnitude(Wide value) { return value < 0 ? -value : value; }
 
 bool is_tame(const Linear& sum) {
     return sum.terms.size() <= most_terms && magnitude(sum.constant) < largest_constant &&
-           std::ranges::all_of(sum.terms, [](const auto& term) { return magnitude(term.second) < largest_coefficient; });
+           std::ranges::all_of(
+               sum.terms, [](const auto& term) { return magnitude(term.second) < largest_coefficient; });
 }
 
 /// Divides `sum >= 0` by its common factor, rounding as integers allow.
@@ -38,7 +39,8 @@ void tighten(Linear& sum) {
 }
 
 bool compares_integers(Value condition) {
-    return condition->kind == Kind::Compute && abi::is_comparison(condition->op) && abi::is_integer(condition->operands[0]->type);
+    return condition->kind == Kind::Compute && abi::is_comparison(condition->op) &&
+           abi::is_integer(condition->operands[0]->type);
 }
 
 } // namespace
@@ -47,7 +49,8 @@ Linear Linear::plus(const Linear& other, Wide scale, Wide own) const {
     Linear sum{terms, constant * own + other.constant * scale};
     for (auto& term : sum.terms) term.second *= own;
     for (const auto& [value, factor] : other.terms) {
-        const auto at = std::ranges::lower_bound(sum.terms, value->id, {}, [](const auto& term) { return term.first->id; });
+        const auto at =
+            std::ranges::lower_bound(sum.terms, value->id, {}, [](const auto& term) { return term.first->id; });
         if (at != sum.terms.end() && at->first == value)
             at->second += factor * scale;
         else
@@ -106,7 +109,9 @@ void Prover::add_fact(Linear fact) {
         const bool each = value->is(factor > 0 ? Op::Min : Op::Max);
         if (!each && !value->is(factor > 0 ? Op::Max : Op::Min)) continue;
         // The fact holds of both sides, or else of one: the other, if this one would make it false.
-        const auto with = [&](size_t side) { return fact.plus(single(value), -factor).plus(linear(value->operands[side]), factor); };
+        const auto with = [&](size_t side) {
+            return fact.plus(single(value), -factor).plus(linear(value->operands[side]), factor);
+        };
         ++nesting;
         for (const size_t side : {0, 1})
             if (nesting < 4 && (each || prove(number(-1).plus(with(1 - side), -1)))) add_fact(with(side));
@@ -175,7 +180,8 @@ std::vector<Linear> Prover::definitions(Value value, unsigned depth) {
     }
     Wide divisor = b.terms.empty() ? b.constant : 0;
     if (value->op == Op::Shr) divisor = b.terms.empty() && divisor >= 0 && divisor < 8 ? Wide{1} << divisor : 0;
-    if ((!abi::is_division(value->op) && value->op != Op::Shr) || divisor <= 0 || divisor >= largest_coefficient) return {};
+    if ((!abi::is_division(value->op) && value->op != Op::Shr) || divisor <= 0 || divisor >= largest_coefficient)
+        return {};
     if (value->op == Op::Div && !search(a, depth)) return {};
     const Linear rest = value->op == Op::CeilDiv ? number(0).plus(a, -1).plus(self, divisor) : a.plus(self, -divisor);
     return {rest, number(divisor - 1).plus(rest, -1)};
@@ -202,7 +208,8 @@ bool Prover::search(Linear goal, unsigned depth) {
     if (!is_tame(goal)) return false;
     tighten(goal);
     Wide least = goal.constant;
-    for (const auto& [value, factor] : goal.terms) least += factor * (factor > 0 ? intervals.of(value).low : intervals.of(value).high);
+    for (const auto& [value, factor] : goal.terms)
+        least += factor * (factor > 0 ? intervals.of(value).low : intervals.of(value).high);
     if (least >= 0) return true;
     if (goal.terms.empty() || depth == 0 || budget == 0) return false;
     --budget;

@@ -29,7 +29,8 @@ public:
             Instr* instr = block[k];
             // The end of the call gives back whatever is left.
             if (instr->kind == Kind::Exit && instr->target)
-                for (size_t n = live_at_entry.at(instr->target); n < live.size(); ++n) rebuilt.push_back(release(live[n]));
+                for (size_t n = live_at_entry.at(instr->target); n < live.size(); ++n)
+                    rebuilt.push_back(release(live[n]));
             live_at_entry[instr] = live.size();
             for (Block& inner : instr->blocks) rebuild(inner);
             rebuilt.push_back(instr);

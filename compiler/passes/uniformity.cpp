@@ -193,7 +193,7 @@ private:
             case Kind::If: branch(instr); break;
             case Kind::Exit: leave(instr); break;
             case Kind::Loop:
-            case Kind::For:
+            case Kind::For: loop(instr); break;
             default:
                 for (const ir::Block& inner : instr->blocks) scope(instr, inner);
             }

@@ -76,7 +76,8 @@ Values Lowering::operate(Op op, const Type* result, const Type* from, const std:
     const Values& first = operands[0];
     if (op == Op::Select) {
         Values chosen;
-        for (size_t k = 0; k < operands[1].size(); ++k) chosen.push_back(b.select(first[0], operands[1][k], operands[2][k]));
+        for (size_t k = 0; k < operands[1].size(); ++k)
+            chosen.push_back(b.select(first[0], operands[1][k], operands[2][k]));
         return chosen;
     }
     if (op == Op::Bitcast) {

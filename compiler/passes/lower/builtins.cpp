@@ -91,13 +91,16 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         b.emit(Kind::Print, Scalar::Void, values, kernel.add_site(b.where, node.text, values));
         break;
     }
-    case Which::Assert: check(scalar(node.operands[0]), node.text.empty() ? "assertion failed" : escaped(node.text)); break;
+    case Which::Assert:
+        check(scalar(node.operands[0]), node.text.empty() ? "assertion failed" : escaped(node.text));
+        break;
     case Which::Alloc: {
         const Type* element = expr->type->element;
         Value count = scalars({node.operands[0]})[0];
         Value most = b.i64(largest_size / std::max<uint64_t>(element->size, 1));
         check(b.both(b.le(b.i64(0), count), b.le(count, most)), "cannot allocate {} elements", {count});
-        return dense(element, {count}, {.pointer = b.emit(Kind::Alloc, Scalar::Pointer, {b.mul(count, b.i64(element->size))})});
+        return dense(element, {count},
+                     {.pointer = b.emit(Kind::Alloc, Scalar::Pointer, {b.mul(count, b.i64(element->size))})});
     }
     }
     return immediate(expr->type, {});

@@ -55,7 +55,8 @@ Operand Lowering::inline_call(const Function& function, const std::vector<Operan
     if (function.kind != Function::Kind::Device) {
         const bool is_extern = function.kind == Function::Kind::Extern;
         return foreign(is_extern ? Kind::Extern : Kind::HostCall,
-                       is_extern ? function.name + '\n' + function.foreign_file : function.name, function.result, arguments);
+                       is_extern ? function.name + '\n' + function.foreign_file : function.name, function.result,
+                       arguments);
     }
     context.point = nullptr;
     context.in_library = function.in_library;

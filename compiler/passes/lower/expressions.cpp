@@ -84,7 +84,8 @@ void Lowering::require_fit(const Values& shape, const Operand& value) {
         }
         return;
     }
-    check_shape(same, fmt::format("the shapes {} and {} differ", shape_format(shape.size()), shape_format(value.rank())),
+    check_shape(same,
+                fmt::format("the shapes {} and {} differ", shape_format(shape.size()), shape_format(value.rank())),
                 sizes);
 }
 

@@ -168,7 +168,8 @@ void Lowering::write(const Operand& place, const Values& indices, const Values& 
             continue;
         }
         Value variable = storage.variables.at(layout[k].type);
-        if (!positions[k]->integer() || positions[k]->number < variable->number) b.set(variable, leaves[k], positions[k]);
+        if (!positions[k]->integer() || positions[k]->number < variable->number)
+            b.set(variable, leaves[k], positions[k]);
     }
 }
 

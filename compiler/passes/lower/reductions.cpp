@@ -50,7 +50,8 @@ private:
         if (node.kind == Which::Min || node.kind == Which::Max) leaves[0] = extreme(node.kind == Which::Min);
         if (finds_index()) leaves.push_back(b.i64(-1));
         Values repeated;
-        for (int64_t k = *fixed_count(self.fixed_shape(expr->type)); k > 0; --k) repeated.insert(repeated.end(), leaves.begin(), leaves.end());
+        for (int64_t k = *fixed_count(self.fixed_shape(expr->type)); k > 0; --k)
+            repeated.insert(repeated.end(), leaves.begin(), leaves.end());
         return repeated;
     }
 
@@ -72,7 +73,8 @@ private:
             const auto width = static_cast<ptrdiff_t>(self.leaves_of(type).size());
             Values leaves;
             for (auto x = left.begin(), y = right.begin(); x != left.end(); x += width, y += width)
-                for (Value leaf : self.operate(op, type, type, {{x, x + width}, {y, y + width}})) leaves.push_back(leaf);
+                for (Value leaf : self.operate(op, type, type, {{x, x + width}, {y, y + width}}))
+                    leaves.push_back(leaf);
             return leaves;
         };
         const bool logical = type->scalar == Scalar::Bool;
@@ -84,7 +86,8 @@ private:
         case Which::Any: return by(Op::Or);
         case Which::All: return by(Op::And);
         case Which::Custom:
-            return self.all_leaves(self.inline_call(*node.combine, {self.from_leaves(expr->type, left), self.from_leaves(expr->type, right)}));
+            return self.all_leaves(self.inline_call(
+                *node.combine, {self.from_leaves(expr->type, left), self.from_leaves(expr->type, right)}));
         default: return better(left, right);
         }
     }
@@ -92,7 +95,8 @@ private:
     Operand finish(const Values& results) {
         if (!finds_index()) return self.from_leaves(expr->type, results);
         Value trip = results[1];
-        return immediate(expr->type, {searched ? b.select(b.lt(trip, b.i64(0)), trip, self.position(*searched, trip)) : trip});
+        return immediate(expr->type,
+                         {searched ? b.select(b.lt(trip, b.i64(0)), trip, self.position(*searched, trip)) : trip});
     }
 
     void prepare_arrays() {
@@ -132,7 +136,8 @@ private:
         const Indexed accumulate = [&](const Values& indices) {
             const Values next = element(indices);
             Values sum = node.factor ? read() : combine(read(), next);
-            for (size_t k = 0; k < sum.size() && node.factor; ++k) sum[k] = b.compute(Op::Fma, {next[k], next[sum.size() + k], sum[k]});
+            for (size_t k = 0; k < sum.size() && node.factor; ++k)
+                sum[k] = b.compute(Op::Fma, {next[k], next[sum.size() + k], sum[k]});
             for (size_t k = 0; k < totals.size(); ++k) b.set(totals[k], sum[k]);
         };
         const std::function<void(size_t)> nest = [&](size_t d) {
@@ -181,7 +186,8 @@ private:
         }
         for (const Binder& binder : node.binders) {
             const Variables names = names_in(binder);
-            if (std::ranges::any_of(point.indices, [&](const auto& index) { return names.contains(index.variable); })) break;
+            if (std::ranges::any_of(point.indices, [&](const auto& index) { return names.contains(index.variable); }))
+                break;
             Span span{};
             if (host_may_run && binder.range)
                 self.on_host([&] { span = self.span(binder); });
@@ -269,7 +275,8 @@ private:
                 leaves = guarded(stage, point, outer, 0);
                 if (leaves) b.emit(Kind::Yield, Scalar::Void, *leaves);
             });
-            const auto count = fixed_count({stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer), stage.extents().end()});
+            const auto count =
+                fixed_count({stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer), stage.extents().end()});
             const bool is_short = count && *count <= short_extent && used.size() == outer.stage->indices.size() &&
                                   stage.indices.size() - stage.outer >= node.binders.size();
             if (!leaves || is_short) return;

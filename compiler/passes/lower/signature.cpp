@@ -35,7 +35,8 @@ void Lowering::declare_parameters(const Function& function, const abi::Request& 
                                  .access = parameter.access,
                                  .is_array = variable->type->is_array() || parameter.access != abi::Access::Read,
                                  .element = describe(*element),
-                                 .layout = k < request.arguments.size() ? request.arguments[k].layout : abi::ArgumentClass{}.layout,
+                                 .layout = k < request.arguments.size() ? request.arguments[k].layout
+                                                                        : abi::ArgumentClass{}.layout,
                                  .first = static_cast<abi::Register>(host.parameters.size()),
                                  .where = kernel.locate(variable->where)};
         placement.place(variable, described.is_array);
@@ -45,7 +46,8 @@ void Lowering::declare_parameters(const Function& function, const abi::Request& 
                 host.add_parameter(Scalar::I64, variable->name + ".stride[" + std::to_string(d) + "]");
         } else {
             Values leaves;
-            for (const abi::Leaf& leaf : leaves_of(element)) leaves.push_back(host.add_parameter(leaf.type, variable->name));
+            for (const abi::Leaf& leaf : leaves_of(element))
+                leaves.push_back(host.add_parameter(leaf.type, variable->name));
             bindings[variable] = immediate(element, leaves);
         }
         for (const Parameter::Dimension& dimension : parameter.dimensions) {

@@ -46,7 +46,8 @@ Operand Lowering::define(const Type* element, const Values& shape, const std::st
     stage.name = name;
     Point point;
     in_stage(stage, Stage::Body, &point, [&] {
-        for (size_t d = 0; d < shape.size(); ++d) context.item.emplace_back(fmt::format("index{}", d), stage.indices[d]);
+        for (size_t d = 0; d < shape.size(); ++d)
+            context.item.emplace_back(fmt::format("index{}", d), stage.indices[d]);
         const Values leaves = element_at(point, stage.indices);
         for (Value leaf : leaves) stage.instr->results.push_back(leaf->type);
         b.emit(Kind::Yield, Scalar::Void, leaves);
@@ -93,7 +94,8 @@ void Lowering::update(const Operand& place, const std::function<Values(Point&, c
     Stage& stage = kernel.add_stage(Stage::Role::Update, place.shape, b.where);
     Point point;
     in_stage(stage, Stage::Body, &point, [&] {
-        for (size_t d = 0; d < place.rank(); ++d) context.item.emplace_back(fmt::format("index{}", d), stage.indices[d]);
+        for (size_t d = 0; d < place.rank(); ++d)
+            context.item.emplace_back(fmt::format("index{}", d), stage.indices[d]);
         const Values leaves = element_at(point, stage.indices);
         stage.has_effects = ir::contains(stage.body(), has_effect);
         write(place, stage.indices, leaves);

@@ -72,11 +72,14 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Var& node) {
         else if (value || !uninitialised)
             b.emit(Kind::Zero, Scalar::Void, {place.view->storage->pointer});
     } else {
-        if (!fixed_count(shape)) kernel.fail(b.where, "a `var` in device code needs a constant size; use `view` or a loop");
+        if (!fixed_count(shape))
+            kernel.fail(b.where, "a `var` in device code needs a constant size; use `view` or a loop");
         place = local(element, shape, variable->name);
         if (value) require_fit(shape, *value);
         if (value || !uninitialised)
-            for_each(shape, [&](const Values& indices) { write(place, indices, value ? at(*value, indices) : zero(element)); });
+            for_each(shape, [&](const Values& indices) {
+                write(place, indices, value ? at(*value, indices) : zero(element));
+            });
     }
     bindings[variable] = std::move(place);
 }

@@ -48,7 +48,8 @@ Value Lowering::index_into(const Operand& array, size_t dimension, const Expr* b
     Value written = scalar(index);
     Value value = b.cast(written, Scalar::I64);
     Value size = array.shape[dimension];
-    const bool covers = value->kind == Kind::Argument && value->target && value->target->operands[value->number] == size;
+    const bool covers =
+        value->kind == Kind::Argument && value->target && value->target->operands[value->number] == size;
     if (covers || (context.unchecked && !context.on_host)) return value;
     const Location outer = b.where;
     locate(index->where);
@@ -215,7 +216,8 @@ Operand Lowering::reshape(const Operand& array, const Values& shape) {
     const View expected = *dense(array.element, array.shape, {}).view;
     Value is_dense = b.boolean(true);
     for (size_t d = 0; d < array.rank(); ++d)
-        is_dense = b.both(is_dense, b.either(b.eq(array.view->strides[d], expected.strides[d]), b.eq(array.shape[d], b.i64(1))));
+        is_dense = b.both(is_dense,
+                          b.either(b.eq(array.view->strides[d], expected.strides[d]), b.eq(array.shape[d], b.i64(1))));
     check_shape(b.either(is_dense, b.eq(count, b.i64(0))),
                 "`reshape` needs dense data, and this view is strided; copy it into a `var` first", {});
     Operand result = array;

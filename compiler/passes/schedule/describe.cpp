@@ -30,7 +30,9 @@ std::string_view symbol_of(Op op) {
 
 std::string spell(const Instr* value, unsigned depth = 0) {
     if (value->kind == Kind::Constant && value->type == Scalar::Bool) return value->number != 0 ? "true" : "false";
-    if (value->kind == Kind::Constant) return value->integer() ? fmt::format("{}", *value->integer()) : fmt::format("{}", abi::to_double(value->type, value->number));
+    if (value->kind == Kind::Constant)
+        return value->integer() ? fmt::format("{}", *value->integer())
+                                : fmt::format("{}", abi::to_double(value->type, value->number));
     if (value->kind == Kind::Reserved) return "processors";
     if (value->kind == Kind::Get || value->kind == Kind::Load) return spell(value->operands[0], depth);
     if (value->kind == Kind::Overlaps) return "the arguments overlap";
@@ -57,10 +59,12 @@ public:
     Describer(const Kernel& kernel, const std::vector<Entry>& entries) : kernel(kernel), entries(entries) {
         out = fmt::format("kernel {}\n", kernel.host.name);
         const auto& parameters = kernel.signature.parameters;
-        const bool writes = std::ranges::any_of(parameters, [](const auto& p) { return p.access != abi::Access::Read; });
+        const bool writes =
+            std::ranges::any_of(parameters, [](const auto& p) { return p.access != abi::Access::Read; });
         for (const abi::Parameter& parameter : parameters)
             if (writes && parameter.is_array && parameter.access == abi::Access::Read)
-                line(1, fmt::format("copy `{}` if it overlaps a written argument{}", parameter.name, parameter.in_place ? " and is not the very same view" : ""));
+                line(1, fmt::format("copy `{}` if it overlaps a written argument{}", parameter.name,
+                                    parameter.in_place ? " and is not the very same view" : ""));
         describe(kernel.host.body, 1);
     }
 
@@ -74,11 +78,14 @@ private:
     void line(size_t depth, std::string_view text) { out += fmt::format("{:{}}{}\n", "", 2 * depth, text); }
 
     static bool is_visible(const Instr* instr) {
-        return instr->kind == Kind::Launch || instr->kind == Kind::Load || instr->kind == Kind::Allocate || instr->kind == Kind::Zero ||
-               instr->kind == Kind::Print || instr->kind == Kind::Check || instr->kind == Kind::Exit;
+        return instr->kind == Kind::Launch || instr->kind == Kind::Load || instr->kind == Kind::Allocate ||
+               instr->kind == Kind::Zero || instr->kind == Kind::Print || instr->kind == Kind::Check ||
+               instr->kind == Kind::Exit;
     }
 
-    static std::string name(const Instr* memory) { return memory->text.empty() ? "a temporary" : "`" + memory->text + "`"; }
+    static std::string name(const Instr* memory) {
+        return memory->text.empty() ? "a temporary" : "`" + memory->text + "`";
+    }
 
     void describe_launch(const Instr* launch, size_t depth) {
         const Entry& entry = entries[launch->number];
@@ -101,7 +108,8 @@ private:
         line(depth, fmt::format("{} {}:", opening, branch->text.empty() ? spell(branch->operands[0]) : branch->text));
         describe(branch->blocks[0], depth + 1);
         Block rest;
-        std::ranges::copy_if(branch->blocks[1], std::back_inserter(rest), [](Instr* instr) { return ir::contains({instr}, is_visible); });
+        std::ranges::copy_if(branch->blocks[1], std::back_inserter(rest),
+                             [](Instr* instr) { return ir::contains({instr}, is_visible); });
         if (rest.size() == 1 && rest[0]->kind == Kind::If) {
             describe_branch(rest[0], depth, "else if");
         } else if (!rest.empty()) {
@@ -116,23 +124,37 @@ private:
             if (!instr->blocks.empty() && !ir::contains({instr}, is_visible)) continue;
             switch (instr->kind) {
             case Kind::Launch: describe_launch(instr, depth); break;
-            case Kind::Load: line(depth, fmt::format("wait for the device, and read {} (line {})", name(operands[0]), instr->where.line)); break;
-            case Kind::Check: line(depth, fmt::format("check {} (line {})", spell(operands[0]), instr->where.line)); break;
+            case Kind::Load:
+                line(depth,
+                     fmt::format("wait for the device, and read {} (line {})", name(operands[0]), instr->where.line));
+                break;
+            case Kind::Check:
+                line(depth, fmt::format("check {} (line {})", spell(operands[0]), instr->where.line));
+                break;
             case Kind::Print: line(depth, fmt::format("print (line {})", instr->where.line)); break;
             case Kind::Allocate: {
                 std::vector<std::string> factors;
                 for (Value factor : operands) factors.push_back(spell(factor, 1));
-                line(depth, fmt::format("allocate {}, {} bytes", instr->text.empty() ? "a temporary" : "the temporary " + name(instr), fmt::join(factors, " * ")));
+                line(depth, fmt::format("allocate {}, {} bytes",
+                                        instr->text.empty() ? "a temporary" : "the temporary " + name(instr),
+                                        fmt::join(factors, " * ")));
                 break;
             }
             case Kind::Zero: line(depth, "clear " + name(operands[0])); break;
             case Kind::Release: line(depth, "release " + name(operands[0])); break;
-            case Kind::Snapshot: line(depth, fmt::format("copy part of {} if it overlaps a written argument (line {})", name(instr), instr->where.line)); break;
-            case Kind::Exit: line(depth, instr->target && instr->target->kind != Kind::Scope ? "leave the loop" : "skip the rest"); break;
+            case Kind::Snapshot:
+                line(depth, fmt::format("copy part of {} if it overlaps a written argument (line {})", name(instr),
+                                        instr->where.line));
+                break;
+            case Kind::Exit:
+                line(depth, instr->target && instr->target->kind != Kind::Scope ? "leave the loop" : "skip the rest");
+                break;
             case Kind::If: describe_branch(instr, depth, "if"); break;
             case Kind::For:
             case Kind::Loop:
-                line(depth, instr->kind == Kind::Loop ? "repeat:" : fmt::format("for {} in {}..{}:", spell(instr), spell(operands[0], 1), spell(operands[1], 1)));
+                line(depth, instr->kind == Kind::Loop ? "repeat:"
+                                                      : fmt::format("for {} in {}..{}:", spell(instr),
+                                                                    spell(operands[0], 1), spell(operands[1], 1)));
                 [[fallthrough]];
             case Kind::Scope: describe(instr->blocks[0], depth + (instr->kind != Kind::Scope)); break;
             default: break;
@@ -153,10 +175,14 @@ std::string describe(const Entry& entry) {
     case Mapping::Kind::Chunks: text = fmt::format("runs of points, {} at a time", mapping.threads); break;
     case Mapping::Kind::Tiles: text = fmt::format("tiles of {0} x {0} through shared memory", mapping.tile); break;
     case Mapping::Kind::Points:
-        text = entry.task->axes.empty() ? "one thread" : mapping.width > 1 ? fmt::format("{} points for each thread", mapping.width) : "a thread for each point";
+        text = entry.task->axes.empty() ? "one thread"
+               : mapping.width > 1      ? fmt::format("{} points for each thread", mapping.width)
+                                        : "a thread for each point";
         break;
     case Mapping::Kind::Rows: text = fmt::format("{} for each {}", team, unit); break;
-    case Mapping::Kind::Columns: text = fmt::format("{} for each {}, neighbouring rows side by side", team, unit); break;
+    case Mapping::Kind::Columns:
+        text = fmt::format("{} for each {}, neighbouring rows side by side", team, unit);
+        break;
     }
     if (entry.task->first().joins_pieces) text = "joins the pieces, " + text;
     if (mapping.kept != 0) text += ", held in registers";

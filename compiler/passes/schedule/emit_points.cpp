@@ -45,7 +45,8 @@ void Emitter::emit_blocks() {
         point[mapping.down] = take(1, knob(mapping.y_bits));
         inside = b.lt(point[mapping.down], extents[mapping.down]);
         if (count > 2) {
-            Value bits = b.sub(b.sub(b.i64(std::countr_zero(mapping.threads)), knob(mapping.x_bits)), knob(mapping.y_bits));
+            Value bits =
+                b.sub(b.sub(b.i64(std::countr_zero(mapping.threads)), knob(mapping.x_bits)), knob(mapping.y_bits));
             plane = take(2, bounded(bits, std::countr_zero(mapping.threads)));
             Value planes = bounded(b.product(extents_of(0, count, {mapping.across, mapping.down})), most);
             inside = b.both(inside, b.lt(plane, planes));
@@ -62,9 +63,11 @@ void Emitter::emit_blocks() {
     };
     const bool has_tail = width > 1 && std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) == 0;
     if (mapping.lead != 0) inside = b.both(inside, b.le(b.i64(0), x));
-    when(b.both(inside, b.le(b.add(x, b.i64(width)), columns)), [&] { run_from(x, width); }, [&] {
-        if (has_tail) when(inside, [&] { loop(x, columns, 1, [&](Value last) { run_from(last, 1); }); });
-    });
+    when(
+        b.both(inside, b.le(b.add(x, b.i64(width)), columns)), [&] { run_from(x, width); },
+        [&] {
+            if (has_tail) when(inside, [&] { loop(x, columns, 1, [&](Value last) { run_from(last, 1); }); });
+        });
 }
 
 void Emitter::emit_chunks() {
@@ -110,21 +113,25 @@ void Emitter::emit_tiles() {
         b.emit(Kind::Assume, Scalar::Void, {corner[axis], b.i64(0), b.sub(extents[axis], b.i64(1))});
     }
     Values tiles;
-    for (const Instr* load : mapping.tiled_loads) tiles.push_back(share(tile * pitch * abi::size_of(load->type), "tile"));
+    for (const Instr* load : mapping.tiled_loads)
+        tiles.push_back(share(tile * pitch * abi::size_of(load->type), "tile"));
 
     // Calls `body` with the places in the tile that this thread takes, neighbouring threads along `fast`.
-    const auto sweep = [&](size_t fast, size_t slow, int64_t together, const std::function<void(std::vector<Point>&, const Values&)>& body) {
+    const auto sweep = [&](size_t fast, size_t slow, int64_t together,
+                           const std::function<void(std::vector<Point>&, const Values&)>& body) {
         const auto batch = [&](Value first_line) {
             std::vector<Point> points;
             Values places;
             for (int64_t line = 0; line < together; ++line) {
                 for (int64_t first = 0; first < tile; first += lanes) {
                     Value u = b.add(b.rem(thread(), b.i64(lanes)), b.i64(first));
-                    Value v = b.add(b.add(lines > 1 ? b.div(thread(), b.i64(lanes)) : b.i64(0), first_line), b.i64(line * lines));
+                    Value v = b.add(b.add(lines > 1 ? b.div(thread(), b.i64(lanes)) : b.i64(0), first_line),
+                                    b.i64(line * lines));
                     Point& point = points.emplace_back(corner);
                     point[fast] = b.add(corner[fast], u);
                     point[slow] = b.add(corner[slow], v);
-                    places.push_back(fast == mapping.across ? b.add(b.mul(u, b.i64(pitch)), v) : b.add(b.mul(v, b.i64(pitch)), u));
+                    places.push_back(fast == mapping.across ? b.add(b.mul(u, b.i64(pitch)), v)
+                                                            : b.add(b.mul(v, b.i64(pitch)), u));
                 }
             }
             body(points, places);
@@ -137,13 +144,17 @@ void Emitter::emit_tiles() {
     const auto fetch = [&](std::vector<Point>& points, const Values& places) {
         for (const Fusion::Member& member : task.members) {
             const Block& body = member.stage->body();
-            const auto is_tiled = [&](const Instr* instr) { return std::ranges::count(mapping.tiled_loads, instr) != 0; };
+            const auto is_tiled = [&](const Instr* instr) {
+                return std::ranges::count(mapping.tiled_loads, instr) != 0;
+            };
             const auto end = std::find_if(body.rbegin(), body.rend(), is_tiled).base();
             std::vector<Cloner> cloners;
             for (const Point& point : points) cloners.push_back(cloner_for(*member.stage, point));
             std::unordered_set<const Instr*> skipped; // What depends on arrays that this launch writes.
             for (auto instr = body.begin(); instr != end; ++instr) {
-                const auto is_skipped = [&](Value operand) { return task.written.contains(operand) || skipped.contains(operand); };
+                const auto is_skipped = [&](Value operand) {
+                    return task.written.contains(operand) || skipped.contains(operand);
+                };
                 if (std::ranges::any_of((*instr)->operands, is_skipped)) skipped.insert(*instr);
                 for (size_t k = 0; k < points.size() && !skipped.contains(*instr); ++k) cloners[k].copy(*instr);
             }
@@ -163,7 +174,8 @@ void Emitter::emit_tiles() {
         return [&, body](std::vector<Point>& points, const Values& places) {
             for (size_t k = 0; k < points.size(); ++k) {
                 std::vector<Point> one{points[k]};
-                Value inside = b.both(b.lt(one[0][mapping.across], extents[mapping.across]), b.lt(one[0][mapping.down], extents[mapping.down]));
+                Value inside = b.both(b.lt(one[0][mapping.across], extents[mapping.across]),
+                                      b.lt(one[0][mapping.down], extents[mapping.down]));
                 when(inside, [&] { body(one, {places[k]}); });
             }
         };
@@ -171,9 +183,13 @@ void Emitter::emit_tiles() {
     const auto reaches = [&](size_t axis) { return b.le(b.add(corner[axis], b.i64(tile)), extents[axis]); };
     Value is_whole = b.both(reaches(mapping.across), reaches(mapping.down));
     const int64_t together = std::clamp<int64_t>(16 * lanes / tile, 1, tile / lines);
-    when(is_whole, [&] { sweep(mapping.down, mapping.across, together, fetch); }, [&] { sweep(mapping.down, mapping.across, 1, at_edge(fetch)); });
+    when(
+        is_whole, [&] { sweep(mapping.down, mapping.across, together, fetch); },
+        [&] { sweep(mapping.down, mapping.across, 1, at_edge(fetch)); });
     b.emit(Kind::Barrier, Scalar::Void);
-    when(is_whole, [&] { sweep(mapping.across, mapping.down, together, finish); }, [&] { sweep(mapping.across, mapping.down, 1, at_edge(finish)); });
+    when(
+        is_whole, [&] { sweep(mapping.across, mapping.down, together, finish); },
+        [&] { sweep(mapping.across, mapping.down, 1, at_edge(finish)); });
 }
 
 } // namespace krn::passes

@@ -27,7 +27,8 @@ public:
             }
             for (; !task.sweeps(*next->stage); ++next) self.run(*next->stage, Stage::Body, rows, row_stores);
             stages.clear();
-            for (const unsigned phase = next->phase; next != task.members.end() && next->phase == phase; ++next) stages.push_back(next->stage);
+            for (const unsigned phase = next->phase; next != task.members.end() && next->phase == phase; ++next)
+                stages.push_back(next->stage);
             finish(sweep(), row_stores);
         }
         self.when(leads, [&] { self.flush(row_stores); });
@@ -59,7 +60,8 @@ private:
 
     std::vector<const Stage*> reductions() const {
         std::vector<const Stage*> found;
-        std::ranges::copy_if(stages, std::back_inserter(found), [](const Stage* stage) { return stage->role == Stage::Role::Reduce; });
+        std::ranges::copy_if(stages, std::back_inserter(found),
+                             [](const Stage* stage) { return stage->role == Stage::Role::Reduce; });
         return found;
     }
 
@@ -81,7 +83,8 @@ private:
             Value first = self.bounded(b.mul(slot, b.i64(mapping.width)), most);
             is_real = b.lt(first, extents[mapping.down]);
             Value last = self.bounded(b.sub(extents[mapping.down], b.i64(mapping.width)), most);
-            self.unflatten(row, 0, outer, {mapping.down}, below(self.group(1), b.product(self.extents_of(0, outer, {mapping.down}))));
+            self.unflatten(row, 0, outer, {mapping.down},
+                           below(self.group(1), b.product(self.extents_of(0, outer, {mapping.down}))));
             for (int64_t k = 0; k < mapping.width; ++k) {
                 row[mapping.down] = b.add(b.min(first, last), b.i64(k));
                 rows.push_back(row);
@@ -114,7 +117,8 @@ private:
             first_column = b.mul(self.bounded(b.mul(along, b.div(chunk, b.i64(width))), most / width), b.i64(width));
             end_column = b.min(b.add(first_column, chunk), end_column);
             if (!one_line) {
-                first_line = self.bounded(b.mul(b.div(piece, self.knob(mapping.column_pieces)), self.knob(mapping.lines)), most);
+                first_line =
+                    self.bounded(b.mul(b.div(piece, self.knob(mapping.column_pieces)), self.knob(mapping.lines)), most);
                 end_line = b.min(b.add(first_line, self.knob(mapping.lines)), end_line);
             }
         }
@@ -130,7 +134,9 @@ private:
         return cloner.yielded;
     }
 
-    Values combine(const Stage& stage, const Values& left, const Values& right) { return part(stage, Stage::Combine, left, right); }
+    Values combine(const Stage& stage, const Values& left, const Values& right) {
+        return part(stage, Stage::Combine, left, right);
+    }
 
     Values choose(Value condition, const Values& yes, const Values& no) {
         Values chosen;
@@ -167,7 +173,9 @@ private:
                 for (size_t c = 0; c < columns.size(); ++c) {
                     const std::span<const Values> vector(&elements[(c * rows.size() + r) * width], width);
                     const bool chains = stage->sums_products && wanted.empty() && c > 0;
-                    Values sum = !stage->sums_products ? pairwise(*stage, vector) : chains ? vectors.back() : part(*stage, Stage::Identity);
+                    Values sum = !stage->sums_products ? pairwise(*stage, vector)
+                                 : chains              ? vectors.back()
+                                                       : part(*stage, Stage::Identity);
                     for (const Values& factors : vector)
                         for (size_t k = 0; k < sum.size() && stage->sums_products; ++k)
                             sum[k] = b.compute(Op::Fma, {factors[k], factors[sum.size() + k], sum[k]});
@@ -213,14 +221,16 @@ private:
         }
     }
 
-    void accumulate(const Totals& variables, Value begin, Value end, int64_t step, const std::function<Totals(Value)>& body) {
+    void accumulate(const Totals& variables, Value begin, Value end, int64_t step,
+                    const std::function<Totals(Value)>& body) {
         if (std::ranges::none_of(stages, &Stage::sums_floats)) {
             self.loop(begin, end, step, [&](Value index) { add(variables, body(index)); });
             return;
         }
         self.loop(begin, end, step * trips_in_a_block, [&](Value first) {
             const Totals block = fresh();
-            self.loop(first, b.min(b.add(first, b.i64(step * trips_in_a_block)), end), step, [&](Value index) { add(block, body(index)); });
+            self.loop(first, b.min(b.add(first, b.i64(step * trips_in_a_block)), end), step,
+                      [&](Value index) { add(block, body(index)); });
             add(variables, read(block));
         });
     }
@@ -229,11 +239,14 @@ private:
         const Totals totals = fresh();
         Value begin = first_column;
         Value end = end_column;
-        const bool in_order = std::ranges::any_of(task.members, [](const auto& other) { return !other.stage->commutes; });
+        const bool in_order =
+            std::ranges::any_of(task.members, [](const auto& other) { return !other.stage->commutes; });
         if (in_order) {
             Value share = b.cdiv(b.max(b.sub(end, begin), b.i64(0)), b.i64(team));
-            begin = self.bounded(b.add(begin, b.mul(member, share)), mapping.narrow ? narrow_limit + 8192 : largest_size);
-            accumulate(totals, begin, b.min(b.add(begin, share), end), 1, [&](Value column) { return at_columns(line, {column}); });
+            begin =
+                self.bounded(b.add(begin, b.mul(member, share)), mapping.narrow ? narrow_limit + 8192 : largest_size);
+            accumulate(totals, begin, b.min(b.add(begin, share), end), 1,
+                       [&](Value column) { return at_columns(line, {column}); });
             return read(totals);
         }
         const int64_t stride = team * width;
@@ -244,15 +257,19 @@ private:
             for (int64_t k = 0; k < unrolled; ++k) columns.push_back(b.add(b.add(first, own), b.i64(k * stride)));
             return at_columns(line, columns);
         });
-        Value whole = b.mul(b.div(b.max(b.sub(end, begin), b.i64(0)), b.i64(unrolled * stride)), b.i64(unrolled * stride));
+        Value whole =
+            b.mul(b.div(b.max(b.sub(end, begin), b.i64(0)), b.i64(unrolled * stride)), b.i64(unrolled * stride));
         self.loop(b.add(begin, whole), end, stride, [&](Value first) {
             Value column = b.add(first, own);
-            self.when(b.le(b.add(column, b.i64(width)), end), [&] { add(totals, at_columns(line, {column})); }, [&] {
-                if (width == 1 || std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) != 0) return;
-                const int64_t full_width = std::exchange(width, 1);
-                self.loop(column, end, 1, [&](Value last) { add(totals, at_columns(line, {last})); });
-                width = full_width;
-            });
+            self.when(
+                b.le(b.add(column, b.i64(width)), end), [&] { add(totals, at_columns(line, {column})); },
+                [&] {
+                    if (width == 1 || std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) != 0)
+                        return;
+                    const int64_t full_width = std::exchange(width, 1);
+                    self.loop(column, end, 1, [&](Value last) { add(totals, at_columns(line, {last})); });
+                    width = full_width;
+                });
         });
         return read(totals);
     }
@@ -311,9 +328,11 @@ private:
             for (size_t r = 0; r < rows.size(); ++r) {
                 totals[s][r] = across_lanes(*all[s], totals[s][r], lanes);
                 if (parts == 1) continue;
-                for (Value& slots : shared[s][r]) slots = self.share(parts * teams * abi::size_of(slots->type), "totals");
+                for (Value& slots : shared[s][r])
+                    slots = self.share(parts * teams * abi::size_of(slots->type), "totals");
                 b.branch(b.eq(b.rem(thread, b.i64(lanes)), b.i64(0)), [&] {
-                    for (size_t k = 0; k < shared[s][r].size(); ++k) b.store(shared[s][r][k], b.div(thread, b.i64(lanes)), totals[s][r][k]);
+                    for (size_t k = 0; k < shared[s][r].size(); ++k)
+                        b.store(shared[s][r][k], b.div(thread, b.i64(lanes)), totals[s][r][k]);
                 });
             }
         }
@@ -323,7 +342,8 @@ private:
             for (size_t r = 0; r < rows.size(); ++r) {
                 const auto fetch = [&](Value slot) {
                     Values leaves;
-                    for (size_t k = 0; k < shared[s][r].size(); ++k) leaves.push_back(b.load(all[s]->instr->results[k], shared[s][r][k], slot));
+                    for (size_t k = 0; k < shared[s][r].size(); ++k)
+                        leaves.push_back(b.load(all[s]->instr->results[k], shared[s][r][k], slot));
                     return leaves;
                 };
                 if (!in_columns) {
@@ -332,7 +352,8 @@ private:
                     continue;
                 }
                 std::vector<Values> each;
-                for (int64_t k = 0; k < parts; ++k) each.push_back(fetch(b.add(b.rem(thread, b.i64(teams)), b.i64(k * teams))));
+                for (int64_t k = 0; k < parts; ++k)
+                    each.push_back(fetch(b.add(b.rem(thread, b.i64(teams)), b.i64(k * teams))));
                 totals[s][r] = pairwise(*all[s], each);
             }
         }

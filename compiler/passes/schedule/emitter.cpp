@@ -7,7 +7,8 @@
 namespace krn::passes {
 
 bool Emitter::Cell::operator<(const Cell& other) const {
-    if (root != other.root || type != other.type) return std::pair(root->id, type) < std::pair(other.root->id, other.type);
+    if (root != other.root || type != other.type)
+        return std::pair(root->id, type) < std::pair(other.root->id, other.type);
     return std::ranges::lexicographical_compare(position.terms, other.position.terms, [](const auto& x, const auto& y) {
         return x.first != y.first ? Polynomial::Earlier()(x.first, y.first) : x.second < y.second;
     });
@@ -30,8 +31,10 @@ void Emitter::declare_parameters() {
     }
     for (Value value : knobs) {
         const bool is_bits = value == mapping.x_bits || value == mapping.y_bits;
-        const ir::ParameterFacts facts = is_bits ? ir::ParameterFacts{0, std::countr_zero(mapping.threads)} : ir::ParameterFacts{1, most + 4096};
-        Value parameter = function.add_parameter(value->type, value->text, value->type == Scalar::Pointer ? ir::ParameterFacts{} : facts);
+        const ir::ParameterFacts facts =
+            is_bits ? ir::ParameterFacts{0, std::countr_zero(mapping.threads)} : ir::ParameterFacts{1, most + 4096};
+        Value parameter = function.add_parameter(value->type, value->text,
+                                                 value->type == Scalar::Pointer ? ir::ParameterFacts{} : facts);
         if (value->type == Scalar::Pointer) parameter->alignment = 16;
         knob_copies[value] = value->integer() ? b.i64(*value->integer()) : parameter;
     }
@@ -117,9 +120,11 @@ void Emitter::scoped(const Body& body) {
 }
 
 void Emitter::when(Value condition, const Body& yes, const Body& no) {
-    b.branch(condition, [&] { scoped(yes); }, [&] {
-        if (no) scoped(no);
-    });
+    b.branch(
+        condition, [&] { scoped(yes); },
+        [&] {
+            if (no) scoped(no);
+        });
 }
 
 void Emitter::loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body) {
@@ -132,11 +137,13 @@ Cloner Emitter::cloner_for(const Stage& stage, const Point& point) {
     cloner.outside = [this](Value value) { return from_host(value); };
     for (Value index : stage.indices) cloner.copies[index] = b.i64(0);
     for (size_t axis = 0; axis < point.size(); ++axis)
-        if (task.axes[axis].index < stage.indices.size()) cloner.copies[stage.indices[task.axes[axis].index]] = point[axis];
+        if (task.axes[axis].index < stage.indices.size())
+            cloner.copies[stage.indices[task.axes[axis].index]] = point[axis];
     return cloner;
 }
 
-bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level, Stores& stores) {
+bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level,
+                        Stores& stores) {
     if (instr->kind != Kind::Load && instr->kind != Kind::Store) return false;
     Value root = instr->operands[0];
     if (!kernel.roots.contains(root)) return false;
@@ -156,7 +163,8 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
         if (task.in_registers.contains(root)) return true;
         const Store store{from_host(root), index, value, instr->where, point};
         std::erase_if(stores, [&](const Store& other) {
-            return other.point == point && other.pointer == store.pointer && other.index == index && other.value->type == value->type;
+            return other.point == point && other.pointer == store.pointer && other.index == index &&
+                   other.value->type == value->type;
         });
         stores.push_back(store);
         return true;
@@ -177,8 +185,11 @@ std::vector<Values> Emitter::run(const Stage& stage, Stage::Part part, const std
     std::vector<Cloner> cloners;
     for (size_t k = 0; k < points.size(); ++k) {
         Cloner& cloner = cloners.emplace_back(cloner_for(stage, points[k]));
-        for (size_t leaf = 0; !left.empty() && leaf < stage.left.size(); ++leaf) cloner.copies[stage.left[leaf]] = left[k][leaf];
-        cloner.intercept = [&, k, level = b.level()](Cloner& self, const Instr* instr) { return intercept(self, instr, stage, k, level, stores); };
+        for (size_t leaf = 0; !left.empty() && leaf < stage.left.size(); ++leaf)
+            cloner.copies[stage.left[leaf]] = left[k][leaf];
+        cloner.intercept = [&, k, level = b.level()](Cloner& self, const Instr* instr) {
+            return intercept(self, instr, stage, k, level, stores);
+        };
     }
     for (const Instr* instr : stage.instr->blocks[part])
         for (Cloner& cloner : cloners) cloner.copy(instr);
@@ -209,7 +220,8 @@ void Emitter::emit() {
     function.name = entry.symbol;
     b.where = function.where = first.instr->where;
     function.threads = mapping.threads;
-    function.subgroup_size = first.role == Stage::Role::Groups ? first.subgroup_size : kernel.settings.target.subgroup_size;
+    function.subgroup_size =
+        first.role == Stage::Role::Groups ? first.subgroup_size : kernel.settings.target.subgroup_size;
     function.max_registers = first.max_registers;
     function.shared_bytes = first.shared_bytes;
     declare_parameters();

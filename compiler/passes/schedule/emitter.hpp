@@ -66,7 +66,8 @@ private:
     void when(Value condition, const Body& yes, const Body& no = {});
     void loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body);
     Cloner cloner_for(const Stage& stage, const Point& point);
-    /// Runs a block at several points in step, so that all their loads are in flight together. Returns what each yields.
+    /// Runs a block at several points in step, so that all their loads are in flight together. Returns what each
+    /// yields.
     std::vector<Values> run(const Stage& stage, Stage::Part part, const std::vector<Point>& points, Stores& stores,
                             const std::vector<Values>& left = {});
     bool intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level, Stores& stores);

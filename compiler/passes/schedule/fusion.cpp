@@ -13,7 +13,9 @@ constexpr size_t most_members = 48;
 // Elements this close share a cache line.
 constexpr int64_t adjacent_bytes = 64;
 
-bool runs_alone(const Stage& stage) { return stage.has_effects || (stage.role != Role::Update && stage.role != Role::Reduce); }
+bool runs_alone(const Stage& stage) {
+    return stage.has_effects || (stage.role != Role::Update && stage.role != Role::Reduce);
+}
 
 bool prefers_columns(Accesses& accesses, const Stage& stage) {
     const Fusion::Member member{&stage, 0};
@@ -36,11 +38,13 @@ bool stays_at_its_point(const Access& access, const std::vector<Access>& writes)
 }
 
 bool touches(const std::vector<Access>& list, Value root, bool writes) {
-    return std::ranges::any_of(list, [&](const Access& access) { return access.root == root && access.writes == writes; });
+    return std::ranges::any_of(list,
+                               [&](const Access& access) { return access.root == root && access.writes == writes; });
 }
 
 bool overwrites_input(const std::vector<Access>& writer, const std::vector<Access>& reader) {
-    return std::ranges::any_of(writer, [&](const Access& access) { return access.writes && touches(reader, access.root, false); });
+    return std::ranges::any_of(
+        writer, [&](const Access& access) { return access.writes && touches(reader, access.root, false); });
 }
 
 } // namespace
@@ -66,7 +70,8 @@ Locality locality(Accesses& accesses, std::span<const Fusion::Member> members, s
         const Stage& stage = *member.stage;
         for (const Access& access : accesses.of(stage).list) {
             // What happens once for a row counts for little beside its sweep.
-            if ((stage.role == Role::Reduce && access.writes) || (members.size() > 1 && stage.indices.size() <= index)) continue;
+            if ((stage.role == Role::Reduce && access.writes) || (members.size() > 1 && stage.indices.size() <= index))
+                continue;
             const Movement moves = movement(accesses, stage, access, index);
             if (moves == Movement::Strided) total.strided += access.writes ? 64 : 1;
             if (moves == Movement::Adjacent) total.adjacent += 1;
@@ -79,7 +84,8 @@ bool Fusion::fits_domain(const Stage& stage) const {
     const Values& own = stage.extents();
     const Values row(extents.begin(), extents.begin() + static_cast<ptrdiff_t>(outer));
     if (stage.role != Role::Reduce) return own == row || (own == extents && !down_columns && !sealed);
-    if (reduces()) return own == extents && stage.outer == outer && !sealed && prefers_columns(*accesses, stage) == down_columns;
+    if (reduces())
+        return own == extents && stage.outer == outer && !sealed && prefers_columns(*accesses, stage) == down_columns;
     if (own == extents) return !prefers_columns(*accesses, stage);
     return !rewrites && stage.outer == outer && std::equal(row.begin(), row.end(), own.begin());
 }
@@ -96,7 +102,8 @@ std::optional<unsigned> Fusion::phase_for(const Stage& stage, size_t row_rank) {
         if (!stays(own, other) || !stays(other, own)) return std::nullopt;
         const bool member_sweeps = member.stage->indices.size() > row_rank;
         const bool writes_row = is_row || stage.role == Role::Reduce;
-        if (writes_row && (reduces() || stage.role == Role::Reduce) && overwrites_input(own, other)) return std::nullopt;
+        if (writes_row && (reduces() || stage.role == Role::Reduce) && overwrites_input(own, other))
+            return std::nullopt;
         const bool conflicts = std::ranges::any_of(own, [&](const Access& access) {
             return touches(other, access.root, true) || (access.writes && touches(other, access.root, false));
         });
@@ -111,8 +118,10 @@ bool Fusion::add(const Stage& stage) {
     const StageAccesses& own = accesses->of(stage);
     unsigned phase = 0;
     if (!members.empty()) {
-        if (runs_alone(stage) || runs_alone(*members[0].stage) || members.size() == most_members || !fits_domain(stage)) return false;
-        const size_t added = std::ranges::count_if(own.host_values, [&](Value value) { return !host_values.contains(value); });
+        if (runs_alone(stage) || runs_alone(*members[0].stage) || members.size() == most_members || !fits_domain(stage))
+            return false;
+        const size_t added =
+            std::ranges::count_if(own.host_values, [&](Value value) { return !host_values.contains(value); });
         const auto earliest = phase_for(stage, stage.role == Role::Reduce ? stage.outer : outer);
         if (!earliest || host_values.size() + added > most_host_values) return false;
         phase = *earliest;

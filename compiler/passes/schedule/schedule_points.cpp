@@ -16,7 +16,9 @@ constexpr uint64_t tile_bytes = 17000;
 
 void Scheduler::schedule_groups(const TaskPtr& task) {
     const size_t count = task->axes.size();
-    const auto extent = [&](size_t from_end) { return from_end < count ? task->axes[count - 1 - from_end].extent : b.i64(1); };
+    const auto extent = [&](size_t from_end) {
+        return from_end < count ? task->axes[count - 1 - from_end].extent : b.i64(1);
+    };
     const Grid groups{extent(0), extent(1), b.product(task->extents(0, count - std::min<size_t>(count, 2)))};
     by_offsets(task, [&](bool narrow) {
         launch(task, {.kind = Mapping::Kind::Groups, .threads = task->first().threads, .narrow = narrow}, groups);
@@ -44,7 +46,9 @@ void Scheduler::launch_blocks(const TaskPtr& task, Mapping mapping) {
     Value left = b.sub(all_bits, mapping.x_bits);
     mapping.y_bits = count == 2 ? left : bits_for(rows, left);
     Value planes = b.product(task->extents(0, count, {mapping.across, mapping.down}));
-    launch(task, mapping, {blocks(columns, mapping.x_bits), blocks(rows, mapping.y_bits), blocks(planes, b.sub(left, mapping.y_bits))});
+    launch(
+        task, mapping,
+        {blocks(columns, mapping.x_bits), blocks(rows, mapping.y_bits), blocks(planes, b.sub(left, mapping.y_bits))});
 }
 
 bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
@@ -52,27 +56,34 @@ bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
     for (const Fusion::Member& member : task->members) {
         const Stage& stage = *member.stage;
         // The loads are made ahead of everything else, so only arithmetic, loads and checks may stand before them.
-        const auto ends_prefix = [](const Instr* instr) { return !instr->blocks.empty() || instr->kind == Kind::Variable; };
+        const auto ends_prefix = [](const Instr* instr) {
+            return !instr->blocks.empty() || instr->kind == Kind::Variable;
+        };
         const auto prefix_end = std::ranges::find_if(stage.body(), ends_prefix);
         for (const Access& access : accesses.of(stage).list) {
-            if (access.writes || task->written.contains(access.root) || std::find(stage.body().begin(), prefix_end, access.instr) == prefix_end) continue;
+            if (access.writes || task->written.contains(access.root) ||
+                std::find(stage.body().begin(), prefix_end, access.instr) == prefix_end)
+                continue;
             if (movement(accesses, stage, access, task->axes[mapping.across].index) != Movement::Strided) continue;
             for (size_t axis = 0; axis < task->axes.size(); ++axis) {
                 const bool may_choose = mapping.tiled_loads.empty() || axis == mapping.down;
-                if (!may_choose || movement(accesses, stage, access, task->axes[axis].index) != Movement::Adjacent) continue;
+                if (!may_choose || movement(accesses, stage, access, task->axes[axis].index) != Movement::Adjacent)
+                    continue;
                 mapping.down = axis;
                 mapping.tiled_loads.push_back(access.instr);
                 bytes += abi::size_of(access.type);
                 break;
             }
         }
-        const bool checks_new_data = accesses.of(stage).has_checks && std::ranges::any_of(accesses.of(stage).list, [&](const Access& access) {
-            return !access.writes && task->written.contains(access.root);
-        });
+        const bool checks_new_data =
+            accesses.of(stage).has_checks && std::ranges::any_of(accesses.of(stage).list, [&](const Access& access) {
+                return !access.writes && task->written.contains(access.root);
+            });
         if (checks_new_data || accesses.of(stage).instructions > 200) return false;
     }
     mapping.tile = !on_cpu() && bytes * 64 * 65 <= tile_bytes ? 64 : 32;
-    if (bytes == 0 || bytes * mapping.tile * (mapping.tile + 1) > 2 * tile_bytes || task->first().has_effects) return false;
+    if (bytes == 0 || bytes * mapping.tile * (mapping.tile + 1) > 2 * tile_bytes || task->first().has_effects)
+        return false;
     mapping.kind = Mapping::Kind::Tiles;
     mapping.tile = std::max(mapping.tile, on_cpu() ? mapping.threads : 0);
     Value tile = b.i64(mapping.tile);
@@ -100,17 +111,21 @@ void Scheduler::schedule_points(const TaskPtr& task) {
             chunks.kind = Mapping::Kind::Chunks;
             Value columns = task->axes[mapping.across].extent;
             Value lanes = b.i64(mapping.threads);
-            Value vectors_each = b.cdiv(b.product(task->extents(0, count)), b.mul(processors(), b.i64(8 * mapping.threads)));
+            Value vectors_each =
+                b.cdiv(b.product(task->extents(0, count)), b.mul(processors(), b.i64(8 * mapping.threads)));
             chunks.chunk = b.min(b.mul(b.max(vectors_each, b.i64(1)), lanes), b.i64(longest_chunk));
-            launch(task, chunks, {b.cdiv(columns, chunks.chunk), count > 1 ? task->axes[mapping.down].extent : b.i64(1),
-                                  b.product(task->extents(0, count, {mapping.across, mapping.down}))});
+            launch(task, chunks,
+                   {b.cdiv(columns, chunks.chunk), count > 1 ? task->axes[mapping.down].extent : b.i64(1),
+                    b.product(task->extents(0, count, {mapping.across, mapping.down}))});
             return;
         }
         Mapping single = mapping;
         for (const Access& access : accesses.of(task->first()).list) {
             const auto slope = access.position.slope(accesses.index(task->axes[mapping.across].index));
-            if (access.writes && slope && slope->constant() == 1 && access.position.constant_term() > 0 && access.type != Scalar::Void)
-                single.lead = access.position.constant_term() % static_cast<int64_t>(cache_line_bytes / abi::size_of(access.type));
+            if (access.writes && slope && slope->constant() == 1 && access.position.constant_term() > 0 &&
+                access.type != Scalar::Void)
+                single.lead = access.position.constant_term() %
+                              static_cast<int64_t>(cache_line_bytes / abi::size_of(access.type));
         }
         by_alignment(single, vectors, [&](Mapping chosen) {
             if (chosen.width > 1) chosen.lead = 0;

@@ -15,7 +15,8 @@ struct Holding {
     uint32_t team;
     uint32_t kept;
 };
-constexpr Holding vector_holdings[] = {{4, 1}, {8, 2}, {32, 2}, {32, 4}, {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
+constexpr Holding vector_holdings[] = {{4, 1},   {8, 2},   {32, 2},  {32, 4},  {64, 4},
+                                       {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}};
 
 bool keeps_order(const Task& task) {
@@ -44,7 +45,8 @@ Scheduler::Axes Scheduler::choose_axes(const Task& task) {
     axes.columns = task.axes[axes.across].extent;
     if (task.outer_axes == 0) return axes;
     std::vector<Fusion::Member> sweeping;
-    std::ranges::copy_if(task.members, std::back_inserter(sweeping), [&](const auto& member) { return task.sweeps(*member.stage); });
+    std::ranges::copy_if(task.members, std::back_inserter(sweeping),
+                         [&](const auto& member) { return task.sweeps(*member.stage); });
     const auto strided = [&](size_t axis) { return locality(accesses, sweeping, task.axes[axis].index).strided; };
     axes.down = task.outer_axes - 1;
     for (size_t axis = axes.down; axis-- > 0;)
@@ -88,9 +90,12 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
         instructions += stage.instructions;
         checks |= stage.has_checks;
         loops |= stage.has_loops;
-        for (const Access& access : stage.list) in_place |= !access.writes && task->written.contains(access.root) && !task->in_registers.contains(access.root);
+        for (const Access& access : stage.list)
+            in_place |=
+                !access.writes && task->written.contains(access.root) && !task->in_registers.contains(access.root);
     }
-    const bool may_hold = narrow && !on_cpu() && one_line && sweeps > 1 && !keeps_order(*task) && !(checks && in_place) && !loops && instructions < 300;
+    const bool may_hold = narrow && !on_cpu() && one_line && sweeps > 1 && !keeps_order(*task) &&
+                          !(checks && in_place) && !loops && instructions < 300;
     const uint32_t most_threads = std::min(group_of(1024), target.subgroup_size * target.subgroup_size);
 
     Vectors vectors = keeps_order(*task) ? Vectors{} : vectors_along(*task, axes.across);
@@ -110,27 +115,42 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
         else if (on_cpu() || !narrow || task->outer_axes == 0)
             with_team(mapping, std::min(block_threads, most_threads), 0);
         else
-            b.branch(at_most(64), [&] { with_team(mapping, 8, 0); }, [&] {
-                b.branch(at_most(1024), [&] { with_team(mapping, 32, 0); }, [&] { with_team(mapping, std::min(block_threads, most_threads), 0); });
-            });
+            b.branch(
+                at_most(64), [&] { with_team(mapping, 8, 0); },
+                [&] {
+                    b.branch(
+                        at_most(1024), [&] { with_team(mapping, 32, 0); },
+                        [&] { with_team(mapping, std::min(block_threads, most_threads), 0); });
+                });
     };
     const Mapping mapping{.kind = Mapping::Kind::Rows, .across = axes.across, .narrow = narrow};
     Value is_short = b.both(b.boolean(task->outer_axes > 0 || may_hold), b.lt(axes.columns, b.i64(8)));
-    b.branch(b.either(b.boolean(is_serial), is_short), [&] { with_team(mapping, 1, 0); }, [&] { by_alignment(mapping, vectors, choose); });
+    b.branch(
+        b.either(b.boolean(is_serial), is_short), [&] { with_team(mapping, 1, 0); },
+        [&] { by_alignment(mapping, vectors, choose); });
 }
 
 void Scheduler::schedule_reduction(const Fusion& fusion, const TaskPtr& task) {
     const Axes axes = choose_axes(*task);
     // Too few rows to fill the device, or a row so long that one thread's running sum would lose accuracy.
-    Value few = b.select(axes.down_columns, b.mul(processors(), b.i64(on_cpu() ? 64 : 1024)), b.mul(processors(), b.i64(2)));
+    Value few =
+        b.select(axes.down_columns, b.mul(processors(), b.i64(on_cpu() ? 64 : 1024)), b.mul(processors(), b.i64(2)));
     Value long_row = b.select(axes.down_columns, b.i64(on_cpu() ? 4096 : 256), b.i64(on_cpu() ? 65536 : 16384));
-    Value cuts = b.either(b.both(b.lt(axes.rows, few), b.lt(long_row, axes.length)), b.lt(b.mul(long_row, b.i64(64)), axes.length));
+    Value cuts = b.either(b.both(b.lt(axes.rows, few), b.lt(long_row, axes.length)),
+                          b.lt(b.mul(long_row, b.i64(64)), axes.length));
     const auto whole = [&] {
         by_offsets(task, [&](bool narrow) {
-            b.branch(axes.down_columns, [&] {
-                const Mapping mapping{.kind = Mapping::Kind::Columns, .threads = group_of(128), .across = axes.across, .down = axes.down, .narrow = narrow};
-                launch_reduction(task, mapping);
-            }, [&] { schedule_rows(task, axes, narrow); });
+            b.branch(
+                axes.down_columns,
+                [&] {
+                    const Mapping mapping{.kind = Mapping::Kind::Columns,
+                                          .threads = group_of(128),
+                                          .across = axes.across,
+                                          .down = axes.down,
+                                          .narrow = narrow};
+                    launch_reduction(task, mapping);
+                },
+                [&] { schedule_rows(task, axes, narrow); });
         });
     };
     // What one launch would keep in registers is still unallocated, and gets memory if it must outlive a piece.
@@ -168,8 +188,13 @@ void Scheduler::finish_pieces(const std::vector<const Stage*>& stages) {
             continue;
         }
         const Axes axes = choose_axes(*task);
-        const uint32_t team = std::min(group_of(task->outer_axes == 0 ? 1024 : 32), target.subgroup_size * target.subgroup_size);
-        Mapping mapping{.kind = Mapping::Kind::Rows, .threads = std::max(team, group_of(128)), .across = axes.across, .team = team, .narrow = false};
+        const uint32_t team =
+            std::min(group_of(task->outer_axes == 0 ? 1024 : 32), target.subgroup_size * target.subgroup_size);
+        Mapping mapping{.kind = Mapping::Kind::Rows,
+                        .threads = std::max(team, group_of(128)),
+                        .across = axes.across,
+                        .team = team,
+                        .narrow = false};
         if (task->outer_axes == 0) mapping.threads = team;
         launch_reduction(task, mapping);
     }
@@ -202,7 +227,8 @@ Stage& Scheduler::finisher(const Stage& stage, const Values& partials, Value pie
     b.inside(joined.instr->blocks[Stage::Body], [&] {
         Value index = dense_index(b, joined.extents(), joined.indices);
         Values leaves;
-        for (size_t k = 0; k < partials.size(); ++k) leaves.push_back(b.load(stage.instr->results[k], partials[k], index));
+        for (size_t k = 0; k < partials.size(); ++k)
+            leaves.push_back(b.load(stage.instr->results[k], partials[k], index));
         b.emit(Kind::Yield, Scalar::Void, leaves);
     });
     b.inside(joined.instr->blocks[Stage::Finish], [&] {
@@ -226,7 +252,8 @@ std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
     const Axes axes = choose_axes(*task);
     const bool one_line = task->axes.size() == task->outer_axes + 1;
     const bool in_order = keeps_order(*task);
-    Mapping rows{.kind = Mapping::Kind::Rows, .threads = group_of(block_threads), .across = axes.across, .down = axes.down};
+    Mapping rows{
+        .kind = Mapping::Kind::Rows, .threads = group_of(block_threads), .across = axes.across, .down = axes.down};
     rows.team = in_order && !one_line ? 1 : std::min(rows.threads, target.subgroup_size * target.subgroup_size);
     Mapping columns = rows;
     columns.kind = Mapping::Kind::Columns;
@@ -254,18 +281,23 @@ std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
         finishers.push_back(&finisher(*member.stage, own, pieces));
     }
     rows.partials = columns.partials = thin.partials = partials;
-    by_offsets(task, [&](bool narrow) {
-        rows.narrow = columns.narrow = thin.narrow = narrow;
-        const auto start = [&](const Mapping& mapping) { launch_reduction(task, mapping); };
-        const auto down_columns = [&] {
-            Vectors vectors = vectors_along(*task, axes.down);
-            vectors.multiples.push_back(task->axes[axes.down].extent);
-            by_alignment(columns, vectors, start);
-        };
-        b.branch(axes.down_columns, down_columns, [&] {
-            b.branch(is_thin, [&] { start(thin); }, [&] { by_alignment(rows, in_order ? Vectors{} : vectors_along(*task, axes.across), start); });
-        });
-    }, {b.mul(axes.rows, pieces)});
+    by_offsets(
+        task,
+        [&](bool narrow) {
+            rows.narrow = columns.narrow = thin.narrow = narrow;
+            const auto start = [&](const Mapping& mapping) { launch_reduction(task, mapping); };
+            const auto down_columns = [&] {
+                Vectors vectors = vectors_along(*task, axes.down);
+                vectors.multiples.push_back(task->axes[axes.down].extent);
+                by_alignment(columns, vectors, start);
+            };
+            b.branch(axes.down_columns, down_columns, [&] {
+                b.branch(
+                    is_thin, [&] { start(thin); },
+                    [&] { by_alignment(rows, in_order ? Vectors{} : vectors_along(*task, axes.across), start); });
+            });
+        },
+        {b.mul(axes.rows, pieces)});
     return finishers;
 }
 

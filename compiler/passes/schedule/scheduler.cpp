@@ -21,7 +21,8 @@ bool waits_for_stages(const Instr* instr) {
     case Kind::Exit:
     case Kind::Stage: return true;
     default:
-        return std::ranges::any_of(instr->blocks, [](const Block& block) { return ir::contains(block, waits_for_stages); });
+        return std::ranges::any_of(instr->blocks,
+                                   [](const Block& block) { return ir::contains(block, waits_for_stages); });
     }
 }
 
@@ -56,7 +57,8 @@ std::unordered_set<Value> index_values(const Task& task) {
 
 } // namespace
 
-Scheduler::Scheduler(Kernel& kernel) : kernel(kernel), target(kernel.settings.target), b(kernel.host), accesses(kernel) {}
+Scheduler::Scheduler(Kernel& kernel)
+    : kernel(kernel), target(kernel.settings.target), b(kernel.host), accesses(kernel) {}
 
 std::vector<Entry> Scheduler::run() {
     ir::walk(kernel.host.body, [&](Instr* instr) {
@@ -78,7 +80,8 @@ void Scheduler::mark_in_place() {
         if (instr->kind == Kind::Stage) stages.push_back(&kernel.stage(instr));
     });
     const Block& body = kernel.host.body;
-    if (stages.size() != 1 || stages[0]->role != Stage::Role::Update || stages[0]->has_effects || body.back() != stages[0]->instr)
+    if (stages.size() != 1 || stages[0]->role != Stage::Role::Update || stages[0]->has_effects ||
+        body.back() != stages[0]->instr)
         return;
     const std::vector<Access>& list = accesses.of(*stages[0]).list;
     if (std::ranges::count_if(list, &Access::writes) != 1) return;
@@ -86,7 +89,8 @@ void Scheduler::mark_in_place() {
     for (abi::Parameter& parameter : kernel.signature.parameters) {
         if (!parameter.is_array || parameter.access != abi::Access::Read) continue;
         parameter.in_place = std::ranges::all_of(list, [&](const Access& access) {
-            return access.root != kernel.host.parameters[parameter.first] || (access.type == store.type && access.position == store.position);
+            return access.root != kernel.host.parameters[parameter.first] ||
+                   (access.type == store.type && access.position == store.position);
         });
     }
 }
@@ -186,7 +190,8 @@ Entry Scheduler::entry_for(const TaskPtr& task) {
     for (const Task::Axis& axis : task->axes) gather(axis.extent, entry);
     const std::unordered_set<Value> indices = index_values(*task);
     for (Value value : entry.arguments)
-        if (value->type == Scalar::I64 && (indices.contains(value) || kernel.sizes.contains(value))) entry.small.insert(value);
+        if (value->type == Scalar::I64 && (indices.contains(value) || kernel.sizes.contains(value)))
+            entry.small.insert(value);
     return entry;
 }
 
@@ -197,12 +202,14 @@ void Scheduler::by_offsets(const TaskPtr& task, const std::function<void(bool)>&
     bounded.push_back(b.product(task->extents(task->outer_axes, task->axes.size())));
     for (Value value : entry.arguments) {
         if (value->type == Scalar::Pointer) bounded.push_back(kernel.roots.at(value).span);
-        if (entry.small.contains(value)) bounded.push_back(kernel.sizes.contains(value) ? value : b.compute(Op::Abs, {value}));
+        if (entry.small.contains(value))
+            bounded.push_back(kernel.sizes.contains(value) ? value : b.compute(Op::Abs, {value}));
     }
     Value largest = b.constant(Scalar::U64, 0);
     std::unordered_set<Value> seen;
     for (Value value : bounded)
-        if (seen.insert(value).second) largest = seen.size() == 1 ? b.cast(value, Scalar::U64) : b.max(largest, b.cast(value, Scalar::U64));
+        if (seen.insert(value).second)
+            largest = seen.size() == 1 ? b.cast(value, Scalar::U64) : b.max(largest, b.cast(value, Scalar::U64));
     Value narrow = b.le(largest, b.constant(Scalar::U64, narrow_limit));
     b.branch(kernel.settings.optimise ? narrow : b.boolean(false), [&] { body(true); }, [&] { body(false); });
 }
@@ -217,7 +224,9 @@ void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
                    instr->kind == Kind::Alloc || instr->kind == Kind::HostCall;
         });
     }
-    const auto reserved = [&](Scalar type, abi::Register number) { entry.arguments.push_back(b.pure(Kind::Reserved, type, {}, number)); };
+    const auto reserved = [&](Scalar type, abi::Register number) {
+        entry.arguments.push_back(b.pure(Kind::Reserved, type, {}, number));
+    };
     // Each knob has a parameter of its own, even if it is a constant or the task uses its value too.
     for (Value knob : mapping.knobs()) entry.arguments.push_back(knob);
     for (abi::Register d = 0; d < 3; ++d) reserved(Scalar::I64, abi::first_group_register + d);
@@ -226,8 +235,10 @@ void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
         reserved(Scalar::U32, abi::tag_register);
     }
     if (entry.arguments.size() > most_arguments)
-        kernel.fail(b.where, fmt::format("this launch uses {} of the host's scalars, and the limit is {}; pass large values as arrays",
-                                         entry.arguments.size(), most_arguments));
+        kernel.fail(
+            b.where,
+            fmt::format("this launch uses {} of the host's scalars, and the limit is {}; pass large values as arrays",
+                        entry.arguments.size(), most_arguments));
     Values operands(groups.begin(), groups.end());
     operands.insert(operands.end(), entry.arguments.begin(), entry.arguments.end());
     b.emit(Kind::Launch, Scalar::Void, operands, entries.size());
@@ -238,7 +249,9 @@ void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
 size_t Scheduler::best_axis(const Task& task, size_t begin, size_t end) {
     size_t best = end - 1;
     for (size_t axis = end - 1; axis-- > begin;)
-        if (locality(accesses, task.members, task.axes[axis].index) < locality(accesses, task.members, task.axes[best].index)) best = axis;
+        if (locality(accesses, task.members, task.axes[axis].index) <
+            locality(accesses, task.members, task.axes[best].index))
+            best = axis;
     return best;
 }
 
@@ -256,15 +269,20 @@ Scheduler::Vectors Scheduler::vectors_along(const Task& task, size_t axis) {
             if ((access.depends >> d & 1) == 0 || task.in_registers.contains(access.root) || is_result) continue;
             const auto slope = access.position.slope(index);
             const auto step = slope ? slope->constant() : std::nullopt;
-            const bool is_gathered = step == 0 && std::ranges::any_of(stage.list, [&](const Access& source) {
-                                         return source.instr->id < access.instr->id && abi::is_integer(source.type) && !source.writes;
-                                     });
+            const bool is_gathered =
+                step == 0 && std::ranges::any_of(stage.list, [&](const Access& source) {
+                    return source.instr->id < access.instr->id && abi::is_integer(source.type) && !source.writes;
+                });
             if (is_gathered) continue;
             const bool is_plain = access.instr->kind == Kind::Load || access.instr->kind == Kind::Store;
-            if (!is_plain || !access.always || !step || *step <= 0 || *step > vector_bytes || !kernel.roots.at(access.root).aligned) return {};
+            if (!is_plain || !access.always || !step || *step <= 0 || *step > vector_bytes ||
+                !kernel.roots.at(access.root).aligned)
+                return {};
             const int64_t size = abi::size_of(access.type);
             // The first scalar of an element must start a vector.
-            if (static_cast<uint64_t>(access.position.constant_term() * size) % vector_bytes >= static_cast<uint64_t>(*step * size)) return {};
+            if (static_cast<uint64_t>(access.position.constant_term() * size) % vector_bytes >=
+                static_cast<uint64_t>(*step * size))
+                return {};
             widest = std::max(widest, *step * size);
             moving.push_back(&access);
         }
@@ -291,7 +309,8 @@ void Scheduler::by_alignment(Mapping mapping, const Vectors& vectors, const std:
     Value bits = b.i64(0);
     for (Value value : vectors.multiples) bits = b.either(bits, value);
     Value aligned = b.eq(b.both(bits, b.i64(vectors.width - 1)), b.i64(0));
-    b.branch(b.both(b.boolean(mapping.narrow && vectors.width > 1), aligned), [&] { body(wide); }, [&] { body(mapping); });
+    b.branch(
+        b.both(b.boolean(mapping.narrow && vectors.width > 1), aligned), [&] { body(wide); }, [&] { body(mapping); });
 }
 
 std::vector<Entry> schedule(Kernel& kernel) { return Scheduler(kernel).run(); }

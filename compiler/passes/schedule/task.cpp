@@ -23,7 +23,10 @@ bool joins_next(Accesses& accesses, const Fusion& fusion, size_t d) {
 
 Task::Task(Builder& b, Accesses& accesses, const Fusion& fusion)
     : members(fusion.members), rank(fusion.extents.size()), row_rank(fusion.outer) {
-    std::ranges::stable_sort(members, {}, [&](const Fusion::Member& member) { return std::pair(member.phase, sweeps(*member.stage)); });
+    std::map<std::tuple<unsigned, bool, size_t>, Fusion::Member> ordered;
+    for (const Fusion::Member& member : members)
+        ordered[{member.phase, sweeps(*member.stage), ordered.size()}] = member;
+    std::ranges::transform(ordered, members.begin(), [](const auto& entry) { return entry.second; });
     std::unordered_set<Value> seen;
     for (const Fusion::Member& member : members) {
         const StageAccesses& stage = accesses.of(*member.stage);

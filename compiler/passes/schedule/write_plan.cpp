@@ -17,21 +17,24 @@ public:
     abi::Plan write(const std::vector<Entry>& entries) {
         plan.registers.resize(abi::reserved_registers + kernel.host.parameters.size());
         const Block& body = kernel.host.body;
-        const auto first_other = std::ranges::find_if(body, [&](const Instr* instr) { return !kernel.shape_instrs.contains(instr); });
-        write({body.begin(), first_other});
+        const auto first_other =
+            std::ranges::find_if(body, [&](const Instr* instr) { return !kernel.shape_instrs.contains(instr); });
+        write(Block(body.begin(), first_other));
         plan.shape_steps = static_cast<uint32_t>(plan.steps.size());
-        write({first_other, body.end()});
+        write(Block(first_other, body.end()));
         land(nullptr);
 
         plan.signature = kernel.signature;
         for (size_t k = 0; k < plan.signature.parameters.size(); ++k) {
             abi::Parameter& parameter = plan.signature.parameters[k];
             parameter.first += abi::reserved_registers;
-            for (size_t d = 0; d < parameter.dimensions.size(); ++d) parameter.dimensions[d].size = of(kernel.dimensions[k][d]);
+            for (size_t d = 0; d < parameter.dimensions.size(); ++d)
+                parameter.dimensions[d].size = of(kernel.dimensions[k][d]);
         }
         plan.sites = kernel.sites;
         for (const Entry& entry : entries) {
-            abi::Entry& described = plan.entries.emplace_back(abi::Entry{entry.symbol, {}, entry.mapping.threads, entry.reports});
+            abi::Entry& described =
+                plan.entries.emplace_back(abi::Entry{entry.symbol, {}, entry.mapping.threads, entry.reports});
             for (Value argument : entry.arguments) described.parameters.push_back(argument->type);
         }
         return std::move(plan);
@@ -52,7 +55,9 @@ private:
         if (value->kind == Kind::Parameter) return abi::reserved_registers + value->number;
         if (value->kind == Kind::Reserved) return value->number;
         const auto [entry, is_new] = registers.try_emplace(value);
-        if (is_new) entry->second = value->kind == Kind::Variable ? fresh(value->number) : fresh(1, value->kind == Kind::Constant ? value->number : 0);
+        if (is_new)
+            entry->second = value->kind == Kind::Variable ? fresh(value->number)
+                                                          : fresh(1, value->kind == Kind::Constant ? value->number : 0);
         return entry->second;
     }
 
@@ -96,7 +101,9 @@ private:
         const auto compute = [&](Op op, Scalar type, Register result, Register x, Register y) {
             add({StepKind::Compute, op, abi::is_comparison(op) ? Scalar::Bool : type, type, result, 0, {x, y}});
         };
-        const auto leave_unless = [&] { exits[loop].push_back(add({.kind = StepKind::JumpUnless, .operands = {scratch}})); };
+        const auto leave_unless = [&] {
+            exits[loop].push_back(add({.kind = StepKind::JumpUnless, .operands = {scratch}}));
+        };
         add({.kind = StepKind::Move, .result = index, .operands = {of(loop->operands[0])}});
         compute(Op::Lt, Scalar::I64, scratch, index, end);
         leave_unless();
@@ -116,11 +123,16 @@ private:
         const bool gets = instr->kind == Kind::Get;
         if (const auto offset = index->integer()) {
             const Register slot = of(variable) + *offset;
-            add({.kind = StepKind::Move, .result = gets ? of(instr) : slot, .operands = {gets ? slot : of(instr->operands[2])}});
+            add({.kind = StepKind::Move,
+                 .result = gets ? of(instr) : slot,
+                 .operands = {gets ? slot : of(instr->operands[2])}});
         } else if (gets) {
             add({.kind = StepKind::Get, .result = of(instr), .index = count, .operands = {of(variable), of(index)}});
         } else {
-            add({.kind = StepKind::Set, .result = of(variable), .index = count, .operands = {of(index), of(instr->operands[2])}});
+            add({.kind = StepKind::Set,
+                 .result = of(variable),
+                 .index = count,
+                 .operands = {of(index), of(instr->operands[2])}});
         }
     }
 
@@ -159,6 +171,8 @@ private:
 
 } // namespace
 
-abi::Plan write_plan(const Kernel& kernel, const std::vector<Entry>& entries) { return PlanWriter(kernel).write(entries); }
+abi::Plan write_plan(const Kernel& kernel, const std::vector<Entry>& entries) {
+    return PlanWriter(kernel).write(entries);
+}
 
 } // namespace krn::passes
