@@ -11,6 +11,5 @@ set_property(TARGET krn_jit PROPERTY LINK_DEPENDS ${exports})
 # The build id is part of each cache key. The rest shortens start-up. The library is never unloaded, because threads
 # that have compiled run its destructors as they end.
 target_link_options(
-  krn_jit PRIVATE LINKER:--version-script=${exports},--build-id=sha1,--undefined=krn_helper_main,-z,nodelete
+  krn_jit PRIVATE LINKER:--version-script=${exports},--build-id=sha1,--no-undefined,--undefined=krn_helper_main,-z,nodelete
   LINKER:--gc-sections,--as-needed,-Bsymbolic-functions,-z,pack-relative-relocs,--hash-style=gnu)
-target_link_options(krn_jit INTERFACE LINKER:--allow-shlib-undefined,--unresolved-symbols=ignore-all)
