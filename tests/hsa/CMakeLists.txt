@@ -28,3 +28,9 @@ krn_hsa_test(hsa $<TARGET_FILE:test_hsa>)
 krn_hsa_test(hsa_without_barriers env KRN_SIMULATOR_IGNORE_BARRIERS=1 $<TARGET_FILE:test_hsa>
              --gtest_filter=Hsa.LaunchesRunInOrder)
 set_tests_properties(hsa_without_barriers PROPERTIES PASS_REGULAR_EXPRESSION "the launches ran out of order")
+
+krn_hsa_test(hsa_conformance env KRN_TEST_DEVICE=hsa ${test_environment} $<TARGET_FILE:test_conformance>)
+
+set(on_hsa ${PROJECT_SOURCE_DIR}/tests/simulate hsa)
+krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)
+krn_command_test(hsa_operations ${on_hsa} ${KRN_PYTHON} tests/operations/compare.py --krn $<TARGET_FILE:krn> --device hsa)
