@@ -14,7 +14,7 @@ import numpy as np
 from operations import FAMILIES, spread
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "docs/examples/tensor_ops"
-# Each type has its own rank. Its tolerance is relative to the largest element of a result.
+# Each type has its own rank. Its tolerance is relative to the largest element of a result, or to 1 if a sum cancels.
 VARIANTS = {"f64": (np.float64, (3, 4, 5, 3), 1e-8), "f32": (np.float32, (7, 37), 1e-5)}
 STEP = 1e-5
 
@@ -80,7 +80,7 @@ def source_of(operations, tensors, element):
 def mismatch(got, expected, tolerance):
     if expected.dtype != np.float64:
         return None if np.array_equal(got, expected) else f"{np.sum(got != expected)} elements differ"
-    error = np.max(np.abs(got - expected)) / np.max(np.abs(expected))
+    error = np.max(np.abs(got - expected)) / np.max(np.abs(expected), initial=1)
     return None if error <= tolerance else f"a relative error of {error:.3g}"
 
 

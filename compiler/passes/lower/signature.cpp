@@ -33,7 +33,7 @@ void Lowering::declare_parameters(const Function& function, const abi::Request& 
         const Type* element = variable->type->element_or_self();
         abi::Parameter described{.name = variable->name,
                                  .access = parameter.access,
-                                 .is_array = variable->type->is_array() || parameter.access != abi::Access::Read,
+                                 .is_array = parameter.is_array,
                                  .element = describe(*element),
                                  .layout = k < request.arguments.size() ? request.arguments[k].layout
                                                                         : abi::ArgumentClass{}.layout,
