@@ -56,7 +56,7 @@ class Bundles(CommandTest):
         self.assertEqual(self.results("keep.krnb", "T=u8", "x=[[200]]"), {"x": [[200]]})
         self.assertEqual(self.results("keep.krnb", "T=Body", "x=iota:2")["x"][1]["at"], [1, 1])
         self.refuses("run saxpy.krnb a=2 x=ones:3 y=ones:4", "saxpy.krn:1:", "3", "4")
-        self.refuses("run keep.krnb T=f64 x=[1]", "f64")
+        self.refuses("run keep.krnb T=f64 x=[1]", "it was compiled for [T=Body, s.rank=1]")
 
     def test_bad_bundles_are_refused(self):
         self.krn("compile", "saxpy.krn", "--target", "sm_80", "-o", "k.krnb")

@@ -27,7 +27,6 @@ h2 { margin: 0; padding: 4px 12px; font-size: 12px; color: var(--accent); border
 .text .dim { color: var(--dim); }
 .text .lit { background: var(--lit); }
 #source div[data-line]::before { content: attr(data-line); display: inline-block; width: 4ch; color: var(--dim); }
-#plan .text div { width: auto; white-space: pre-wrap; }
 )";
 
 constexpr std::string_view script = R"js(
@@ -119,7 +118,8 @@ std::string code_rows(std::string_view listing, const std::string& file) {
         }
         if (code == "}" || code == "OpFunctionEnd" || code.starts_with(".Lfunc_end") || code.starts_with(".section"))
             lines.clear();
-        const bool is_aside = is_comment(text) || code.starts_with('.') || code.starts_with('!');
+        const bool is_label = code.substr(0, code.find(' ')).ends_with(':') || code.ends_with("OpLabel");
+        const bool is_aside = is_label || is_comment(text) || code.starts_with('.') || code.starts_with('!');
         rows += is_aside || code.empty() ? row(text, {}, true) : row(text, lines);
     }
     return rows;
