@@ -109,7 +109,10 @@ private:
     /// Which threads run it together and with the same operands.
     Level level_of(const Instr* instr) const {
         Level level = uniformity.control(instr);
-        for (const Instr* operand : instr->operands) level = std::max(level, uniformity.of(operand));
+        // The values that a Check reports, such as the thread's index, do not decide who fails.
+        const bool reports = instr->kind == Kind::Check || instr->kind == Kind::Report;
+        for (size_t k = 0; k < (reports ? 1 : instr->operands.size()); ++k)
+            level = std::max(level, uniformity.of(instr->operands[k]));
         return coarsen(level);
     }
 

@@ -62,7 +62,7 @@ private:
     }
 
     Value checked(Value index, int64_t size) {
-        emit(Kind::Check, Scalar::Void, {lt(index, i64(size))});
+        emit(Kind::Check, Scalar::Void, {lt(index, i64(size)), index, thread()});
         return index;
     }
 
