@@ -62,6 +62,10 @@ def leaves(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
 
 def is_near(got: float, wanted: float, type_: str) -> bool:
     precision, top = FLOATS[type_]
+    largest = (2 - 2.0 ** (1 - precision)) * 2.0**top
+    # SLEEF's pow overflows a little early.
+    if math.isinf(got) != math.isinf(wanted):
+        return math.isclose(min(got, wanted, key=abs), math.copysign(largest, max(got, wanted, key=abs)), rel_tol=1e-12)
     if not (math.isfinite(got) and math.isfinite(wanted)):
         return False
     unit = max(abs(wanted), 2.0 ** (1 - top)) * 2.0 ** (1 - precision)

@@ -8,7 +8,9 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
+#include <llvm/IR/PatternMatch.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/TargetParser.h>
 
@@ -86,13 +88,51 @@ void allow_native_atomics(llvm::Function& function) {
     }
 }
 
+/// The same value, through empty assembly. It takes one element at a time, since not every vector fits a register
+/// class.
+Value* hide(Builder& builder, Value* value) {
+    if (const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType())) {
+        for (unsigned i = 0; i < vector->getNumElements(); ++i)
+            value = builder.CreateInsertElement(value, hide(builder, builder.CreateExtractElement(value, i)), i);
+        return value;
+    }
+    auto* identity = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+    llvm::CallInst* call = builder.CreateCall(llvm::InlineAsm::get(identity, "", "=v,0", false), value);
+    call->setDoesNotAccessMemory();
+    return call;
+}
+
 /// The back end would merge an f32 product and its cast to f16 into one mixed-precision instruction, which does not
-/// promise to round twice.
+/// promise to round twice. `llvm.arithmetic.fence` will not do: on a uniform value it asks for a scalar register.
 void separate_roundings(llvm::Function& function) {
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
         if (!llvm::isa<llvm::FPTruncInst>(instruction) || !instruction.getType()->getScalarType()->isHalfTy()) continue;
-        Value* wide = instruction.getOperand(0);
-        instruction.setOperand(0, Builder(&instruction).CreateArithmeticFence(wide, wide->getType()));
+        Builder builder(&instruction);
+        instruction.setOperand(0, hide(builder, instruction.getOperand(0)));
+    }
+}
+
+/// Whether the back end would take this instruction's result from the carry out of a 64-bit sum or difference.
+bool uses_carry(llvm::Instruction& instruction) {
+    using namespace llvm::PatternMatch;
+    if (instruction.getNumOperands() < 2 || !instruction.getOperand(0)->getType()->isIntOrIntVectorTy(64)) return false;
+    if (const auto* checked = llvm::dyn_cast<llvm::BinaryOpIntrinsic>(&instruction))
+        return !checked->isSigned() && checked->getBinaryOp() != llvm::Instruction::Mul;
+    Value* term = nullptr;
+    return match(&instruction, m_UAddWithOverflow(m_Value(), m_Value(), m_Value())) ||
+           match(&instruction, m_c_ICmp(m_Sub(m_Value(term), m_Value()), m_Deferred(term))) ||
+           match(&instruction, m_SpecificICmp(llvm::CmpInst::ICMP_EQ, m_Value(), m_AllOnes()));
+}
+
+/// LLVM 22 folds a 32-bit sum into a following add-with-carry of zero, even where that one's carry out is used. So
+/// `a * b + u64(c) < a * b` would see a carry from within the product.
+void protect_carries(llvm::Function& function) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+        if (!uses_carry(instruction)) continue;
+        Builder builder(&instruction);
+        for (const unsigned i : {0U, 1U})
+            if (!llvm::isa<llvm::Constant>(instruction.getOperand(i)))
+                instruction.setOperand(i, hide(builder, instruction.getOperand(i)));
     }
 }
 
@@ -212,7 +252,10 @@ public:
 
     void legalise(llvm::Module& module) override {
         GpuTarget::legalise(module);
-        for (llvm::Function& function : module) separate_roundings(function);
+        for (llvm::Function& function : module) {
+            separate_roundings(function);
+            protect_carries(function);
+        }
     }
 
     std::string image(std::string output) override { return link_shared_object(output, {"--no-undefined"}); }
