@@ -11,17 +11,6 @@ SOURCE = "kernels/arrays.krn"
 
 
 @benchmark
-def total(gpu: Gpu) -> Iterator[Result]:
-    x, y = torch.rand(2**28), torch.empty(())
-    wanted = x.sum(dtype=torch.float64)
-    scratch = torch.empty(2**20, dtype=torch.uint8)
-    peers = {"CUB": gpu.library_call("libraries/cub_sum.cu", "cub_sum", x, len(x), y, scratch, len(scratch))}
-    gpu.check_peers(peers, y, wanted, 1e-5)
-    ours = gpu.kernel(SOURCE, "total")(x, y)
-    yield gpu.race("total 2^28", ours, peers, 0.98, gpu.check(ours, y, wanted, 1e-5))
-
-
-@benchmark
 def column_sums(gpu: Gpu) -> Iterator[Result]:
     x = torch.rand(16384, 16384)
     y = torch.empty(len(x))
@@ -102,3 +91,15 @@ def adam(gpu: Gpu) -> Iterator[Result]:
     ours()
     distances = torch.tensor([distance(w, new_w), distance(m, new_m), distance(v, new_v)])
     yield gpu.race("adam 2^27", ours, gpu.copy(7 * w.nbytes), 0.95, Error(float(distances.max()), 1e-5))
+
+
+@benchmark
+def total(gpu: Gpu) -> Iterator[Result]:
+    """Last, because CUB is slow to compile."""
+    x, y = torch.rand(2**28), torch.empty(())
+    wanted = x.sum(dtype=torch.float64)
+    scratch = torch.empty(2**20, dtype=torch.uint8)
+    peers = {"CUB": gpu.library_call("libraries/cub_sum.cu", "cub_sum", x, len(x), y, scratch, len(scratch))}
+    gpu.check_peers(peers, y, wanted, 1e-5)
+    ours = gpu.kernel(SOURCE, "total")(x, y)
+    yield gpu.race("total 2^28", ours, peers, 0.98, gpu.check(ours, y, wanted, 1e-5))
