@@ -6,7 +6,8 @@ set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.hsaco)
 add_custom_command(
   OUTPUT ${kernels}
   COMMAND ${KRN_CLANG} -target amdgcn-amd-amdhsa -mcpu=gfx90a -mcode-object-version=5 -cl-std=CL2.0 -O2
-          -cl-fp32-correctly-rounded-divide-sqrt -mllvm -amdgpu-internalize-symbols --rocm-device-lib-path=${KRN_AMD_BITCODE}
+          -cl-fp32-correctly-rounded-divide-sqrt -mllvm -amdgpu-internalize-symbols
+          --rocm-device-lib-path=${KRN_AMD_BITCODE}
           ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
   DEPENDS kernels.cl)
 
@@ -33,4 +34,6 @@ krn_hsa_test(hsa_conformance env KRN_TEST_DEVICE=hsa ${test_environment} $<TARGE
 
 set(on_hsa ${PROJECT_SOURCE_DIR}/tests/simulate hsa)
 krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)
-krn_command_test(hsa_operations ${on_hsa} ${KRN_PYTHON} tests/operations/compare.py --krn $<TARGET_FILE:krn> --device hsa)
+krn_command_test(hsa_operations ${on_hsa} ${KRN_PYTHON} tests/operations/compare.py --krn $<TARGET_FILE:krn>
+                 --device hsa)
+krn_command_test(compile.gfx942.beside_hip ${KRN_PYTHON} tools/bench/amd/compare --krn $<TARGET_FILE:krn>)

@@ -26,7 +26,8 @@ def integer_values(type_: str) -> list[int]:
     low = -(2 ** (bits - 1)) if type_[0] == "i" else 0
     edges = [0, 1, 2, 7, -1, -2, -7, bits - 1, bits, 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2 ** (bits // 2)]
     # These lie just above a tie in each float type, where rounding twice goes wrong.
-    edges += [2 ** (bits - 2) + 2 ** (bits - 2 - precision) + 1 for precision, _ in FLOATS.values() if precision < bits - 2]
+    top = bits - 2
+    edges += [2**top + 2 ** (top - precision) + 1 for precision, _ in FLOATS.values() if precision < top]
     chance = random.Random(type_)
     while len(edges) < VALUES:
         edges.append(chance.choice([1, -1]) * chance.getrandbits(chance.randint(3, bits)))
@@ -98,7 +99,7 @@ def main() -> int:
     runs = [(kernel, type_) for kernel in ("exact", "packed", "casts") for type_ in [*INTEGERS, *FLOATS]]
     runs += [("approximate", type_) for type_ in FLOATS]
     with ThreadPoolExecutor(2) as pool:
-        failures = [lines for lines in pool.map(lambda run: differences(options.krn, options.device, *run), runs) if lines]
+        failures = list(filter(None, pool.map(lambda run: differences(options.krn, options.device, *run), runs)))
     for lines in failures:
         print(*lines, sep="\n")
     print(f"{len(runs) - len(failures)} agree, {len(failures)} differ")
