@@ -125,7 +125,11 @@ std::vector<std::string> StreamState::collect() {
     std::vector<std::string> lines;
     if (status_unread && queue) queue->copy(mailbox_address(), status_address, sizeof(abi::Status));
     finish();
-    if (!status_unread || !queue) return lines;
+    if (!queue) return lines;
+    // A failed check comes first, since the work that it cut short may leave elements unwritten.
+    const bool check_failed = status_unread && mailbox->as<abi::Status>()->failed != 0;
+    if (std::string finding = queue->take_finding(); failure.empty() && !check_failed) failure = std::move(finding);
+    if (!status_unread) return lines;
     const abi::Status& status = *mailbox->as<abi::Status>();
     if (status.failed != 0 && failure.empty()) failure = device.reporter.failure(status);
     if (status.printed_words != 0) {

@@ -4,8 +4,6 @@
 #include "runtime/cpu/launch.hpp"
 #include "runtime/cpu/sanitizer.hpp"
 
-#include <krn/error.hpp>
-
 #include <algorithm>
 #include <chrono>
 #include <cpuid.h>
@@ -51,9 +49,8 @@ public:
     }
     void record(driver::Event& event) override { static_cast<Event&>(event).time = std::chrono::steady_clock::now(); }
     void wait(driver::Event& /*event*/) override {}
-    void finish() override {
-        if (!report.empty()) throw Error(std::exchange(report, {}));
-    }
+    void finish() override {}
+    std::string take_finding() override { return std::exchange(report, {}); }
     void mark(Address first, uint64_t element_bytes, std::span<const int64_t> shape, std::span<const int64_t> strides,
               bool written) override {
         cpu::mark(unwritten, first, element_bytes, shape, strides, written);
@@ -61,7 +58,7 @@ public:
 
 private:
     Unwritten unwritten;
-    std::string report; ///< The sanitizer's first since the last `finish`.
+    std::string report;
 };
 
 std::string product_name() {

@@ -6,6 +6,8 @@
 #include "runtime/abi/cpu.hpp"
 #include "runtime/driver.hpp"
 
+#include <krn/error.hpp>
+
 #include <algorithm>
 #include <gtest/gtest.h>
 
@@ -77,6 +79,7 @@ public:
     void run(driver::Grid groups, const std::vector<uint64_t>& arguments) {
         queue->launch(*function, groups, arguments);
         queue->finish();
+        if (const std::string finding = queue->take_finding(); !finding.empty()) throw Error(finding);
     }
 
 private:
