@@ -99,9 +99,15 @@ def execute(command: list[str], status: int, timeout: float) -> subprocess.Compl
     return done
 
 
+def added_flags(case: Case, options: argparse.Namespace) -> list[str]:
+    """A case that sets a flag itself keeps its own value."""
+    own = {word.partition("=")[0] for word in case.arguments}
+    return [flag for flag in options.flags if flag.partition("=")[0] not in own]
+
+
 def run_case(case: Case, options: argparse.Namespace) -> None:
     command = [options.krn, "run", str(case.path), *case.arguments, "--device", options.device, "--json"]
-    done = execute(command + options.flags, 1 if case.verdict == "fail" else 0, options.timeout)
+    done = execute(command + added_flags(case, options), 1 if case.verdict == "fail" else 0, options.timeout)
     if case.verdict == "fail":
         check_message(case, done.stderr)
         return
@@ -132,7 +138,7 @@ def compile_case(case: Case, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         code = f"{folder}/case.{ending}"
         command = [options.krn, "compile", str(case.path), *case.arguments, "--target", target, "-o", code]
-        execute(command + options.flags, 0, options.timeout)
+        execute(command + added_flags(case, options), 0, options.timeout)
         ptxas = shutil.which("ptxas") or shutil.which("/usr/local/cuda/bin/ptxas")
         if ending == "ptx" and ptxas:
             named = re.search(r"(?m)^\.target (\w+)", Path(code).read_text(encoding="utf-8"))
