@@ -16,6 +16,8 @@ krn::Options options_of(const krn_options* given) {
     options.sanitize = given->sanitize != 0;
     options.subgroup_size = given->subgroup_size;
     options.cache = given->no_cache == 0;
+    options.fuse = given->no_fuse == 0;
+    options.optimise = given->no_optimise == 0;
     for (size_t k = 0; k < given->include_count; ++k)
         options.include_folders.emplace_back(required(required(given->include_folders, "a list")[k], "a folder"));
     return options;

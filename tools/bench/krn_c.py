@@ -19,7 +19,8 @@ class Argument(ctypes.Structure):
 
 class Options(ctypes.Structure):
     _fields_ = [("fp", c_uint32), ("unchecked", c_uint32), ("sanitize", c_uint32), ("subgroup_size", c_uint32),
-                ("no_cache", c_uint32), ("include_count", c_size_t), ("include_folders", c_void_p)]
+                ("no_cache", c_uint32), ("include_count", c_size_t), ("include_folders", c_void_p),
+                ("no_fuse", c_uint32), ("no_optimise", c_uint32)]
 
 
 SIGNATURES: dict[str, list[Any]] = {

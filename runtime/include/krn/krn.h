@@ -143,6 +143,8 @@ typedef struct {
     uint32_t no_cache;
     size_t include_count;
     const char* const* include_folders;
+    uint32_t no_fuse; /* These two are debugging aids. */
+    uint32_t no_optimise;
 } krn_options;
 
 /* These two are in libkrn_jit. All else is in libkrn_runtime. */

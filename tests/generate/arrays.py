@@ -1,0 +1,249 @@
+"""Random kernels of array statements, with their results worked out by NumPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_expressions import PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions, Index, Inexact, Scope
+from array_expressions import State, axis, exact
+from choices import Choices
+from programs import Call, Program, indented
+
+CALLEES = """kernel add_to[T](x: T[..s], y: mut T[..s]) { y = y + x; }
+kernel twice[T](x: T[..s], y: mut T[..s]) { y = y + x; y = max(y, x) - x; }"""
+
+# Both sides of each size at which a schedule changes.
+SMALL = [3, 0, 1, 2, 4, 5, 7, 8, 9, 12, 16, 17, 31, 32, 33]
+MEDIUM = [36, 63, 64, 65, 68, 100, 128, 129, 256, 257, 260, 512, 1000, 1024, 1025, 1028]
+LARGE = [2048, 4096, 4097, 4100, 8192, 16384, 16385, 16388, 20000, 65536, 65537, 70000, 131076, 300000, 1100000]
+
+
+@dataclass
+class Statement:
+    lines: list[str]
+    run: Callable[[State], None]
+
+
+NOTHING = Statement([], lambda _: None)
+
+
+class Statements(Expressions):
+    def block(self, count: int, depth: int) -> Statement:
+        outer = list(self.locals)
+        parts = [self.statement(depth) for _ in range(count)]
+        self.locals = outer
+
+        def run(state: State) -> None:
+            for part in parts:
+                part.run(state)
+
+        return Statement(indented([line for part in parts for line in part.lines]), run)
+
+    def statement(self, depth: int) -> Statement:
+        with self.choices.part():
+            forms = [self.assign_indexed] * 6 + [self.assign_whole] * 3 + [self.let_indexed] * 6
+            forms += [self.let_whole, self.let_whole, self.var, self.name_view, self.forall, self.call]
+            kind = self.choices.below(len(forms) + 1 + 3 * (depth > 0))
+            if kind > len(forms):
+                return self.choices.pick([self.repeat, self.branch])(depth - 1)
+            if kind == 0:
+                return NOTHING
+            sizes = self.more_sizes(self.choices.pick([1, 1, 1, 2, 2, 2, 2, 0, 0, 3]), 1)
+            return forms[kind - 1](self.choices.pick(self.types), sizes)
+
+    def operator(self, name: str) -> tuple[str, Callable[[Any, Any], Any]]:
+        if name != "Pair" and self.choices.chance(0.3):
+            return "+=", lambda old, new: exact(old + new, name)
+        return "=", lambda old, new: new
+
+    def declare(self, name: str, sizes: list[str], writable: bool) -> Array:
+        own = self.fresh("t")
+        self.locals.append(Array(own, name, tuple(sizes), writable, own))
+        return self.locals[-1]
+
+    def bind(self, state: State, indices: list[Index]) -> State:
+        points = [np.arange(self.sizes[index.size]) for index in indices]
+        points = [values[1:-1] if index.window == "inner" else values for index, values in zip(indices, points)]
+        return state | {index.name: axis(points[d], d) for d, index in enumerate(indices)}
+
+    def over(self, state: State, indices: list[Index], value: Expression) -> Any:
+        inner = self.bind(state, indices)
+        return np.broadcast_arrays(value.evaluate(inner), *(inner[index.name] for index in indices))[0].T.copy()
+
+    def destination(self, name: str, sizes: list[str]) -> Array:
+        return self.find(name, lambda array: array.sizes == tuple(sizes), sizes, writable=True)
+
+    def assign_indexed(self, name: str, sizes: list[str]) -> Statement:
+        array = self.destination(name, sizes)
+        indices = [Index(self.fresh("i"), size, "inner" if self.choices.chance(0.15) else "all") for size in sizes]
+        window: Any = (*(slice(1, -1) if index.window == "inner" else slice(None) for index in indices), ...)
+        binders = [index.name + f" in 1..{index.size}-1" * (index.window == "inner") for index in indices]
+        field = name == "Pair" and self.choices.chance(0.4)
+        name = "i64" if field else name
+        symbol, combine = self.operator(name)
+        value = self.expression(name, Scope(indices), 3)
+
+        def run(state: State) -> None:
+            place = (state[array.name]["b"] if field else state[array.name])[window]
+            place[...] = combine(place, self.over(state, indices, value))
+
+        place = array.name + f"[{', '.join(binders)}]" * bool(sizes) + ".b" * field
+        return Statement([f"{place} {symbol} {value.text};"], run)
+
+    def windows(self, sizes: list[str]) -> Scope:
+        return Scope([Index("", size, self.choices.pick(["all"] * 4 + list(WINDOWS))) for size in sizes], whole=True)
+
+    def assign_whole(self, name: str, sizes: list[str]) -> Statement:
+        scope = self.windows(sizes)
+        _, place = self.view(name, scope.indices, scope, writable=True)
+        symbol, combine = self.operator(name)
+        value = self.expression(name, scope, 3)
+
+        def run(state: State) -> None:
+            place.evaluate(state)[...] = np.array(combine(place.evaluate(state), value.evaluate(state)))
+
+        return Statement([f"{place.text} {symbol} {value.text};"], run)
+
+    def let_indexed(self, name: str, sizes: list[str]) -> Statement:
+        indices = [Index(self.fresh("i"), size) for size in sizes]
+        scope = Scope(indices)
+        with self.choices.part():
+            value = self.reduction(name, scope, 2) if self.choices.chance(0.5) else self.full(name, scope, 3)
+        array = self.declare(name, sizes, False)
+        binders = [index.name + f" in 0..{index.size}" * (not index.stands_alone) for index in indices]
+        head = array.name + f"[{', '.join(binders)}]" * bool(sizes)
+        return Statement(
+            [f"let {head} = {value.text};"], lambda state: state.update({array.name: self.over(state, indices, value)})
+        )
+
+    def let_whole(self, name: str, sizes: list[str], word: str = "let") -> Statement:
+        value = self.full(name, Scope([Index("", size) for size in sizes], whole=True), 3)
+        array = self.declare(name, sizes, word == "var")
+        return Statement(
+            [f"{word} {array.name} = {value.text};"],
+            lambda state: state.update({array.name: np.array(value.evaluate(state))}),
+        )
+
+    def var(self, name: str, sizes: list[str]) -> Statement:
+        if self.choices.chance(0.6):
+            return self.let_whole(name, sizes, "var")
+        array = self.declare(name, sizes, True)
+        return Statement(
+            [f"var {array.name}: {name}{f'[{chr(44).join(sizes)}]' * bool(sizes)};"],
+            lambda state: state.update({array.name: np.zeros(self.shape(array.sizes), TYPES[name])}),
+        )
+
+    def name_view(self, name: str, sizes: list[str]) -> Statement:
+        if not sizes:
+            return NOTHING
+        source, place = self.view(name, [Index("", size) for size in sizes], Scope([]), writable=True)
+        array = self.declare(name, sizes, True)
+        array.memory = source.memory
+        return Statement(
+            [f"view {array.name} = {place.text};"], lambda state: state.update({array.name: place.evaluate(state)})
+        )
+
+    def forall(self, name: str, sizes: list[str]) -> Statement:
+        if not sizes:
+            return NOTHING
+        kept = len(sizes) - (name in ("i32", "i64", "u32") and self.choices.chance(0.4))
+        array = self.destination(name, sizes[:kept])
+        indices = [Index(self.fresh("i"), size) for size in sizes]
+        value = self.expression(name, Scope(indices, unreadable=array.memory), 3)
+        place = array.name + f"[{', '.join(index.name for index in indices[:kept])}]" * (kept > 0)
+        body = f"{place} = {value.text};" if kept == len(sizes) else f"atomic_add({place}, {value.text});"
+
+        def run(state: State) -> None:
+            values = self.over(state, indices, value)
+            state[array.name][...] = values if kept == len(sizes) else state[array.name] + values.sum(-1, TYPES[name])
+
+        return Statement([f"forall {', '.join(f'{i.name} in 0..{i.size}' for i in indices)} {{ {body} }}"], run)
+
+    def call(self, name: str, sizes: list[str]) -> Statement:
+        if name not in REALS or not sizes:
+            return NOTHING
+        scope = self.windows(sizes)
+        (_, y), (_, x) = (self.view(name, scope.indices, scope, writable) for writable in (True, False))
+        callee = self.choices.pick(["add_to", "twice"])
+
+        def run(state: State) -> None:
+            before, place = x.evaluate(state).copy(), y.evaluate(state)
+            place[...] = exact(place + before, name)
+            if callee == "twice":
+                place[...] = exact(np.maximum(place, before) - before, name)
+
+        return Statement([f"{callee}({x.text}, {y.text});"], run)
+
+    def repeat(self, depth: int) -> Statement:
+        count, counter = self.choices.pick([2, 0, 1, 3]), self.declare("i64", [], False)
+        body = self.block(3, depth)
+        self.locals.remove(counter)
+
+        def run(state: State) -> None:
+            for turn in range(count):
+                state[counter.name] = np.array(turn)
+                body.run(state)
+
+        return Statement([f"for {counter.name} in 0..{count} {{", *body.lines, "}"], run)
+
+    def branch(self, depth: int) -> Statement:
+        test, yes, no = self.expression("bool", Scope([]), 2), self.block(2, depth), self.block(2, depth)
+        return Statement(
+            [f"if {test.text} {{", *yes.lines, "} else {", *no.lines, "}"],
+            lambda state: (yes if test.evaluate(state) else no).run(state),
+        )
+
+    def publish(self, local: Array) -> Statement:
+        """Makes a value count, but not each one, since one that is never stored takes other paths."""
+        with self.choices.part():
+            if not self.choices.chance(0.5):
+                return NOTHING
+            array = self.parameter(local.type, local.sizes, True)
+        return Statement(
+            [f"{array.name} = {local.name};"], lambda state: np.copyto(state[array.name], state[local.name])
+        )
+
+    def results(self, statements: list[Statement]) -> State:
+        state = {array.name: argument.value.copy() for array, argument in self.parameters}
+        for statement in statements:
+            statement.run(state)
+        return state
+
+
+def generate(choices: Choices, budget: int) -> Program:
+    """No statement has more than `budget` points."""
+    with choices.part():
+        sizes: list[int] = []
+        for kinds in ([SMALL, MEDIUM, MEDIUM, LARGE], [SMALL, MEDIUM], [SMALL]):
+            room = budget // max(int(np.prod(sizes[:1])), 1)
+            sizes.append(choices.pick([size for size in choices.pick(kinds) if size <= room] or [1]))
+        named = dict(zip("mnk", choices.shuffled(sizes[:2]) + sizes[2:]))
+        types = [choices.pick(REALS[:3] + REALS)] * 3 + [choices.pick([*REALS, "Pair", "Pair", "Pair", "c64"])]
+    maker = Statements(choices, named, budget, types)
+    for size in named:
+        maker.parameter(types[0], (size,), False)
+    statements: list[Statement] = []
+    with np.errstate(all="ignore"):
+        for _ in range(choices.pick([2, 3, 4, 6, 8])):
+            parameters, known = list(maker.parameters), list(maker.locals)
+            statement = maker.statement(2)
+            try:
+                maker.results([*statements, statement])
+                statements.append(statement)
+            except Inexact:
+                maker.parameters, maker.locals = parameters, known
+        statements += [maker.publish(local) for local in maker.locals]
+        state = maker.results(statements)
+
+    expected = {}
+    declared = []
+    for array, argument in maker.parameters:
+        shape = f"[{', '.join(array.sizes)}]" * bool(array.sizes)
+        declared.append(f"{array.name}: {'mut ' * array.writable}{array.type}{shape}")
+        if argument.written and argument.storage is not None:
+            expected[array.name] = argument.storage.copy()
+            argument.within(expected[array.name])[...] = state[array.name]
+    body = indented([line for statement in statements for line in statement.lines])
+    source = "\n".join([PRELUDE, CALLEES, f"// {named}", f"kernel main({', '.join(declared)}) {{", *body, "}", ""])
+    return Program(source, [Call([argument for _, argument in maker.parameters], expected)])

@@ -1,0 +1,74 @@
+"""What a generator makes: a source file with a kernel `main`, and the calls to try."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from choices import Choices
+from numpy.typing import NDArray
+
+Data = NDArray[Any]
+
+# In the order of the C API's codes. NumPy has no bf16.
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(code)
+    for name, code in zip(
+        "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128".split(),
+        "? i1 i2 i4 i8 u1 u2 u4 u8 f2 V2 f4 f8 c8 c16".split(),
+    )
+}
+
+
+@dataclass
+class Argument:
+    """A scalar, or a view into the flat array `storage`. Views of one storage share memory on the device too."""
+
+    name: str
+    value: Data
+    storage: Data | None = None
+    offset: int = 0
+    strides: list[int] = field(default_factory=list)
+    written: bool = False
+
+    def within(self, storage: Data) -> Data:
+        strides = [stride * storage.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(storage[self.offset :], self.value.shape, strides)
+
+
+def lay_out(choices: Choices, name: str, value: Data, written: bool) -> Argument:
+    """Mostly dense, but also padded, reversed, transposed or unaligned. A write outside the view spoils the padding."""
+    order, padding, step, offset = list(range(value.ndim)), 0, 1, 0
+    odd = choices.chance(0.3)
+    if odd:
+        order, padding = choices.shuffled(order), choices.pick([0, 1, 4])
+        step, offset = choices.pick([1, 1, 2]), choices.pick([0, 1, 4])
+    strides = [0] * value.ndim
+    for d in reversed(order):
+        strides[d] = step
+        step *= max(value.shape[d], 1) + padding
+    storage = np.ones(offset + step + 4, value.dtype)
+    for d in order:
+        if odd and choices.chance(0.15):
+            offset += strides[d] * max(value.shape[d] - 1, 0)
+            strides[d] = -strides[d]
+    argument = Argument(name, value, storage, offset, strides, written)
+    argument.within(storage)[...] = value
+    return argument
+
+
+@dataclass
+class Call:
+    """`expected` has the storage of each written argument. With None, the unoptimised CPU decides."""
+
+    arguments: list[Argument]
+    expected: dict[str, Data] | None = None
+
+
+@dataclass
+class Program:
+    source: str
+    calls: list[Call]
+
+
+def indented(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]

@@ -1,0 +1,143 @@
+#!/usr/bin/env python3
+"""Runs seeded random programs, and shrinks those that go wrong.
+
+  arrays  kernel-level statements, fused and not, against NumPy
+  device  device code, bit for bit against the unoptimised CPU
+"""
+
+import argparse
+import re
+import shutil
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import arrays
+import device
+import numpy as np
+from choices import Choices, Tree, shrink
+from programs import Call, Program
+from runner import Outcome, Runner, Setting
+
+GENERATORS = {"arrays": arrays.generate, "device": device.generate}
+# What a generated program may rightly fail with.
+FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
+
+
+def difference(got: Outcome, wanted: Outcome) -> str | None:
+    if isinstance(got, str):
+        return None if isinstance(wanted, str) and FAILED_CHECK.search(got) else got
+    if isinstance(wanted, str):
+        return "no failure, though the reference has " + wanted
+    for name, values in wanted.items():
+        if (wrong := np.flatnonzero(got[name] != values)).size:
+            at = wrong[0]
+            return f"wrong values: {wrong.size} in {name}, where [{at}] is {got[name][at]} and not {values[at]}"
+    return None
+
+
+def describe(call: Call) -> str:
+    return "; ".join(
+        f"{a.name} = {a.value}" if a.storage is None else f"{a.name} {list(a.value.shape)} {a.strides}+{a.offset}"
+        for a in call.arguments
+    )
+
+
+class Trial:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.runner = Runner(options.library, options.patience)
+        self.calls: Counter[str] = Counter()
+
+    def generate(self, choices: Choices) -> Program:
+        return GENERATORS[self.options.kind](choices, self.options.points)
+
+    def settings(self, seed: int) -> list[Setting]:
+        name = self.options.device
+        if self.options.kind == "arrays":
+            return [Setting(name), Setting(name, fuse=False, optimise=seed % 2 == 0)]
+        return [Setting(name, subgroup_size=self.options.subgroup_size or [8, 16, 32, 64][seed % 4])]
+
+    def fault(self, program: Program, setting: Setting) -> str | None:
+        wanted: list[Outcome] = [call.expected for call in program.calls if call.expected is not None]
+        wanted = wanted or self.runner.run(program, Setting("cpu", False, False, setting.subgroup_size))
+        for call, got, right in zip(program.calls, self.runner.run(program, setting), wanted):
+            self.calls["failed a check" if isinstance(right, str) else "gave results"] += 1
+            if (found := difference(got, right)) is not None:
+                return f"{found}\n{describe(call)}"
+        return None
+
+    def report(self, choices: Choices, setting: Setting, fault: str) -> None:
+        def kind(text: str) -> str:
+            return re.sub(r"\d+", "", text.split("error: ")[-1])[:12]
+
+        smallest = self.generate(Choices(choices.seed, choices.made)), fault
+        tried = set()
+
+        def attempt(script: Tree) -> Tree | None:
+            nonlocal smallest
+            replay = Choices(choices.seed, script)
+            program = self.generate(replay)
+            if (key := program.source + describe(program.calls[0])) in tried:
+                return None
+            tried.add(key)
+            if (found := self.fault(program, setting)) is None or kind(found) != kind(fault):
+                return None
+            smallest = program, found
+            return replay.made
+
+        deadline = time.monotonic() + self.options.shrink
+        shrink(choices.made, attempt, lambda: time.monotonic() < deadline)
+        source = smallest[0].source
+        print(f"seed {choices.seed} on {setting}: {smallest[1]}\n{source[source.index('kernel main') :]}", flush=True)
+
+    def agrees(self, seed: int) -> bool:
+        choices = Choices(seed)
+        program = self.generate(choices)
+        for setting in self.settings(seed):
+            if (fault := self.fault(program, setting)) is not None:
+                self.report(choices, setting, fault)
+                return False
+        return True
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=GENERATORS)
+    parser.add_argument("--krn", default="build/bin/krn", help="the command, with its libraries in ../lib")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100, help="how many seeds")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
+    parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on shrinking each fault")
+    parser.add_argument("--patience", type=float, default=300, help="seconds after which a program has hung")
+    parser.add_argument("--points", type=int, default=300_000, help="the most points in one statement")
+    parser.add_argument("--subgroup-size", type=int, help="by default the device's, and each in turn on the CPU")
+    parser.add_argument("--print", action="store_true", help="print the programs, and run nothing")
+    options = parser.parse_args()
+    options.library = Path(shutil.which(options.krn) or options.krn).resolve().parents[1] / "lib" / "libkrn_jit.so"
+    if not options.print and not options.library.exists():
+        parser.error(f"there is no {options.library}: give --krn")
+    options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16}.get(options.device.split(":")[0])
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    trial, started = Trial(options), time.monotonic()
+    verdicts = []
+    for seed in range(options.first, options.first + options.count):
+        if time.monotonic() - started > options.seconds:
+            break
+        if options.print:
+            print(trial.generate(Choices(seed)).source)
+        else:
+            verdicts.append(trial.agrees(seed))
+    calls = ", ".join(f"{count} calls {ending}" for ending, count in trial.calls.items())
+    print(f"{sum(verdicts)} of {len(verdicts)} programs agree on {options.device} ({calls})")
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
