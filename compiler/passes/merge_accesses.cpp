@@ -126,8 +126,8 @@ private:
         const auto& [offset, anchor] =
             *(loads ? std::ranges::min_element(parts, {}, position) : std::ranges::max_element(parts, {}, position));
         Block& added = before[anchor.instr];
-        Value index = anchor.instr->operands[1];
-        if (offset != parts[0].first) {
+        Value index = (loads ? anchor : parts[0].second).instr->operands[1];
+        if (loads && offset != parts[0].first) {
             index =
                 function.create(Kind::Compute, index->type,
                                 {index, function.constant(index->type, parts[0].first - offset)}, anchor.instr->where);

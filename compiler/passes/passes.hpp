@@ -24,6 +24,8 @@ void release_temporaries(Kernel& kernel);
 void prove_bounds(ir::Function& function, bool checks_end_threads);
 /// Ends a loop where a check on its index would first fail, so that the check is made once, after it.
 void hoist_checks(ir::Function& function);
+/// Asks for short loops that wait on global memory to be unrolled, so that several loads are in flight.
+void unroll_loops(ir::Function& function);
 /// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.
 void merge_accesses(ir::Function& function);
 /// Computes in 32 bits what is known to fit. With `small_offsets`, so does every index into global memory.

@@ -45,12 +45,15 @@ ir::Function Lowered::entry(uint32_t index) const {
     const Entry& entry = state->entries.at(index);
     const abi::Settings& settings = state->kernel.settings;
     const bool is_spirv = settings.target.family == abi::Family::Spirv;
+    const bool is_gpu = settings.target.family != abi::Family::Cpu;
     ir::Function function = build_entry(state->kernel, entry);
     remove_dead_code(function.body);
     if (settings.optimise) {
         prove_bounds(function, !is_spirv || entry.mapping.kind == Mapping::Kind::Points);
         hoist_checks(function);
-        if (settings.target.family != abi::Family::Cpu) merge_accesses(function);
+        remove_dead_code(function.body);
+        if (settings.target.family == abi::Family::Nvptx) unroll_loops(function);
+        if (is_gpu) merge_accesses(function);
         narrow_indices(function, entry.mapping.narrow);
     }
     expand_prints(function);

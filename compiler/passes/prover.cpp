@@ -105,6 +105,7 @@ void Prover::add_fact(Linear fact) {
     if (fact.terms.empty() || !is_tame(fact)) return;
     facts_by_last_term[fact.terms.back().first].push_back(facts.size());
     facts.push_back(fact);
+    project(fact);
     for (const auto& [value, factor] : fact.terms) {
         const bool each = value->is(factor > 0 ? Op::Min : Op::Max);
         if (!each && !value->is(factor > 0 ? Op::Max : Op::Min)) continue;
@@ -116,6 +117,21 @@ void Prover::add_fact(Linear fact) {
         for (const size_t side : {0, 1})
             if (nesting < 4 && (each || prove(number(-1).plus(with(1 - side), -1)))) add_fact(with(side));
         --nesting;
+    }
+}
+
+// A search meets a fact only at its last term, so what the fact says of the earlier terms is recorded too.
+void Prover::project(const Linear& fact) {
+    const auto [value, factor] = fact.terms.back();
+    const Interval range = intervals.of(value);
+    std::vector<Linear> bounds{factor > 0 ? number(range.high).plus(single(value), -1) : single(value).plus(number(range.low), -1)};
+    if (value->kind == Kind::Compute && abi::is_division(value->op))
+        for (const Linear& bound : definitions(value, 0)) bounds.push_back(bound);
+    for (const Linear& bound : bounds) {
+        const Wide own = bound.coefficient(value);
+        if (own == 0 || (own > 0) == (factor > 0) || !is_tame(bound)) continue;
+        const Linear rest = fact.plus(bound, magnitude(factor), magnitude(own));
+        if (!rest.terms.empty() && rest.terms.back().first->id < value->id && !search(rest, 0)) add_fact(rest);
     }
 }
 

@@ -54,6 +54,7 @@ private:
 
     Linear slack(ir::Value comparison, bool truth);
     void add_fact(Linear fact);
+    void project(const Linear& fact);
     bool prove(const Linear& goal);
     bool search(Linear goal, unsigned depth);
     bool split_cases(const Linear& goal, unsigned depth);

@@ -33,7 +33,8 @@ void Emitter::emit_blocks() {
     const int64_t most = mapping.narrow ? narrow_limit + 4096 : largest_size;
     Value inside = b.boolean(true);
     Value plane = b.i64(0);
-    Value x = b.add(b.mul(group(0), b.i64(mapping.threads)), thread());
+    const int64_t depth = mapping.depth;
+    Value x = b.add(b.mul(group(0), b.i64(mapping.threads * depth)), thread());
     if (count > 1) {
         Value rest = thread();
         const auto take = [&](unsigned dimension, Value bits) {
@@ -42,8 +43,7 @@ void Emitter::emit_blocks() {
             return bounded(b.add(b.compute(Op::Shl, {group(dimension), bits}), own), most);
         };
         x = take(0, knob(mapping.x_bits));
-        point[mapping.down] = take(1, knob(mapping.y_bits));
-        inside = b.lt(point[mapping.down], extents[mapping.down]);
+        point[mapping.down] = b.mul(bounded(take(1, knob(mapping.y_bits)), most / depth + 1024), b.i64(depth));
         if (count > 2) {
             Value bits =
                 b.sub(b.sub(b.i64(std::countr_zero(mapping.threads)), knob(mapping.x_bits)), knob(mapping.y_bits));
@@ -53,21 +53,40 @@ void Emitter::emit_blocks() {
         }
     }
     const int64_t width = mapping.width;
-    x = b.sub(b.mul(bounded(x, most / width + 1024), b.i64(width)), b.i64(mapping.lead));
-    Value columns = extents[mapping.across];
-    const auto run_from = [&](Value first, int64_t points) {
-        unflatten(point, 0, count, {mapping.across, mapping.down}, plane);
-        std::vector<Point> run(points, point);
-        for (int64_t k = 0; k < points; ++k) run[k][mapping.across] = b.add(first, b.i64(k));
+    point[mapping.across] = b.sub(b.mul(bounded(x, most / width + 1024), b.i64(width)), b.i64(mapping.lead));
+    // This thread's points lie `apart` along `deep`, and side by side along `across`.
+    const size_t deep = count > 1 ? mapping.down : mapping.across;
+    const int64_t apart = count > 1 ? 1 : mapping.threads * width;
+    const auto moved = [&](Point from, size_t axis, int64_t by) {
+        from[axis] = b.add(from[axis], b.i64(by));
+        return from;
+    };
+    const auto fits = [&](const Point& first, int64_t rows, int64_t columns) {
+        const Point last = moved(moved(first, deep, (rows - 1) * apart), mapping.across, columns - 1);
+        Value all = b.both(b.lt(last[deep], extents[deep]), b.lt(last[mapping.across], extents[mapping.across]));
+        return mapping.lead == 0 ? all : b.both(all, b.le(b.i64(0), first[mapping.across]));
+    };
+    const auto run_from = [&](Point first, int64_t rows, int64_t columns) {
+        unflatten(first, 0, count, {mapping.across, mapping.down}, plane);
+        std::vector<Point> run;
+        for (int64_t row = 0; row < rows; ++row)
+            for (int64_t k = 0; k < columns; ++k) run.push_back(moved(moved(first, deep, row * apart), mapping.across, k));
         run_all(run);
     };
-    const bool has_tail = width > 1 && std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) == 0;
-    if (mapping.lead != 0) inside = b.both(inside, b.le(b.i64(0), x));
-    when(
-        b.both(inside, b.le(b.add(x, b.i64(width)), columns)), [&] { run_from(x, width); },
-        [&] {
-            if (has_tail) when(inside, [&] { loop(x, columns, 1, [&](Value last) { run_from(last, 1); }); });
+    const auto one_by_one = [&] {
+        const bool whole_vectors = std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) != 0;
+        const int64_t columns = whole_vectors ? width : 1;
+        if (depth == 1 && columns == width) return;
+        loop(b.i64(0), b.i64(depth * width / columns), 1, [&](Value number) {
+            Point one = point;
+            one[deep] = b.add(one[deep], b.mul(b.div(number, b.i64(width / columns)), b.i64(apart)));
+            one[mapping.across] = b.add(one[mapping.across], b.rem(number, b.i64(width / columns)));
+            when(fits(one, 1, columns), [&] { run_from(one, 1, columns); });
         });
+    };
+    if (count > 1 && mapping.lead != 0) inside = b.both(inside, b.le(b.i64(0), point[mapping.across]));
+    when(b.both(inside, b.lt(point[mapping.across], extents[mapping.across])),
+         [&] { when(fits(point, depth, width), [&] { run_from(point, depth, width); }, one_by_one); });
 }
 
 void Emitter::emit_chunks() {

@@ -34,14 +34,14 @@ void Scheduler::launch_blocks(const TaskPtr& task, Mapping mapping) {
     const size_t count = task->axes.size();
     Value columns = b.cdiv(b.add(task->axes[mapping.across].extent, b.i64(mapping.lead)), b.i64(mapping.width));
     if (count == 1) {
-        launch(task, mapping, {b.cdiv(columns, b.i64(mapping.threads)), b.i64(1), b.i64(1)});
+        launch(task, mapping, {b.cdiv(columns, b.i64(mapping.threads * mapping.depth)), b.i64(1), b.i64(1)});
         return;
     }
     const auto blocks = [&](Value points, Value bits) { return b.cdiv(points, b.compute(Op::Shl, {b.i64(1), bits})); };
     Value all_bits = b.i64(std::countr_zero(mapping.threads));
-    Value rows = task->axes[mapping.down].extent;
+    Value rows = b.cdiv(task->axes[mapping.down].extent, b.i64(mapping.depth));
     // A block some rows deep finds its neighbours' loads in the cache, and wastes few threads at the end of a row.
-    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : 1)), all_bits);
+    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : tune("YBITS", 1))), all_bits);
     mapping.x_bits = bits_for(columns, b.sub(all_bits, deep));
     Value left = b.sub(all_bits, mapping.x_bits);
     mapping.y_bits = count == 2 ? left : bits_for(rows, left);
@@ -94,13 +94,24 @@ bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
     return true;
 }
 
+// With so little to do for a point, a thread needs several to keep enough loads in flight.
+bool Scheduler::is_light(const Task& task) {
+    size_t instructions = 0;
+    for (const Fusion::Member& member : task.members) {
+        const StageAccesses& stage = accesses.of(*member.stage);
+        if (stage.has_loops || !std::ranges::all_of(stage.list, &Access::always)) return false;
+        instructions += stage.instructions;
+    }
+    return !on_cpu() && instructions <= 200;
+}
+
 void Scheduler::schedule_points(const TaskPtr& task) {
     const size_t count = task->axes.size();
     if (count == 0) {
         by_offsets(task, [&](bool narrow) { launch(task, {.narrow = narrow}, {b.i64(1), b.i64(1), b.i64(1)}); });
         return;
     }
-    Mapping mapping{.threads = group_of(block_threads), .across = best_axis(*task, 0, count)};
+    Mapping mapping{.threads = group_of(tune("THREADS", block_threads)), .across = best_axis(*task, 0, count)};
     mapping.down = mapping.across + 1 == count && count > 1 ? count - 2 : count - 1;
     const Vectors vectors = vectors_along(*task, mapping.across);
     by_offsets(task, [&](bool narrow) {
@@ -129,6 +140,8 @@ void Scheduler::schedule_points(const TaskPtr& task) {
         }
         by_alignment(single, vectors, [&](Mapping chosen) {
             if (chosen.width > 1) chosen.lead = 0;
+            if (chosen.width == 1 && narrow && is_light(*task)) chosen.depth = tune("DEPTH", 4);
+            if (chosen.width > 1 && is_light(*task)) chosen.depth = tune("VDEPTH", 1);
             launch_blocks(task, std::move(chosen));
         });
     });

@@ -259,7 +259,7 @@ std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
     columns.kind = Mapping::Kind::Columns;
     columns.team = on_cpu() || in_order ? 1 : std::max(columns.threads / column_lanes, 1U);
 
-    const int64_t waves = on_cpu() ? 8 : 32;
+    const int64_t waves = on_cpu() ? 8 : tune("WAVES", 32);
     Value row_pieces = b.cdiv(b.mul(processors(), b.i64(waves)), b.max(axes.rows, b.i64(1)));
     Value column_pieces = b.cdiv(b.mul(processors(), b.i64(waves * (on_cpu() ? 16 : 64))), b.max(axes.rows, b.i64(1)));
     cut(*task, rows, row_pieces, 4096);

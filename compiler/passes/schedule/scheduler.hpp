@@ -55,6 +55,7 @@ private:
     // schedule_points.cpp
     void schedule_groups(const TaskPtr& task);
     void schedule_points(const TaskPtr& task);
+    bool is_light(const Task& task);
     bool schedule_tiles(const TaskPtr& task, Mapping mapping);
     void launch_blocks(const TaskPtr& task, Mapping mapping);
     Value bits_for(Value count, Value most);

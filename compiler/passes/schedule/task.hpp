@@ -5,7 +5,10 @@
 
 #include <memory>
 
+#include <cstdlib>
 namespace krn::passes {
+inline uint32_t tune(const char* name, uint32_t usual) { const char* text = getenv((std::string("KRN_TUNE_") + name).c_str()); return text ? atoi(text) : usual; }
+
 
 /// Fused stages, over axes. An axis stands for a run of the stages' indices that memory lays out as one.
 struct Task {
@@ -45,6 +48,7 @@ struct Mapping {
     size_t across = 0;
     size_t down = 0;
     uint32_t width = 1;
+    uint32_t depth = 1; ///< Of Points: a thread takes this many rows along `down`, or blocks if there is one axis.
     uint32_t team = 1;
     uint32_t tile = 0;
     /// Of Rows: each thread keeps this many runs of `width` in registers through every sweep. With 0 it loops.
