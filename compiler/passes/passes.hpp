@@ -19,6 +19,8 @@ void release_temporaries(Kernel& kernel);
 
 // ---- On one entry's device code.
 
+/// Makes a loop such as `for r in t..32 step 8`, whose trips are as many in every thread, count them from 0.
+void count_loops(ir::Function& function);
 /// Removes the checks that cannot fail, and marks the operations that meet no special case.
 /// Where a failed thread may go on, a check that has passed teaches nothing.
 void prove_bounds(ir::Function& function, bool checks_end_threads);

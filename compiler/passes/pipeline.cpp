@@ -49,6 +49,7 @@ ir::Function Lowered::entry(uint32_t index) const {
     ir::Function function = build_entry(state->kernel, entry);
     remove_dead_code(function.body);
     if (settings.optimise) {
+        count_loops(function);
         prove_bounds(function, !is_spirv || entry.mapping.kind == Mapping::Kind::Points);
         hoist_checks(function);
         remove_dead_code(function.body);

@@ -185,6 +185,7 @@ std::string describe(const Entry& entry) {
         break;
     }
     if (entry.task->first().joins_pieces) text = "joins the pieces, " + text;
+    if (!mapping.parked_loads.empty()) text += ", held in shared memory";
     if (mapping.kept != 0) text += ", held in registers";
     if (mapping.width > 1) text += ", vector accesses";
     return text + (mapping.narrow ? ", 32-bit offsets" : ", 64-bit offsets");

@@ -142,6 +142,23 @@ Cloner Emitter::cloner_for(const Stage& stage, const Point& point) {
     return cloner;
 }
 
+// Each sweep gives a column to the same thread, so no barrier is needed.
+bool Emitter::park(Cloner& cloner, const Instr* load, const Stage& stage) {
+    for (size_t set = 0; set < parking.size(); ++set) {
+        const std::vector<const Instr*>& loads = mapping.parked_loads[set];
+        if (std::ranges::count(loads, load) == 0) continue;
+        Value column = cloner(stage.indices[task.axes[mapping.across].index]);
+        if (load == loads[0]) {
+            cloner.copies[load] = b.pure(Kind::Load, load->type, cloner(load->operands));
+            b.store(parking[set], column, cloner.copies[load]);
+        } else {
+            cloner.copies[load] = b.load(load->type, parking[set], column);
+        }
+        return true;
+    }
+    return false;
+}
+
 bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level,
                         Stores& stores) {
     if (instr->kind != Kind::Load && instr->kind != Kind::Store) return false;
@@ -151,6 +168,7 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
         cloner.copies[instr] = found->second;
         return true;
     }
+    if (park(cloner, instr, stage)) return true;
     Value index = cloner(instr->operands[1]);
     if (!task.written.contains(root)) {
         cloner.copies[instr] = b.pure(Kind::Load, instr->type, {from_host(root), index});
@@ -225,6 +243,8 @@ void Emitter::emit() {
     function.max_registers = first.max_registers;
     function.shared_bytes = first.shared_bytes;
     declare_parameters();
+    for (const auto& loads : mapping.parked_loads)
+        parking.push_back(share(mapping.parked_columns * abi::size_of(loads[0]->type), "row"));
     switch (mapping.kind) {
     case Mapping::Kind::Groups: emit_groups(); break;
     case Mapping::Kind::Points: emit_blocks(); break;

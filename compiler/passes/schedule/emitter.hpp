@@ -49,6 +49,8 @@ private:
     std::map<Cell, Value> cells;
     std::map<std::pair<const Instr*, size_t>, Value> replaced_loads; ///< By load and point.
 
+        Values parking; ///< The shared memory for each set of parked loads.
+
     // emitter.cpp
     void declare_parameters();
     size_t body_size() const;
@@ -70,6 +72,7 @@ private:
     /// yields.
     std::vector<Values> run(const Stage& stage, Stage::Part part, const std::vector<Point>& points, Stores& stores,
                             const std::vector<Values>& left = {});
+    bool park(Cloner& cloner, const Instr* load, const Stage& stage);
     bool intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level, Stores& stores);
     /// Each run of `width` points stores under its own condition.
     void flush(const Stores& stores, const Values& conditions = {}, size_t width = 1);

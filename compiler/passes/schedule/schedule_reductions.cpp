@@ -68,6 +68,33 @@ void Scheduler::launch_reduction(const TaskPtr& task, Mapping mapping) {
     launch(task, std::move(mapping), groups);
 }
 
+std::vector<std::vector<const Instr*>> Scheduler::repeated_loads(const Task& task, size_t across) {
+    struct Repeated {
+        const Access* first;
+        unsigned phase;
+        
+        std::vector<const Instr*> loads;
+    };
+    std::vector<Repeated> all;
+    const IndexSet column = IndexSet{1} << task.axes[across].index;
+    for (const Fusion::Member& member : task.members) {
+        for (const Access& access : accesses.of(*member.stage).list) {
+            // What every row reads alike stays in the cache anyway.
+            const bool is_own = (access.depends & column) != 0 && access.depends != column;
+            if (!is_own || !access.always || task.written.contains(access.root)) continue;
+            auto same = std::ranges::find_if(all, [&](const Repeated& other) {
+                return other.first->root == access.root && other.first->type == access.type && other.first->position == access.position;
+            });
+            if (same == all.end()) same = all.insert(same, {&access, member.phase, {access.instr}});
+            if (member.phase != same->phase) same->loads.push_back(access.instr);
+        }
+    }
+    std::vector<std::vector<const Instr*>> sets;
+    for (const Repeated& repeated : all)
+        if (repeated.loads.size() > 1) sets.push_back(repeated.loads);
+    return sets;
+}
+
 void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow) {
     const bool one_line = task->axes.size() == task->outer_axes + 1;
     const bool is_serial = keeps_order(*task) && !one_line;
@@ -100,11 +127,27 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
 
     Vectors vectors = keeps_order(*task) ? Vectors{} : vectors_along(*task, axes.across);
     if (may_hold && std::ranges::count(vectors.multiples, axes.columns) == 0) vectors.multiples.push_back(axes.columns);
+    // A row too long for registers may fit shared memory, better still half of it, which leaves room for a second group.
+    const auto park = [&](const Mapping& mapping) {
+        Mapping parked = mapping;
+        parked.parked_loads = repeated_loads(*task, axes.across);
+        int64_t bytes = 0;
+        for (const auto& loads : parked.parked_loads) bytes += abi::size_of(loads[0]->type);
+        const auto room = [&](int64_t share) {
+            return bytes == 0 ? 0 : (static_cast<int64_t>(target.max_shared_bytes) / share - 4096) / bytes / 16 * 16;
+        };
+        const auto within = [&](int64_t share, const Builder::Body& otherwise) {
+            parked.parked_columns = room(share);
+            const bool gains = parked.parked_columns > 4096 * static_cast<int64_t>(mapping.width) && tune("PARK", 1);
+            b.branch(b.both(b.boolean(gains), b.le(axes.columns, b.i64(room(share)))), [&] { with_team(parked, most_threads, 0); }, otherwise);
+        };
+        within(2, [&] { within(1, [&] { with_team(mapping, most_threads, 0); }); });
+    };
     const auto choose = [&](const Mapping& mapping) {
         const auto at_most = [&](int64_t count) { return b.le(axes.columns, b.i64(count * mapping.width)); };
         const std::function<void(std::span<const Holding>)> hold = [&](std::span<const Holding> holdings) {
             if (holdings.empty() || holdings[0].team > most_threads) {
-                with_team(mapping, most_threads, 0);
+                park(mapping);
                 return;
             }
             const auto [team, kept] = holdings[0];

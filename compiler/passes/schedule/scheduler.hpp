@@ -64,6 +64,8 @@ private:
     struct Axes;
     Axes choose_axes(const Task& task);
     void schedule_reduction(const Fusion& fusion, const TaskPtr& task);
+    /// The loads that more than one sweep makes of the same element of the row.
+    std::vector<std::vector<const Instr*>> repeated_loads(const Task& task, size_t across);
     void schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow);
     void schedule_pieces(const Fusion& fusion);
     std::vector<const Stage*> schedule_sweep(const Fusion& sweep);

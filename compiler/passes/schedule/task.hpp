@@ -58,6 +58,10 @@ struct Mapping {
     bool narrow = true;
     Values multiples; ///< Host values that `width` divides.
     std::vector<const Instr*> tiled_loads;
+    /// Of Rows: each set is loads of one element in several sweeps. The first leaves its value in shared memory, which
+    /// has room for `parked_columns`, and the others find it there.
+    std::vector<std::vector<const Instr*>> parked_loads;
+    int64_t parked_columns = 0;
 
     // Host values. A block of Points is 2^x_bits threads along `across` and 2^y_bits along `down`.
     Value x_bits = nullptr;
