@@ -19,7 +19,9 @@ std::optional<int64_t> trips_of(const Intervals& intervals, const Instr* loop) {
 
 void count_loops(ir::Function& function) {
     const Intervals intervals(function);
-    if (!ir::contains(function.body, [&](const Instr* instr) { return instr->kind == Kind::For && trips_of(intervals, instr); })) return;
+    if (!ir::contains(function.body,
+                      [&](const Instr* instr) { return instr->kind == Kind::For && trips_of(intervals, instr); }))
+        return;
     Builder b(function);
     Cloner cloner(b);
     std::unordered_map<const Instr*, Instr*> counted;

@@ -99,7 +99,9 @@ private:
             }
         }
         // The work before the loop pays only if no check is left to keep its loads apart.
-        const auto is_left = [&](const Instr* instr) { return instr->kind == Kind::Check && std::ranges::count(checks, instr) == 0; };
+        const auto is_left = [&](const Instr* instr) {
+            return instr->kind == Kind::Check && std::ranges::count(checks, instr) == 0;
+        };
         if (checks.empty() || ir::contains(body, is_left)) return false;
         // What was proved inside the loop need not hold before it.
         for (Instr* instr : arithmetic) instr->plain = false;

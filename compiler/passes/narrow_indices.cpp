@@ -107,7 +107,8 @@ private:
 
     bool rewrite_loop(Instr* loop) {
         const Values& range = loop->operands;
-        if (loop->type != Scalar::I64 || !fits(range[1]) || !fits(range[2]) || intervals.of(range[0]).low < INT32_MIN) return false;
+        if (loop->type != Scalar::I64 || !fits(range[1]) || !fits(range[2]) || intervals.of(range[0]).low < INT32_MIN)
+            return false;
         Value begin = fits(range[0]) ? low(range[0]) : b.cast(b.min(cloner(range[0]), cloner(range[1])), Scalar::I32);
         Instr* narrow = b.loop(begin, low(range[1]), low(range[2]), [&](Value index) {
             targets[loop] = lows[loop] = index;

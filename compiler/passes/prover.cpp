@@ -124,7 +124,8 @@ void Prover::add_fact(Linear fact) {
 void Prover::project(const Linear& fact) {
     const auto [value, factor] = fact.terms.back();
     const Interval range = intervals.of(value);
-    std::vector<Linear> bounds{factor > 0 ? number(range.high).plus(single(value), -1) : single(value).plus(number(range.low), -1)};
+    std::vector<Linear> bounds{factor > 0 ? number(range.high).plus(single(value), -1)
+                                          : single(value).plus(number(range.low), -1)};
     if (value->kind == Kind::Compute && abi::is_division(value->op))
         for (const Linear& bound : definitions(value, 0)) bounds.push_back(bound);
     for (const Linear& bound : bounds) {

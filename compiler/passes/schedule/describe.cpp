@@ -176,8 +176,9 @@ std::string describe(const Entry& entry) {
     case Mapping::Kind::Tiles: text = fmt::format("tiles of {0} x {0} through shared memory", mapping.tile); break;
     case Mapping::Kind::Points:
         text = entry.task->axes.empty() ? "one thread"
-               : mapping.width * mapping.depth > 1 ? fmt::format("{} points for each thread", mapping.width * mapping.depth)
-                                        : "a thread for each point";
+               : mapping.width * mapping.depth > 1
+                   ? fmt::format("{} points for each thread", mapping.width * mapping.depth)
+                   : "a thread for each point";
         break;
     case Mapping::Kind::Rows: text = fmt::format("{} for each {}", team, unit); break;
     case Mapping::Kind::Columns:

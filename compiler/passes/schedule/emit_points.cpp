@@ -70,7 +70,8 @@ void Emitter::emit_blocks() {
         unflatten(first, 0, count, {mapping.across, mapping.down}, plane);
         std::vector<Point> run;
         for (int64_t row = 0; row < rows; ++row)
-            for (int64_t k = 0; k < columns; ++k) run.push_back(moved(moved(first, deep, row * apart), mapping.across, k));
+            for (int64_t k = 0; k < columns; ++k)
+                run.push_back(moved(moved(first, deep, row * apart), mapping.across, k));
         run_all(run);
     };
     const auto one_by_one = [&] {

@@ -49,7 +49,7 @@ private:
     std::map<Cell, Value> cells;
     std::map<std::pair<const Instr*, size_t>, Value> replaced_loads; ///< By load and point.
 
-        Values parking; ///< The shared memory for each set of parked loads.
+    Values parking; ///< The shared memory for each set of parked loads.
 
     // emitter.cpp
     void declare_parameters();

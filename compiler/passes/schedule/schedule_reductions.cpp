@@ -72,7 +72,7 @@ std::vector<std::vector<const Instr*>> Scheduler::repeated_loads(const Task& tas
     struct Repeated {
         const Access* first;
         unsigned phase;
-        
+
         std::vector<const Instr*> loads;
     };
     std::vector<Repeated> all;
@@ -83,7 +83,8 @@ std::vector<std::vector<const Instr*>> Scheduler::repeated_loads(const Task& tas
             const bool is_own = (access.depends & column) != 0 && access.depends != column;
             if (!is_own || !access.always || task.written.contains(access.root)) continue;
             auto same = std::ranges::find_if(all, [&](const Repeated& other) {
-                return other.first->root == access.root && other.first->type == access.type && other.first->position == access.position;
+                return other.first->root == access.root && other.first->type == access.type &&
+                       other.first->position == access.position;
             });
             if (same == all.end()) same = all.insert(same, {&access, member.phase, {access.instr}});
             if (member.phase != same->phase) same->loads.push_back(access.instr);
@@ -127,7 +128,8 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
 
     Vectors vectors = keeps_order(*task) ? Vectors{} : vectors_along(*task, axes.across);
     if (may_hold && std::ranges::count(vectors.multiples, axes.columns) == 0) vectors.multiples.push_back(axes.columns);
-    // A row too long for registers may fit shared memory, better still half of it, which leaves room for a second group.
+    // A row too long for registers may fit shared memory, better still half of it, which leaves room for a second
+    // group.
     const auto park = [&](const Mapping& mapping) {
         Mapping parked = mapping;
         parked.parked_loads = repeated_loads(*task, axes.across);
@@ -139,7 +141,9 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
         const auto within = [&](int64_t share, const Builder::Body& otherwise) {
             parked.parked_columns = room(share);
             const bool gains = parked.parked_columns > 4096 * static_cast<int64_t>(mapping.width) && tune("PARK", 1);
-            b.branch(b.both(b.boolean(gains), b.le(axes.columns, b.i64(room(share)))), [&] { with_team(parked, most_threads, 0); }, otherwise);
+            b.branch(
+                b.both(b.boolean(gains), b.le(axes.columns, b.i64(room(share)))),
+                [&] { with_team(parked, most_threads, 0); }, otherwise);
         };
         within(2, [&] { within(1, [&] { with_team(mapping, most_threads, 0); }); });
     };
