@@ -1,0 +1,278 @@
+"""Runs std.scan, std.sort, std.random and std.fft through `krn run`, against NumPy and Random123's known answers."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+KERNELS = Path(__file__).with_suffix(".krn")
+SEED = 0x9876_5432_10FE_DCBA
+rng = np.random.default_rng(1)
+
+
+class Device:
+    def __init__(self, options):
+        self.command = [options.krn, "run", "--device", options.device, *options.flags.split(), KERNELS]
+        self.quick = options.quick
+
+    def pick(self, always, more):
+        return always if self.quick else always + more
+
+    def run(self, kernel, results, **arguments):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [*self.command, kernel]
+            for name, value in arguments.items():
+                if isinstance(value, np.ndarray):
+                    np.save(f"{folder}/{name}.npy", value)
+                    value = f"{folder}/{name}.npy"
+                command.append(f"{name}={value}")
+            saved = {name: f"{folder}/{name}.result.npy" for name in results.split()}
+            command += [f"--save={name}={path}" for name, path in saved.items()]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, f"{kernel}: status {done.returncode}: {done.stderr}"
+            arrays = [np.load(path) for path in saved.values()]
+        return arrays[0] if len(arrays) == 1 else arrays
+
+
+def cuts_of(sizes):
+    return np.cumsum([0, *sizes])
+
+
+def stretches(x, cuts):
+    return np.split(x, cuts[1:-1], axis=-1)
+
+
+def each(function, x, cuts):
+    return np.concatenate([function(part) for part in stretches(x, cuts)], axis=-1)
+
+
+def assert_same_bits(got, expected):
+    assert_array_equal(got.view(f"u{got.itemsize}"), expected.view(f"u{got.itemsize}"))
+
+
+def any_bits(dtype, n):
+    return np.frombuffer(rng.bytes(int(n) * np.dtype(dtype).itemsize), dtype).copy()
+
+
+def scan_sums(device):
+    cuts = cuts_of([0, 1, 2, 31, 257, 1025, 2048, 2049, 4097, 8193, 12288, 12289, 30011])
+    for dtype in device.pick([np.int32], [np.uint8, np.int64]):
+        x = any_bits(dtype, cuts[-1])
+        through = each(lambda part: np.cumsum(part, dtype=dtype), x, cuts)
+        assert_array_equal(device.run("sums", "y", cuts=cuts, x=x), through)
+        assert_array_equal(device.run("sums_before", "y", cuts=cuts, x=x), through - x + dtype(7))
+
+
+def scan_floats_repeat(device):
+    x = rng.random(50_021 if device.quick else 3_000_017, np.float32)
+    y = device.run("whole_sums", "y", x=x)
+    assert_allclose(y, np.cumsum(x, dtype=np.float64), rtol=1e-5)
+    assert_same_bits(device.run("whole_sums", "y", x=x), y)
+
+
+def scan_in_place_with_strides(device):
+    x = any_bits(np.int32, 20_011)
+    got = device.run("sums_backwards", "x", x=x)
+    x[::-2] = np.cumsum(x[::-2], dtype=np.int32)
+    assert_array_equal(got, x)
+
+
+def scan_keeps_order(device):
+    x = any_bits([("slope", "u4"), ("offset", "u4")], 35_023)
+    x["slope"] |= 1
+    offsets = [0]
+    for slope, offset in x.tolist():
+        offsets.append((offsets[-1] * slope + offset) % 2**32)
+    y = device.run("compositions", "y", x=x)
+    assert_array_equal(y["slope"], np.cumprod(x["slope"], dtype=np.uint32))
+    assert_array_equal(y["offset"], offsets[1:])
+
+
+def scan_select(device):
+    cuts = cuts_of([0, 1, 3, 1024, 1025, 4096, 4097, 10007, 5000, 5000])
+    x = rng.standard_normal(cuts[-1], np.float32)
+    x[-10000:-5000], x[-5000:] = -1, 1
+    y, counts = device.run("selections", "y counts", cuts=cuts, x=x, y=np.zeros_like(x))
+    assert_array_equal(counts, [np.sum(part > 0) for part in stretches(x, cuts)])
+    for got, part, count in zip(stretches(y, cuts), stretches(x, cuts), counts):
+        assert_array_equal(got[:count], part[part > 0])
+
+
+def keys_of(dtype, n):
+    """Any bits, with many repeats of the extreme values."""
+    if np.dtype(dtype).kind == "f":
+        extremes = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1], dtype)
+    else:
+        extremes = np.array([0, 1, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return np.where(rng.random(n) < 0.3, rng.choice(extremes, n), any_bits(dtype, n))
+
+
+def stable_order(x):
+    return np.argsort(x, kind="stable")
+
+
+def stable_sort(x):
+    return x[stable_order(x)]
+
+
+def sort_keys(device):
+    cuts = cuts_of(device.pick([0, 1, 2, 257, 4096, 8193], [4097, 8192, 70_001]))
+    more = [np.uint8, np.uint16, np.float16, np.int16, np.int32, np.int64, np.uint64, np.float64]
+    for dtype in device.pick([np.float32, np.int8], more):
+        x = keys_of(dtype, cuts[-1])
+        assert_same_bits(device.run("sorts", "x", cuts=cuts, x=x), each(stable_sort, x, cuts))
+    x = any_bits(np.uint32, 17_011 if device.quick else 3_000_017)
+    assert_array_equal(device.run("whole_sort", "x", x=x), np.sort(x))
+
+
+def sort_in_portions(device):
+    for dtype in device.pick([np.int16], [np.float32, np.uint64]):
+        x = keys_of(dtype, 5003)
+        assert_same_bits(device.run("sort_in_portions", "x", x=x), stable_sort(x))
+
+
+def sort_is_stable(device):
+    cuts = cuts_of(device.pick([0, 1, 2049, 4097], [50_021]))
+    for dtype in device.pick([np.float16], [np.float32, np.int64]):
+        x = keys_of(dtype, cuts[-1])
+        assert_array_equal(device.run("orders", "order", cuts=cuts, x=x), each(stable_order, x, cuts))
+
+
+def sort_pairs_with_strides(device):
+    for dtype in device.pick([np.complex128], [np.uint16]):
+        keys, values = keys_of(np.uint8, 4099), any_bits(dtype, 4099)
+        order = (len(keys) - 1 - stable_order(keys[::-1]))[::-1]
+        got = device.run("sort_backwards", "keys values", keys=keys, values=values)
+        assert_array_equal(got[0], keys[order])
+        assert got[1].tobytes() == values[order].tobytes()
+
+
+# Counter, key and result, from Random123's kat_vectors.
+KNOWN_ANSWERS = np.array(
+    [
+        [0, 0, 0, 0, 0, 0, 0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8],
+        [*[0xFFFFFFFF] * 6, 0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD],
+        [0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344, 0xA4093822, 0x299F31D0]
+        + [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1],
+    ],
+    np.uint32,
+)
+
+
+def philox(counters, keys):
+    (a, b, c, d), (low, high) = counters.T.astype(np.uint64), keys.T.astype(np.uint64)
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = second >> 32 ^ b ^ low, second % 2**32, first >> 32 ^ d ^ high, first % 2**32
+        low, high = (low + 0x9E3779B9) % 2**32, (high + 0xBB67AE85) % 2**32
+    return np.stack([a, b, c, d], axis=1).astype(np.uint32)
+
+
+def words_of(n, bits=32, stream=0):
+    counters = np.zeros((n + 1, 4), np.uint32)
+    counters[:, 0], counters[:, 2] = range(n + 1), stream
+    words = philox(counters, np.array([[SEED % 2**32, SEED >> 32]])).ravel()
+    return (words.view(np.uint64) if bits == 64 else words)[:n]
+
+
+def uniform_of(words, dtype):
+    is_float = np.dtype(dtype).kind == "f"
+    digits = np.finfo(dtype).nmant + 1 if is_float else np.iinfo(dtype).bits
+    top = words >> (8 * words.itemsize - digits)
+    return (top / 2.0**digits if is_float else top).astype(dtype)
+
+
+def normal_of(words, dtype):
+    radius = np.sqrt(-2 * np.log((words[0::2].astype(dtype) + dtype(0.5)) / 2.0 ** (8 * words.itemsize)))
+    angle = 2 * np.pi * uniform_of(words[1::2], dtype).astype(np.float64)
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1).ravel()
+
+
+def random_known_answers(device):
+    counters, keys, answers = (part.copy() for part in np.split(KNOWN_ANSWERS, [4, 6], axis=1))
+    assert_array_equal(philox(counters, keys), answers)
+    assert_array_equal(device.run("blocks", "y", counters=counters, keys=keys), answers)
+
+
+def random_uniform(device):
+    cuts = cuts_of([0, 1, 2, 7, 2049, 4096, 4097, 10007])
+    for dtype in device.pick([np.float32, np.float64], [np.float16, np.int8, np.uint32, np.int64]):
+        y = np.zeros(cuts[-1], dtype)
+        expected = each(lambda part: uniform_of(words_of(len(part), 8 * part.itemsize), dtype), y, cuts)
+        assert_same_bits(device.run("uniforms", "y", seed=SEED, cuts=cuts, y=y), expected)
+    y, transposed = device.run("uniform_matrices", "y transposed", seed=SEED, y="zeros:67x71", transposed="zeros:71x67")
+    assert_array_equal(y.ravel(), uniform_of(words_of(y.size), np.float32))
+    assert_array_equal(transposed.T, y)
+
+
+def random_normal(device):
+    n = 10_007
+    for dtype in device.pick([np.float32], [np.float64]):
+        y = device.run("normals", "y", seed=SEED, y=np.zeros(n, dtype))
+        assert_allclose(y, normal_of(words_of(n + 1, 8 * y.itemsize), dtype)[:n], atol=40 * np.finfo(dtype).eps)
+        assert_allclose([y.mean(), y.var(), np.mean(abs(y) < 1)], [0, 1, 0.6827], atol=4 / np.sqrt(n))
+
+
+def random_generator(device):
+    words, floats, bells = device.run("draws", "words floats bells", seed=SEED, words="zeros:67x5")
+    expected = np.array([words_of(8, stream=k) for k in range(67)])
+    assert_array_equal(words, expected[:, :5])
+    assert_array_equal(floats, uniform_of(expected[:, 5], np.float32))
+    assert_allclose(bells, normal_of(expected[:, 6:].ravel(), np.float32)[::2], atol=1e-5)
+
+
+def signal_of(dtype, *shape):
+    return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)).astype(dtype)
+
+
+def assert_near(got, expected):
+    error = np.linalg.norm(got - expected) / np.linalg.norm(expected)
+    assert error < 6 * np.finfo(got.dtype).eps, f"a relative error of {error:.3g} for {got.dtype}{got.shape}"
+
+
+def fft_lengths(device):
+    powers = [2**k for k in range(14)]
+    cuts = cuts_of(device.pick([0, 3, 31, 33, 1009, *powers], [1000, 1025, 4099, 2**14, 2**15, 2**16, 2**17]))
+    for dtype, inverse in device.pick([(np.complex64, 0), (np.complex128, 1)], [(np.complex64, 1), (np.complex128, 0)]):
+        x = signal_of(dtype, 3, cuts[-1])
+        y = device.run("transforms", "y", INVERSE=["false", "true"][inverse], cuts=cuts, x=x)
+        for got, part in zip(stretches(y, cuts), stretches(x, cuts)):
+            if part.size:
+                assert_near(got, np.fft.ifft(part) if inverse else np.fft.fft(part))
+
+
+def fft_ranks_and_strides(device):
+    for shape in device.pick([(64, 3, 32)], [(128,), (37, 512)]):
+        x = signal_of(np.complex64, *shape)
+        assert_near(device.run("transform_both_ends", "x", x=x), np.fft.fft(np.fft.fft(x), axis=0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--krn", default="build/bin/krn")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--flags", default="", help="more options for `krn run`")
+    parser.add_argument("--quick", action="store_true", help="fewer types and smaller sizes, for slow devices")
+    parser.add_argument("--skip-if-absent", action="store_true", help="exit with 77 if the device is missing")
+    parser.add_argument("prefixes", nargs="*", default=["scan_", "sort_", "random_", "fft_"], help="of the tests' names")
+    options = parser.parse_args()
+    if options.skip_if_absent and subprocess.run([options.krn, "devices", options.device], check=False).returncode:
+        return 77
+    failed = False
+    for name, test in globals().items():
+        if name.startswith(tuple(options.prefixes)):
+            try:
+                test(Device(options))
+                print("ok", name, flush=True)
+            except AssertionError as problem:
+                print("FAIL", name, problem, flush=True)
+                failed = True
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
