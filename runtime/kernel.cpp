@@ -40,6 +40,18 @@ private:
     StreamState& stream;
 };
 
+/// Arguments outrank a generic's default, so the outline is for as many of the first arguments as fit together. A check
+/// against it names the first that does not.
+abi::Outline closest_outline(abi::Provider& provider, abi::Request request) {
+    for (;; request.arguments.pop_back()) {
+        try {
+            return provider.outline(request);
+        } catch (const Error&) {
+            if (request.arguments.empty()) throw;
+        }
+    }
+}
+
 } // namespace
 
 abi::Outline KernelState::outline(std::vector<abi::ArgumentClass> classes) const {
@@ -47,8 +59,9 @@ abi::Outline KernelState::outline(std::vector<abi::ArgumentClass> classes) const
 }
 
 Program& KernelState::specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const {
-    check_arguments(name, outline(), arguments, outs_optional);
-    Program& program = module.program(module.provider->specialise({name, generics, classes_of(arguments, frame)}));
+    const abi::Request request{name, generics, classes_of(arguments, frame)};
+    check_arguments(name, closest_outline(*module.provider, request), arguments, outs_optional);
+    Program& program = module.program(module.provider->specialise(request));
     check_arguments(name, outline_of(program.plan.signature), arguments, outs_optional);
     return program;
 }

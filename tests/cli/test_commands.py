@@ -120,6 +120,16 @@ class Commands(CommandTest):
         self.assertEqual(self.results("-", "T=u8", "K=7", "n=2", input=FILL), {"y": [7, 7], "count": 2})
         self.refuses("run -", "<stdin>:1:14: error:", input="kernel k() { nothing(); }")
 
+    def test_run_takes_the_sizes_of_a_shape(self):
+        source = "kernel k(y: out i8[..s]) { y = 1; }"
+        self.assertEqual(self.results("-", "s.rank=2", "s[0]=2", "s[1]=1", input=source), {"y": [[1], [1]]})
+        self.refuses("run - s.rank=1 s[0]=2 s[1]=1", "no size named `s[1]`", input=source)
+
+    def test_input_with_no_end_is_refused(self):
+        self.refuses("run keep.krn x=/dev/zero", "not a NumPy file")
+        with open("/dev/zero") as zeros:
+            self.refuses("check -", "limit", stdin=zeros)
+
     def test_printed_lines_come_before_the_results(self):
         source = 'kernel k(y: out i64) { forall i in 3..4 { print("at {}", i); y = i; } }'
         self.assertEqual(self.krn("run", "-", "--json", input=source), 'at 3\n{"y": 3}\n')

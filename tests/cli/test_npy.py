@@ -69,6 +69,12 @@ class Npy(CommandTest):
         self.refuses("run keep.krn T=Body x=x.npy", "has a field `flag`")
         self.refuses("run keep.krn x=x.npy", "set `T`")
 
+    def test_the_file_s_type_outranks_a_default(self):
+        self.write("x.npy", encoded(np.array([0.1])))
+        self.write("twice.krn", "kernel twice[T = f32](x: mut T[n]) { x = x + x; }")
+        self.assertEqual(self.results("twice.krn", "x=x.npy"), {"x": [0.2]})
+        self.assertEqual(self.krn("run", "twice.krn", "x=[1]"), "x: f32[1] = [2]\n")
+
     def test_bad_files_are_refused(self):
         good = encoded(np.arange(4, dtype="f4"))
         for contents, phrase in [

@@ -50,6 +50,18 @@ TEST_F(Jit, SpecialisesForTypesGenericsAndLayouts) {
     EXPECT_EQ(z.to_host(), (std::vector<double>{4, 3, 2}));
 }
 
+TEST_F(Jit, ArgumentsOutrankADefaultAndMismatchesAreNamed) {
+    const krn::Kernel copy = krn::jit(device, "kernel copy[T = f32](x: T[n], y: out T[n]) { y = x; }")["copy"];
+    const auto x = device.upload(std::vector<double>{0.1});
+    const auto y = device.zeros<double>({1});
+    copy(x, y);
+    EXPECT_EQ(y.to_host()[0], 0.1);
+    EXPECT_FAILURE(copy(x, device.zeros<float>({1})), "f64");
+    EXPECT_FAILURE(copy(x), "`y` of `copy` is missing");
+    EXPECT_FAILURE(copy(x, y, y), "2 arguments");
+    EXPECT_FAILURE(copy(x, 1.0), "`y`");
+}
+
 TEST_F(Jit, AFailedCompileFailsAgainAndHarmsNoOtherKernel) {
     const krn::Module module = krn::jit(device, std::string("kernel bad(y: out f32[n]) { y = nothing; }\n") + saxpy);
     const auto y = device.zeros<float>({1});

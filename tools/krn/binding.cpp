@@ -6,6 +6,13 @@
 namespace krn::cli {
 namespace {
 
+/// `T[..s]` has the sizes `s[0]`, `s[1]` and so on.
+bool is_size(const KernelInfo& info, const std::string& name) {
+    const size_t bracket = name.find('[');
+    return bracket == std::string::npos ? std::ranges::count(info.sizes, name) > 0
+                                        : std::ranges::count(info.generics, name.substr(0, bracket) + ".rank") > 0;
+}
+
 void assign(Binding& binding, const Assignment& assignment, const Callee& callee) {
     const auto& [name, text] = assignment;
     const KernelInfo& info = binding.info;
@@ -14,7 +21,7 @@ void assign(Binding& binding, const Assignment& assignment, const Callee& callee
         blame(callee, name, [&] { binding.values[parameter - info.parameters.begin()].emplace(text); });
     else if (std::ranges::count(info.generics, name) > 0)
         binding.instance.generics[name] = text;
-    else if (std::ranges::count(info.sizes, name) > 0)
+    else if (is_size(info, name))
         blame(callee, name, [&] { binding.sizes[name] = parse_size(text); });
     else
         throw callee.error_at(name, fmt::format("`{}` has no parameter, size or generic named `{}`{}",

@@ -99,7 +99,9 @@ std::string display_name(const std::string& file) { return file == "-" ? "<stdin
 
 Program read_program(const std::string& file, const Options& options) {
     if (file.ends_with(".krnb")) fail("{} is a bundle, and this command needs source", file);
-    return file == "-" ? Program(display_name(file), read_file(file), options) : Program::read(file, options);
+    if (file != "-") return Program::read(file, options);
+    const auto far_past_the_compilers_limit = [](std::string_view start) { return start.size() > size_t{64} << 20; };
+    return {display_name(file), read_file(file, far_past_the_compilers_limit), options};
 }
 
 int check(const Invocation& invocation) {

@@ -34,7 +34,7 @@ mode_t default_mode() {
 
 } // namespace
 
-std::string read_file(const std::string& path) {
+std::string read_file(const std::string& path, bool (*is_hopeless)(std::string_view start)) {
     const std::unique_ptr<FILE, int (*)(FILE*)> opened(path == "-" ? nullptr : std::fopen(path.c_str(), "rbe"),
                                                        std::fclose);
     FILE* file = path == "-" ? stdin : opened.get();
@@ -42,7 +42,7 @@ std::string read_file(const std::string& path) {
     struct stat facts;
     if (file && fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode)) bytes.reserve(facts.st_size);
     char piece[1 << 16];
-    while (file && !std::feof(file) && !std::ferror(file))
+    while (file && !std::feof(file) && !std::ferror(file) && (bytes.empty() || !is_hopeless(bytes)))
         bytes.append(piece, std::fread(piece, 1, sizeof piece, file));
     if (!file || std::ferror(file)) throw BadValue("cannot read {}: {}", path, std::strerror(errno));
     return bytes;

@@ -5,8 +5,9 @@
 
 namespace krn::cli {
 
-/// `-` is the standard input. Throws BadValue.
-std::string read_file(const std::string& path);
+/// `-` is the standard input. A file may have no end, so reading stops once `is_hopeless` says so of what has been
+/// read. Throws BadValue.
+std::string read_file(const std::string& path, bool (*is_hopeless)(std::string_view start));
 
 /// A file that takes its name only once it is whole, so that a failure leaves the old one as it was.
 /// There is one at a time.

@@ -150,10 +150,12 @@ NpyFile::NpyFile(std::string name, std::string contents) : path(std::move(name))
     }
 }
 
+bool NpyFile::recognises(std::string_view start) { return start.starts_with(magic); }
+
 void NpyFile::read_header() {
     if (bytes.starts_with("PK")) throw BadValue("it is an archive (.npz); save each array with np.save");
     if (bytes.starts_with('\x80')) throw BadValue("it is a pickle, which krn does not read; save it with np.save");
-    if (!bytes.starts_with(magic)) throw BadValue("it is not a NumPy file");
+    if (!recognises(bytes)) throw BadValue("it is not a NumPy file");
     if (bytes.size() < 12) throw BadValue("it is truncated");
     const unsigned version = static_cast<unsigned char>(bytes[6]);
     if (version < 1 || version > 3) throw BadValue("it has format version {}, and krn reads 1 to 3", version);

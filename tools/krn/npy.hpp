@@ -28,6 +28,9 @@ public:
     /// `name` stands for the file in messages.
     NpyFile(std::string name, std::string contents);
 
+    /// Whether the bytes start as such a file does.
+    static bool recognises(std::string_view start);
+
     const Shape& shape() const { return sizes; }
     /// Nothing for a structured file, whose layout need not be krn's.
     std::optional<Type> element() const;

@@ -30,7 +30,8 @@ Value::Value(const std::string& text) {
     const bool is_nested = text.find_first_of("[{\"") == 0;
     const size_t colon = text.find(':');
     if (text.ends_with(".npy") || text.ends_with(".npz") || text.starts_with('/'))
-        source.emplace<NpyFile>(text, read_file(text));
+        source.emplace<NpyFile>(text,
+                                read_file(text, [](std::string_view start) { return !NpyFile::recognises(start); }));
     else if (colon != std::string::npos && !is_nested)
         source = Generator::parse(text.substr(0, colon), text.substr(colon + 1));
     else if (std::isalpha(static_cast<unsigned char>(text[0])) && text != "true" && text != "false" &&
