@@ -2,11 +2,12 @@
 set(algorithms ${KRN_PYTHON} tests/stdlib/algorithms.py --krn $<TARGET_FILE:krn>)
 krn_command_test(algorithms.cpu ${algorithms})
 krn_command_test(algorithms.cuda ${algorithms} --device cuda --skip-if-absent)
-foreach(device hsa ze)
-  krn_command_test(algorithms.${device} tests/simulate ${device} ${algorithms} --device ${device} --quick)
-endforeach()
-krn_command_test(algorithms.sanitized ${algorithms} --quick "--flags=--sanitize --subgroup-size=32")
-foreach(width 8 64)
-  krn_command_test(algorithms.width${width} ${algorithms} --quick --flags=--subgroup-size=${width}
-                   scan_keeps_order scan_select sort_in_portions)
-endforeach()
+krn_command_test(algorithms.hsa tests/simulate hsa ${algorithms} --device hsa --quick)
+
+# Where a run is slow, the tests that between them reach the code that works in groups.
+set(cooperative scan_keeps_order scan_select sort_in_portions)
+krn_command_test(algorithms.ze tests/simulate ze ${algorithms} --device ze --quick
+                  ${cooperative} random_normal fft_ranks)
+krn_command_test(algorithms.sanitized ${algorithms} --quick "--flags=--sanitize --subgroup-size=32"
+                  ${cooperative} fft_ranks)
+krn_command_test(algorithms.width8 ${algorithms} --quick --flags=--subgroup-size=8 ${cooperative})

@@ -60,7 +60,7 @@ def any_bits(dtype, n):
 
 def scan_sums(device):
     cuts = cuts_of([0, 1, 2, 31, 257, 1025, 2048, 2049, 4097, 8193, 12288, 12289, 30011])
-    for dtype in device.pick([np.int32], [np.uint8, np.int64]):
+    for dtype in device.pick([np.int64], [np.uint8, np.int32]):
         x = any_bits(dtype, cuts[-1])
         through = each(lambda part: np.cumsum(part, dtype=dtype), x, cuts)
         assert_array_equal(device.run("sums", "y", cuts=cuts, x=x), through)
@@ -258,7 +258,7 @@ def main():
     parser.add_argument("--flags", default="", help="more options for `krn run`")
     parser.add_argument("--quick", action="store_true", help="fewer types and smaller sizes, for slow devices")
     parser.add_argument("--skip-if-absent", action="store_true", help="exit with 77 if the device is missing")
-    parser.add_argument("prefixes", nargs="*", default=["scan_", "sort_", "random_", "fft_"], help="of the tests' names")
+    parser.add_argument("prefixes", nargs="*", default=["scan_", "sort_", "random_", "fft_"], help="of test names")
     options = parser.parse_args()
     if options.skip_if_absent and subprocess.run([options.krn, "devices", options.device], check=False).returncode:
         return 77

@@ -8,11 +8,12 @@ from gpu import Action, Gpu
 from results import Result, benchmark
 
 SOURCE = "kernels/algorithms.krn"
+CUB_SOURCE = "libraries/cub_algorithms.cu"
 
 
 def cub(gpu: Gpu, name: str, x: Any, y: Any, scratch_bytes: int) -> dict[str, Action]:
     scratch = torch.empty(scratch_bytes, dtype=torch.uint8)
-    return {"CUB": gpu.library_call("libraries/cub_algorithms.cu", name, x, len(x), y, scratch, c_size_t(scratch_bytes))}
+    return {"CUB": gpu.library_call(CUB_SOURCE, name, x, len(x), y, scratch, c_size_t(scratch_bytes))}
 
 
 @benchmark
