@@ -94,6 +94,17 @@ TEST_F(Hsa, OneQueueWaitsForAnotherWithoutTheHost) {
     EXPECT_EQ(download<uint64_t>(x, 1)[0], 13U);
 }
 
+TEST_F(Hsa, QueuesComeAndGo) {
+    const Address x = upload(Words(64));
+    queue->finish();
+    Function& mix_in = kernel("mix_in");
+    for (uint64_t value = 0; value < 200; ++value) {
+        driver->create_queue();
+        driver->create_queue()->launch(mix_in, one_group, Words{x, value});
+    }
+    EXPECT_EQ(download<uint64_t>(x, 1)[0], mixed(200));
+}
+
 TEST_F(Hsa, EveryGroupOfThreeDimensionsRunsOnce) {
     const Address counts = upload(std::vector<uint32_t>(30));
     launch(kernel("count_groups", 70), {5, 3, 2}, {counts});

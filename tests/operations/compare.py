@@ -74,7 +74,7 @@ def is_near(got: float, wanted: float, type_: str) -> bool:
 
 
 def differences(krn: str, device: str, kernel: str, type_: str) -> list[str]:
-    values = float_values(type_) if type_ in FLOATS else integer_values(type_)
+    values: list[Any] = float_values(type_) if type_ in FLOATS else integer_values(type_)
     command = [krn, "run", str(SOURCE), kernel, f"T={type_}", f"x=[{','.join(map(repr, values))}]", "--json"]
     results = []
     for name in (device, "cpu"):

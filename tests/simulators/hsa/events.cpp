@@ -24,19 +24,32 @@ void Events::destroy(const HsaEvent* event) {
 
 void Events::set(HSA_EVENTID id) {
     const std::lock_guard lock(mutex);
-    if (const auto found = entries.find(id); found != entries.end()) found->second.is_set = true;
+    if (const auto found = entries.find(id); found != entries.end()) {
+        found->second.is_set = true;
+        ++found->second.times_set;
+    }
     changed.notify_all();
 }
 
 bool Events::wait(std::span<HsaEvent* const> events, bool for_all, uint32_t milliseconds) {
-    std::vector<HSA_EVENTID> ids;
-    for (const HsaEvent* event : events) ids.push_back(event->EventId);
-    const auto is_set = [&](HSA_EVENTID id) { return !entries.contains(id) || entries[id].is_set; };
-    const auto is_ready = [&] { return for_all ? std::ranges::all_of(ids, is_set) : std::ranges::any_of(ids, is_set); };
+    // ROCR shares one event between all queues, and can miss it if another thread takes it first. After a time-out it
+    // looks at its signal again.
+    constexpr uint32_t longest_sleep = 50;
 
     std::unique_lock lock(mutex);
-    if (!changed.wait_for(lock, std::chrono::milliseconds(milliseconds), is_ready)) return false;
-    for (const HSA_EVENTID id : ids)
+    std::vector<std::pair<HSA_EVENTID, uint64_t>> seen;
+    for (const HsaEvent* event : events) seen.emplace_back(event->EventId, entries.at(event->EventId).times_set);
+    const auto has_fired = [&](const std::pair<HSA_EVENTID, uint64_t>& before) {
+        const auto found = entries.find(before.first);
+        return found == entries.end() || found->second.is_set || found->second.times_set != before.second;
+    };
+    const auto is_ready = [&] {
+        return for_all ? std::ranges::all_of(seen, has_fired) : std::ranges::any_of(seen, has_fired);
+    };
+
+    if (!changed.wait_for(lock, std::chrono::milliseconds(std::min(milliseconds, longest_sleep)), is_ready))
+        return false;
+    for (const auto& [id, times] : seen)
         if (entries.contains(id) && !entries[id].manual_reset) entries[id].is_set = false;
     return true;
 }

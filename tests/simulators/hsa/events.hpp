@@ -14,7 +14,7 @@ public:
     HsaEvent* create(HSA_EVENTTYPE type, bool manual_reset, bool is_set);
     void destroy(const HsaEvent* event);
     void set(HSA_EVENTID id);
-    /// False if the time ran out.
+    /// False if the time ran out, which may be early. Setting an event wakes every thread that waits for it.
     bool wait(std::span<HsaEvent* const> events, bool for_all, uint32_t milliseconds);
     void report_memory_fault(uint32_t node, uint64_t address);
 
@@ -24,6 +24,7 @@ private:
         uint64_t mailbox = 0;
         bool manual_reset = false;
         bool is_set = false;
+        uint64_t times_set = 0;
     };
 
     std::mutex mutex;
