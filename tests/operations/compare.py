@@ -21,7 +21,7 @@ VALUES = 40
 APPROXIMATE_ULPS = {"f16": 1, "bf16": 1, "f32": 16, "f64": 16}
 
 
-def integer_values(type_: str) -> list[int]:
+def integer_values(type_: str) -> list[float]:
     bits = int(type_[1:])
     low = -(2 ** (bits - 1)) if type_[0] == "i" else 0
     edges = [0, 1, 2, 7, -1, -2, -7, bits - 1, bits, 2 ** (bits - 1), 2 ** (bits - 1) - 1, 2 ** (bits // 2)]
@@ -74,7 +74,7 @@ def is_near(got: float, wanted: float, type_: str) -> bool:
 
 
 def differences(krn: str, device: str, kernel: str, type_: str) -> list[str]:
-    values: list[Any] = float_values(type_) if type_ in FLOATS else integer_values(type_)
+    values = float_values(type_) if type_ in FLOATS else integer_values(type_)
     command = [krn, "run", str(SOURCE), kernel, f"T={type_}", f"x=[{','.join(map(repr, values))}]", "--json"]
     results = []
     for name in (device, "cpu"):
