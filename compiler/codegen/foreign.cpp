@@ -26,6 +26,33 @@ bool is_packed(Scalar scalar, const Type* vector) {
     return abi::is_integer(scalar) && vector->isFPOrFPVectorTy() && bits_of(scalar) > vector->getScalarSizeInBits();
 }
 
+/// Spells out a leading `+f`: that `$0` is a list of all the results, each starting as one of the first operands.
+void expand_list(std::string& text, std::string& constraints, size_t count) {
+    const size_t end = std::min(constraints.find(','), constraints.size());
+    const std::string output = "=" + constraints.substr(1, end - 1) + ",";
+    std::string outputs;
+    std::string ties;
+    std::string list;
+    for (size_t k = 0; k < count; ++k) {
+        outputs += output;
+        ties += (k == 0 ? "" : ",") + std::to_string(k);
+        list += (k == 0 ? "$" : ", $") + std::to_string(k);
+    }
+    constraints.replace(0, end, outputs + ties);
+    for (size_t at = text.find('$'); at < text.size() - 1 && at != std::string::npos; at = text.find('$', at)) {
+        const size_t digits = at + 1 + (text[at + 1] == '{');
+        llvm::StringRef rest = llvm::StringRef(text).substr(digits);
+        uint32_t number = 0;
+        if (rest.consumeInteger(10, number)) {
+            at += 2;
+            continue;
+        }
+        const std::string spelt = number == 0 ? list.substr(1) : std::to_string(2 * count + number - 1);
+        text.replace(digits, text.size() - rest.size() - digits, spelt);
+        at = digits + spelt.size();
+    }
+}
+
 /// Moves runs of the instruction's scalars into and out of LLVM's types.
 class ForeignCall {
 public:
@@ -43,10 +70,13 @@ public:
     }
 
     std::vector<Value*> assembly() {
-        const auto [text, given] = llvm::StringRef(instr.text).split('\0');
+        const auto [written, given] = llvm::StringRef(instr.text).split('\0');
+        std::string text = written.str();
         subject = "`asm` with the constraints \"" + given.str() + "\"";
         std::string constraints = given.str();
         std::erase(constraints, ' ');
+        if (constraints.starts_with('+') && !instr.results.empty())
+            expand_list(text, constraints, instr.results.size());
         constraints += constraints.empty() ? "~{memory}" : ",~{memory}";
         llvm::FunctionType* type = assembly_type(constraints);
         if (llvm::Error error = llvm::InlineAsm::verify(type, constraints)) refuse(llvm::toString(std::move(error)));

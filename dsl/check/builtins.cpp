@@ -245,7 +245,6 @@ Value Checker::collective(BuiltinCall& call) {
 }
 
 Value Checker::address(BuiltinCall& call) {
-    require_device("address", call.where);
     const Value place = operand(call.arguments[0].value);
     if (!place.place.in_memory) fail(place.where, NotInMemory, "address");
     return builtin({BuiltinKind::Address, {place.expr}}, types.scalar(Scalar::U64), call.where);

@@ -265,6 +265,7 @@ Value Checker::call_lambda(const Callable& closure, const Arguments& given, Loca
     });
     Exprs passed;
     std::vector<const Type*> parameters;
+    std::vector<bool> in_memory;
     std::string key = identity_of(&closure) + identity_of(expected) + context_key(frame->context);
     for (const Argument& each : given) {
         const Value value = operand(each.value);
@@ -273,6 +274,8 @@ Value Checker::call_lambda(const Callable& closure, const Arguments& given, Loca
         const bool whole = declared != nullptr && declared->parameters[parameters.size()]->is_array();
         key +=
             identity_of(parameters.emplace_back(whole ? passed.back()->type : passed.back()->type->element_or_self()));
+        in_memory.push_back(whole && value.place.in_memory && passed.back() == value.expr);
+        key += in_memory.back() ? "m" : "";
     }
 
     const Function* function = nullptr;
@@ -291,7 +294,7 @@ Value Checker::call_lambda(const Callable& closure, const Arguments& given, Loca
                     *names[k],
                     made.parameters.emplace_back(plain_parameter(names[k]->text, parameters[k], names[k]->where))
                         .variable,
-                    Place::Kind::Let);
+                    Place::Kind::Let, in_memory[k]);
             const Value result = expression(closure.lambda->part(0));
             if (expected != nullptr && expected != types.none()) return expression_body(made, fit(result, expected));
             expression_body(made, result.is(Value::Kind::Typed) ? result.expr : typed(result));

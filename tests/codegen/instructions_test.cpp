@@ -225,6 +225,10 @@ TEST(Foreign, ScalarsFillVectorsRegistersAndPointers) {
     nvidia.output(nvidia.foreign(Kind::Intrinsic, "llvm.nvvm.ex2.approx", {Scalar::F32}, {operands[15]})[0]);
     nvidia.output(nvidia.foreign(Kind::Assembly, "add.s32 $0, $1, $2;\0=r, r, n"s, {Scalar::I32},
                                  {nvidia.input(Scalar::I64), nvidia.b.i64(3)})[0]);
+    nvidia.output(nvidia.foreign(Kind::Assembly, "ld.global.L1::no_allocate.v${2}.f32 {$0}, [$1];\0+f,l,n"s,
+                                 {Scalar::F32, Scalar::F32},
+                                 {operands[12], operands[13], nvidia.input(Scalar::U64), nvidia.b.i64(2)})[1]);
+    EXPECT_HAS(nvidia.assembly(), "no_allocate.v2.f32 {%r");
     EXPECT_HAS(nvidia.assembly(), ".target sm_90\n");
     nvidia.foreign(Kind::Assembly, "wgmma.fence.sync.aligned;\0"s, {}, {});
     EXPECT_HAS(nvidia.assembly(), ".target sm_90a\n");

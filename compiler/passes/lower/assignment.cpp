@@ -91,7 +91,8 @@ void Lowering::assign(const Operand& place, const Operand& value) {
         for (const Operand::Source& source : reads.sources) forbid_overlap(place, source);
     const Operand ready = copies ? snapshot(value, {}) : value;
     const Values& shape = copies && value.rank() == place.rank() ? value.shape : place.shape;
-    for_each(shape, [&](const Values& indices) { write(place, indices, at(ready, indices)); });
+    const auto copy = [&](const Values& indices) { write(place, indices, at(ready, indices)); };
+    for_each(shape, copy, ready.is_listed && ready.rank() == place.rank());
 }
 
 } // namespace krn::passes

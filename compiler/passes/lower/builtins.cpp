@@ -76,7 +76,10 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         if (!place.view || !place.view->storage->pointer)
             kernel.fail(b.where, "`address` needs a place in global or shared memory");
         Value bytes = b.mul(place.view->offset, b.i64(place.element->alignment));
-        return gives(b.pure(Kind::Address, Scalar::U64, {place.view->storage->pointer, bytes}));
+        const Values operands{place.view->storage->pointer, bytes};
+        // A launch must not share the host's, since taking an address is what counts as its use of the array.
+        return gives(context.on_host ? b.emit(Kind::Address, Scalar::U64, operands)
+                                     : b.pure(Kind::Address, Scalar::U64, operands));
     }
     case Which::Intrinsic:
     case Which::Assembly: {

@@ -39,6 +39,7 @@ struct Operand {
     std::function<Values(const Values&)> compute;
     std::vector<Source> sources;
     bool is_stable = false; ///< No later write changes it.
+    bool is_listed = false; ///< Its elements are separate values, so only constant indices read it cheaply.
 
     size_t rank() const { return shape.size(); }
 };
@@ -151,7 +152,7 @@ private:
     Value leaf_index(const Type* element, Value offset, const abi::Leaf& leaf);
     Values at(const Operand& operand, const Values& indices = {});
     void write(const Operand& place, const Values& indices, const Values& leaves);
-    void for_each(const Values& shape, const Indexed& body);
+    void for_each(const Values& shape, const Indexed& body, bool unrolled = false);
     Values all_leaves(const Operand& operand);
     Values zero(const Type* element);
     Operand snapshot(const Operand& operand, const std::string& name);

@@ -28,6 +28,7 @@ Operand Lowering::immediate(const Type* element, Values leaves) {
 Operand Lowering::listed(const Type* element, const Values& shape, Values leaves, const Operand* spilled) {
     if (shape.empty()) return immediate(element, std::move(leaves));
     Operand result{.element = element, .shape = shape, .is_stable = true};
+    result.is_listed = !spilled && !std::ranges::all_of(leaves, is_constant);
     const auto all = std::make_shared<const Values>(std::move(leaves));
     result.compute = [=, this, spill = spilled ? std::optional(*spilled) : std::nullopt](const Values& indices) {
         const std::vector<abi::Leaf>& layout = leaves_of(element);
@@ -173,8 +174,8 @@ void Lowering::write(const Operand& place, const Values& indices, const Values& 
     }
 }
 
-void Lowering::for_each(const Values& shape, const Indexed& body) {
-    if (const auto count = fixed_count(shape); count && *count <= unrolled_elements) {
+void Lowering::for_each(const Values& shape, const Indexed& body, bool unrolled) {
+    if (const auto count = fixed_count(shape); count && (unrolled || *count <= unrolled_elements)) {
         for (int64_t k = 0; k < *count; ++k) body(split_index(b, shape, b.i64(k)));
         return;
     }

@@ -76,10 +76,10 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Var& node) {
             kernel.fail(b.where, "a `var` in device code needs a constant size; use `view` or a loop");
         place = local(element, shape, variable->name);
         if (value) require_fit(shape, *value);
-        if (value || !uninitialised)
-            for_each(shape, [&](const Values& indices) {
-                write(place, indices, value ? at(*value, indices) : zero(element));
-            });
+        const auto fill = [&](const Values& indices) {
+            write(place, indices, value ? at(*value, indices) : zero(element));
+        };
+        if (value || !uninitialised) for_each(shape, fill, value && value->is_listed && value->shape == shape);
     }
     bindings[variable] = std::move(place);
 }
@@ -212,8 +212,9 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Return& node) {
         Operand value = evaluate(node.value);
         const bool is_fixed = has_fixed_size(frame.result_type);
         if (is_fixed) value = stretched(value, fixed_shape(frame.result_type));
+        const auto copy = [&](const Values& indices) { write(frame.result, indices, at(value, indices)); };
         if (frame.scope)
-            for_each(value.shape, [&](const Values& indices) { write(frame.result, indices, at(value, indices)); });
+            for_each(value.shape, copy, value.is_listed);
         else
             frame.result = is_fixed ? snapshot(value, {}) : value;
     }

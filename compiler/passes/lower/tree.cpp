@@ -154,6 +154,9 @@ void Placement::collect_names(const Expr* e, Variables& names) {
 }
 
 bool Placement::decide(const Expr* e) {
+    // The host knows where an array lies.
+    if (const auto* builtin = e->as<expr::Builtin>(); builtin && builtin->kind == expr::Builtin::Kind::Address)
+        return false;
     if (const auto* name = e->as<expr::Name>()) return on_device(name->variable);
     if (e->as<expr::Measure>()) return false;
     const auto* reduce = e->as<expr::Reduce>();

@@ -213,6 +213,13 @@ Operand Lowering::reshape(const Operand& array, const Values& shape) {
             return split_index(b, from, dense_index(b, shape, indices));
         });
     }
+    if (shape.size() == array.rank() + 1 && shape[0]->integer() == 1 &&
+        std::equal(shape.begin() + 1, shape.end(), array.shape.begin())) {
+        Operand lifted = array;
+        lifted.shape = shape;
+        lifted.view->strides.insert(lifted.view->strides.begin(), b.i64(0));
+        return lifted;
+    }
     const View expected = *dense(array.element, array.shape, {}).view;
     Value is_dense = b.boolean(true);
     for (size_t d = 0; d < array.rank(); ++d)

@@ -141,6 +141,15 @@ private:
             const auto top = static_cast<uint32_t>(plan.steps.size());
             switch (instr->kind) {
             case Kind::Compute: step(StepKind::Compute, instr); break;
+            case Kind::Address:
+                add({StepKind::Compute,
+                     Op::Add,
+                     Scalar::U64,
+                     Scalar::U64,
+                     of(instr),
+                     0,
+                     {of(instr->operands[0]), of(instr->operands[1])}});
+                break;
             case Kind::Load: step(StepKind::Read, instr); break;
             case Kind::Check: step(StepKind::Check, instr); break;
             case Kind::Print: step(StepKind::Print, instr); break;

@@ -33,6 +33,8 @@ constexpr unsigned foreign_ptx_version = 80;
 constexpr Demand demands[] = {
     {"wgmma", 80, true},
     {"setmaxnreg", 80, true},
+    // Older assemblers take this stride in other units.
+    {"tile.global_stride", 86, true},
     {"tensormap.replace", 83, true},
     {"tensormap", 83, false},
     {"tcgen05", 86, true},

@@ -1,0 +1,196 @@
+#!/usr/bin/env python3
+"""Runs std.matrix, std.linalg and the attention example through `krn run`, against NumPy."""
+
+import argparse
+import fnmatch
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
+PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5}
+LAYOUTS = {"rows": 0, "columns": 1, "repeated": 2}
+# Batches, m, k and n. The larger ones wrap each ring of slabs, and make Hopper take each of its widths.
+SMALL = [(1, 0, 3, 5), (1, 5, 0, 20), (0, 20, 4, 20), (1, 1, 1, 1), (3, 17, 5, 19), (1, 129, 67, 7), (1, 9, 33, 131)]
+WHOLE = [(1, 128, 80, 128)]
+MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263)]
+LARGE = [(1, 1000, 712, 2000), (1, 1000, 333, 3000), (1, 1500, 640, 2800), (2, 2304, 200, 4096), (300, 40, 70, 72)]
+SIZES = {"small": SMALL + WHOLE, "medium": SMALL + WHOLE + MEDIUM, "large": SMALL + WHOLE + MEDIUM + LARGE}
+
+
+class Mismatch(Exception):
+    pass
+
+
+def random(element, *shape):
+    """Numbers that the type holds exactly."""
+    values = np.random.default_rng(shape).uniform(-1, 1, shape)
+    return np.round(values / EPSILON[element]) * EPSILON[element]
+
+
+def summing_epsilon(element):
+    return min(EPSILON[element], EPSILON["f32"])
+
+
+def expect(what, got, expected, tolerance):
+    wrong = ~(np.abs(got - expected) <= tolerance)
+    if wrong.any():
+        at = tuple(int(i) for i in np.argwhere(wrong)[0])
+        raise Mismatch(f"{what}: {wrong.sum()} of {wrong.size} differ; at {at}, {got[at]} should be {expected[at]}")
+
+
+def run(options, kernel, generics, arrays, results, file="kernels.krn"):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [options.krn, "run", HERE / file, kernel, "--device", options.device, *options.flags.split()]
+        command += [f"{name}={value}" for name, value in generics.items()]
+        for name, array in arrays.items():
+            np.save(f"{folder}/{name}.npy", array)
+            command.append(f"{name}={folder}/{name}.npy")
+        for name in results:
+            command += ["--save", f"{name}={folder}/{name}.result.npy"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=options.timeout)
+        if done.returncode != 0:
+            raise Mismatch(f"status {done.returncode}: {done.stderr}")
+        return [np.load(f"{folder}/{name}.result.npy") for name in results]
+
+
+class Arena:
+    """A flat array of matrices, with filler round their lines to show a stray access."""
+
+    def __init__(self, filler):
+        self.filler, self.parts, self.size = filler, [], 0
+
+    def add(self, matrices, transposed, aligned):
+        lines = matrices.swapaxes(1, 2) if transposed else matrices
+        length = lines.shape[2]
+        margin, pitch = (8, (length + 23) // 8 * 8) if aligned else (1, length + 3)
+        padded = np.pad(lines, [(0, 0), (0, 0), (margin, pitch - margin - length)], constant_values=self.filler)
+        place = [self.size, pitch, margin]
+        self.parts.append(np.pad(padded.ravel(), (0, -padded.size % 8), constant_values=self.filler))
+        self.size += self.parts[-1].size
+        return place
+
+    def flat(self):
+        return np.concatenate(self.parts)
+
+
+def products(path, element, layout, options, result=None):
+    result = result or element
+    inputs, before, after, slack = Arena(np.nan), Arena(99), Arena(99), Arena(0)
+    table = []
+    # Each size comes with aligned rows, and all but the costly ones also without.
+    problems = [(size, True) for size in SIZES[options.sizes]]
+    problems += [(size, False) for size in SIZES[options.sizes] if size not in WHOLE + LARGE[1:]]
+    for (batches, m, k, n), aligned in problems:
+        a, b, c = random(element, batches, m, k), random(element, batches, k, n), random(result, batches, m, n)
+        how = (layout == "columns", aligned)
+        table.append([batches, m, k, n, *inputs.add(a, *how), *inputs.add(b, *how), *before.add(c, *how)])
+        if layout == "repeated":
+            a, b = a[:, ::-1], b[:1]
+        g, i, j = np.indices(c.shape, sparse=True)
+        expected = a @ b + c + (3 * g + 2 * i + j) % 7
+        after.add(expected, *how)
+        slack.add(EPSILON[result] * np.abs(expected) + summing_epsilon(element) * (k + 8), *how)
+    generics = {"PATH": PATHS[path], "LAYOUT": LAYOUTS[layout], "T": element, "C": result}
+    arrays = {"table": np.array(table), "inputs": inputs.flat(), "results": before.flat()}
+    (got,) = run(options, "products", generics, arrays, ["results"])
+    for problem, row, expected, tolerance in zip(problems, table, after.parts, slack.parts):
+        expect(f"{problem} with a pitch of {row[11]}", got[row[10] :][: expected.size], expected, tolerance)
+
+
+def nested_batches(options):
+    a, b = random("f32", 2, 3, 19, 5), random("f32", 2, 3, 5, 21)
+    c, swapped = run(options, "nested_batches", {}, {"a": np.float32(a), "b": np.float32(b)}, ["c", "swapped"])
+    expect("dense", c, a @ b, 1e-5)
+    expect("permuted", swapped, (a @ b).swapaxes(0, 1), 1e-5)
+
+
+def tiles(element, options):
+    m, k, n = 53, 71, 29
+    a, b, earlier = random(element, m, k), random(element, k, n), random("f64", m, 16)
+    marked = np.pad(a @ b, [(0, 0), (2, 30 - n)]) + 1 + 2 * np.arange(m)[:, None] - np.arange(32)
+    peaks = marked.max(axis=1, keepdims=True)
+    expected = {"c": (marked - peaks)[:, 2 : 2 + n], "peaks": peaks, "slice": marked[:, 16:] + earlier}
+    arrays = {"a_in": a, "b_in": b, "c": np.zeros((m, n)), "peaks": np.zeros((m, 1)), "slice": earlier}
+    for name, got in zip(expected, run(options, "tiles", {"T": element}, arrays, list(expected))):
+        expect(name, got, expected[name], 400 * summing_epsilon(element))
+
+
+def attention(element, depth, options):
+    sizes = {"small": [(1, 2, 19, 37)], "medium": [(2, 1, 130, 67), (1, 1, 1, 1)]}
+    for batches, heads, m, n in sizes.get(options.sizes, [(2, 3, 300, 1031), (1, 1, 1, 1)]):
+        q = 16 * random(element, batches, heads, m, depth)
+        k = random(element, batches, heads, n, depth)
+        v = k[..., ::-1, ::-1].copy()
+        scores = q @ k.swapaxes(2, 3) / np.sqrt(depth)
+        weights = np.exp(scores - scores.max(axis=3, keepdims=True))
+        generics = {"T": element, "D": depth}
+        (got,) = run(options, "attention", generics, {"q": q, "k": k, "v": v}, ["o"], "attention.krn")
+        expect(f"{m} x {n}", got, weights @ v / weights.sum(axis=3, keepdims=True), EPSILON[element] + 1e-5)
+
+
+def solve(dtype, sides, options):
+    for n in {"small": [37], "medium": [0, 1, 32, 131]}.get(options.sizes, [33, 700]):
+        a, b = random("f32", n, n), random("f32", n, *sides)
+        a = (a + 1j * a.T[::-1] if np.iscomplexobj(dtype()) else a).astype(dtype)
+        (x,) = run(options, "solve", {}, {"a": a, "b": b.astype(dtype)}, ["b"])
+        # The residual is small however the matrix is conditioned.
+        scale = np.abs(x).max(initial=0) * (n + 8) * 8
+        expect(f"size {n}", a @ x.astype(np.complex128), b, np.finfo(dtype).eps * scale)
+
+
+def all_tests():
+    tests = {"nested_batches": nested_batches}
+    for element in EPSILON:
+        tests[f"tiles.{element}"] = partial(tiles, element)
+        for path in PATHS:
+            for layout in LAYOUTS:
+                tests[f"matmul.{path}.{element}.{layout}"] = partial(products, path, element, layout)
+    tests["matmul.automatic.bf16.to_f32"] = partial(products, "automatic", "bf16", "rows", result="f32")
+    for element, depth in [("bf16", 128), ("f16", 64), ("f32", 32)]:
+        tests[f"attention.{element}"] = partial(attention, element, depth)
+    for name, dtype, sides in [("f64", np.float64, []), ("f32", np.float32, [3]), ("c128", np.complex128, [2])]:
+        tests[f"solve.{name}"] = partial(solve, dtype, sides)
+    return tests
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'matmul.hopper.bf16.*'")
+    parser.add_argument("--krn", default="build/bin/krn")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--flags", default="", help="more options for `krn run`")
+    parser.add_argument("--sizes", choices=SIZES, default="medium")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for each run")
+    options = parser.parse_args()
+    if subprocess.run([options.krn, "devices", options.device], capture_output=True, check=False).returncode != 0:
+        print(f"skipped: there is no device {options.device}")
+        return 77
+    tests = all_tests()
+    if unknown := [pattern for pattern in options.patterns if not fnmatch.filter(tests, pattern)]:
+        parser.error(f"no test matches {unknown}")
+
+    def passes(name):
+        start, problem = time.monotonic(), ""
+        try:
+            tests[name](options)
+        except (Mismatch, subprocess.TimeoutExpired) as error:
+            problem = f"\n  {error}"
+        print(f"{'FAIL' if problem else 'ok'} {name} ({time.monotonic() - start:.1f} s){problem}", flush=True)
+        return not problem
+
+    chosen = [name for name in tests if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        return int(not all(list(pool.map(passes, chosen))))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+"""The standard library's matrix product, and the attention example. Sizes are m x n x k."""
+from typing import Any, Iterator
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from gpu import Action, Gpu
+from results import Result, benchmark
+
+# Each type, with the error that is allowed.
+TYPES = {"bf16": (torch.bfloat16, 5e-3), "f32": (torch.float32, 1e-5), "f64": (torch.float64, 1e-13)}
+TILES_PATH = 4
+
+
+def product(gpu: Gpu, element: str, m: int, n: int, k: int, target: float | None, path: int = 0) -> Result:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    dtype, limit = TYPES[element]
+    a, b, c = torch.randn(m, k, dtype=dtype), torch.randn(k, n, dtype=dtype), torch.empty(m, n, dtype=dtype)
+    ours = gpu.kernel("kernels/matrices.krn", "product", T=element, PATH=path)(a, b, c)
+    error = gpu.check(ours, c, a.double() @ b.double(), limit)
+    name = f"matmul {m} x {n} x {k} {element}{', on tiles' if path == TILES_PATH else ''}"
+    return gpu.race(name, ours, {"cuBLAS": lambda: torch.matmul(a, b, out=c)}, target, error)
+
+
+@benchmark
+def matmul_bf16(gpu: Gpu) -> Iterator[Result]:
+    for size in (4096, 8192):
+        yield product(gpu, "bf16", size, size, size, 0.97)
+    yield product(gpu, "bf16", 1000, 3000, 5000, 0.7)
+    yield product(gpu, "bf16", 128, 8192, 8192, 0.7)
+
+
+@benchmark
+def matmul_tiles(gpu: Gpu) -> Iterator[Result]:
+    """The path that NVIDIA GPUs other than Hopper take."""
+    yield product(gpu, "bf16", 4096, 4096, 4096, None, TILES_PATH)
+
+
+@benchmark
+def matmul_f32(gpu: Gpu) -> Iterator[Result]:
+    yield product(gpu, "f32", 4096, 4096, 4096, 0.85)
+
+
+@benchmark
+def matmul_f64(gpu: Gpu) -> Iterator[Result]:
+    yield product(gpu, "f64", 4096, 4096, 4096, 0.85)
+
+
+def attention_by(backend: SDPBackend, q: Any, k: Any, v: Any) -> Action:
+    def run() -> None:
+        with sdpa_kernel(backend):
+            scaled_dot_product_attention(q, k, v)
+
+    return run
+
+
+@benchmark
+def attention(gpu: Gpu) -> Iterator[Result]:
+    q, k, v = (torch.randn(4, 16, 4096, 128, dtype=torch.bfloat16) for _ in range(3))
+    o = torch.empty_like(q)
+    wanted = torch.stack([(x.float() @ y.float().mT / 128**0.5).softmax(-1) @ z.float() for x, y, z in zip(q, k, v)])
+    ours = gpu.kernel("../../docs/examples/attention.krn", "attention", T="bf16", D=128)(q, k, v, o)
+    error = gpu.check(ours, o, wanted, 1e-2)
+    name = "attention 4 x 16 x 4096 x 128 bf16"
+    yield gpu.race(name, ours, {"PyTorch flash": attention_by(SDPBackend.FLASH_ATTENTION, q, k, v)}, 0.85, error)
+    yield gpu.race(name, ours, {"cuDNN": attention_by(SDPBackend.CUDNN_ATTENTION, q, k, v)}, None, error)
