@@ -28,10 +28,10 @@ class Npy(CommandTest):
 
     def test_every_type_in_either_byte_order_and_layout(self):
         for name, code in zip(TYPES, CODES):
-            for order, layout in ["<C", ">F"]:
+            for order, layout in [("<", "C"), (">", "F")]:
                 with self.subTest(name=name, order=order):
                     values = np.arange(24).reshape(2, 3, 4) % 7 * (1 - 2j if code[0] == "c" else 1)
-                    array = np.array(values, dtype=order + code, order=layout)
+                    array = (np.asfortranarray if layout == "F" else np.asarray)(values.astype(order + code))
                     shown, result = self.round_trip(array)
                     self.assertIn(f"x: {name}[2, 3, 4]", shown)
                     self.assertEqual(result.dtype, np.dtype(code))
