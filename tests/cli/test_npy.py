@@ -31,7 +31,7 @@ class Npy(CommandTest):
             for order, layout in [("<", "C"), (">", "F")]:
                 with self.subTest(name=name, order=order):
                     values = np.arange(24).reshape(2, 3, 4) % 7 * (1 - 2j if code[0] == "c" else 1)
-                    array = (np.asfortranarray if layout == "F" else np.asarray)(values.astype(order + code))
+                    array = values.astype(order + code, order="F" if layout == "F" else "C")
                     shown, result = self.round_trip(array)
                     self.assertIn(f"x: {name}[2, 3, 4]", shown)
                     self.assertEqual(result.dtype, np.dtype(code))
