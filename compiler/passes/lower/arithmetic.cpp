@@ -100,8 +100,9 @@ Values Lowering::operate(Op op, const Type* result, const Type* from, const std:
 
 Operand Lowering::lower(const Expr* expr, const expr::Operation& node) {
     std::vector<Operand> operands(node.operands.size());
-    if (node.last_first) operands.back() = evaluate(node.operands.back());
-    for (size_t k = 0; k + node.last_first < operands.size(); ++k) operands[k] = evaluate(node.operands[k]);
+    if (node.last_first) operands.back() = evaluate_before(node.operands.back(), node.operands);
+    for (size_t k = 0; k + node.last_first < operands.size(); ++k)
+        operands[k] = evaluate_before(node.operands[k], std::span(node.operands).subspan(k + 1));
     const Type* result = expr->type->element_or_self();
     return map(result, operands, [=, this, op = node.op, from = operands[0].element](const std::vector<Values>& parts) {
         return operate(op, result, from, parts);

@@ -75,7 +75,10 @@ Operand Lowering::lower(const Expr* expr, const expr::Call& node) {
     for (size_t k = 0; k < node.arguments.size(); ++k) {
         const Parameter& parameter = function.parameters[k];
         const bool reads = parameter.access == abi::Access::Read;
-        Operand argument = reads ? evaluate(node.arguments[k]) : refer(node.arguments[k]);
+        // An array parameter is a view, and sees what later arguments write.
+        const auto later =
+            std::span(node.arguments).last(parameter.variable->type->is_array() ? 0 : node.arguments.size() - k - 1);
+        Operand argument = reads ? evaluate_before(node.arguments[k], later) : refer(node.arguments[k]);
         if (parameter.variable->type->is_array()) {
             if (!argument.view && !context.kernel_level && has_fixed_size(node.arguments[k]->type))
                 argument = snapshot(argument, parameter.variable->name);

@@ -115,9 +115,19 @@ void Lowering::check_shape(Value holds, std::string message, const Values& value
 Value Lowering::as_size(Value value) {
     if (kernel.sizes.contains(value)) return value;
     check_shape(b.both(b.le(b.i64(0), value), b.le(value, b.i64(largest_size))), "{} is not a valid size", {value});
-    // Outside all host branches, nothing that follows runs unless the check held.
-    if (context.on_host && b.level() == 0) kernel.sizes.insert(value);
+    note_size(value);
     return value;
+}
+
+// Outside all host branches, nothing that follows runs unless the value's check held. An earlier stage does.
+void Lowering::note_size(Value value) {
+    const bool is_new = kernel.stages.empty() || value->id > kernel.stages.back().instr->id;
+    if (context.on_host && b.level() == 0 && is_new) kernel.sizes.insert(value);
+}
+
+// A reduction in a stage of its own runs ahead of the expression around it, and evaluates its guards again.
+void Lowering::keep_in_order(const Expr* expr) {
+    if (placement.has_effects(expr)) context.point = nullptr;
 }
 
 } // namespace krn::passes

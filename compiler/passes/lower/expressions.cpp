@@ -65,6 +65,16 @@ Operand Lowering::evaluate(const Expr* expr) {
     return result;
 }
 
+// An array is read only when its elements are used, by when a later operand could have changed it.
+Operand Lowering::evaluate_before(const Expr* expr, std::span<const Expr* const> later) {
+    Operand operand = evaluate(expr);
+    if (operand.is_stable || std::ranges::none_of(later, [&](const Expr* e) { return placement.has_effects(e); }))
+        return operand;
+    if (!context.kernel_level) return fixed_count(operand.shape) ? snapshot(operand, {}) : operand;
+    return define(operand.element, operand.shape, {},
+                  [&](Point&, const Values& indices) { return at(operand, indices); });
+}
+
 Values Lowering::scalars(const std::vector<const Expr*>& exprs) {
     Values values;
     for (const Expr* expr : exprs) values.push_back(b.cast(scalar(expr), Scalar::I64));
@@ -136,7 +146,8 @@ Operand Lowering::lower(const Expr* expr, const expr::Constant& node) { return f
 
 Operand Lowering::lower(const Expr* /*expr*/, const expr::Name& node) {
     const Operand& bound = bindings.at(node.variable);
-    if (!bound.view || !bound.view->storage->on_host || context.on_host) return bound;
+    // A stage cannot read the host's variables, and kernel-level code may end up in one.
+    if (!bound.view || !bound.view->storage->on_host || (context.on_host && !context.kernel_level)) return bound;
     Values leaves;
     on_host([&] { leaves = all_leaves(bound); });
     return listed(bound.element, bound.shape, std::move(leaves));

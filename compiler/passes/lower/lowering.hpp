@@ -6,6 +6,7 @@
 #include "compiler/passes/lower/tree.hpp"
 
 #include <memory>
+#include <span>
 
 namespace krn::passes {
 
@@ -136,6 +137,8 @@ private:
     void check(Value holds, std::string message, const Values& values = {});
     void check_shape(Value holds, std::string message, const Values& values);
     Value as_size(Value value);
+    void note_size(Value value);
+    void keep_in_order(const Expr* expr);
 
     // operands.cpp
     const std::vector<abi::Leaf>& leaves_of(const Type* element);
@@ -163,6 +166,7 @@ private:
     Operand refer(const Expr* expr);
     Operand dispatch(const Expr* expr);
     Value scalar(const Expr* expr) { return at(evaluate(expr))[0]; }
+    Operand evaluate_before(const Expr* expr, std::span<const Expr* const> later);
     Values scalars(const std::vector<const Expr*>& exprs);
     Operand map(const Type* element, const std::vector<Operand>& operands,
                 std::function<Values(const std::vector<Values>&)> apply);

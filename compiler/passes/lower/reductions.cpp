@@ -26,6 +26,8 @@ private:
     using Which = expr::Reduce::Kind;
     /// Within an element of a larger array, a reduction this short is a loop in the thread that needs it.
     static constexpr int64_t short_extent = 16;
+    /// Later passes keep a set of a stage's indices in 32 bits, and an array's dimensions may follow these.
+    static constexpr size_t most_indices = 24;
 
     Lowering& self;
     Builder& b;
@@ -34,7 +36,8 @@ private:
     const Type* type;
     std::vector<Operand> arrays; ///< With no generator: the element, and the factor.
     Values shape;
-    std::optional<Span> searched; ///< The index of ArgMin and ArgMax.
+    Value reached = b.boolean(true); ///< As much as the host knows of whether the reduction's guards hold.
+    std::optional<Span> searched;    ///< The index of ArgMin and ArgMax.
 
     bool finds_index() const { return node.kind == Which::ArgMin || node.kind == Which::ArgMax; }
 
@@ -171,11 +174,16 @@ private:
 
     /// Gives the stage an index for each leading binder whose range the host knows, and returns the body's values.
     std::optional<Values> stage_body(Stage& stage, Point& point, bool host_may_run) {
+        self.keep_in_order(expr);
         Values trips;
         const auto add_index = [&](Value count) {
             Value extent = self.hoist(count);
-            if (extent) trips.push_back(self.kernel.add_index(stage, extent));
-            return extent != nullptr;
+            if (!extent) return false;
+            // A guard may be all that keeps a range from being huge.
+            if (!extent->integer() && !self.kernel.sizes.contains(extent))
+                self.on_host([&] { extent = b.select(reached, extent, b.i64(0)); });
+            trips.push_back(self.kernel.add_index(stage, extent));
+            return true;
         };
         if (node.binders.empty()) {
             if (host_may_run && stage.outer == 0)
@@ -186,6 +194,7 @@ private:
         }
         for (const Binder& binder : node.binders) {
             const Variables names = names_in(binder);
+            if (stage.indices.size() >= most_indices) break;
             if (std::ranges::any_of(point.indices, [&](const auto& index) { return names.contains(index.variable); }))
                 break;
             Span span{};
@@ -209,7 +218,9 @@ private:
         if (depth == outer.guards.size()) return stage_body(stage, point, depth == 0);
         const auto [condition, wanted] = outer.guards[depth];
         Value holds = self.scalar(condition);
-        Instr* branch = b.function.create(Kind::If, Scalar::Void, {wanted ? holds : b.negate(holds)}, b.where);
+        if (!wanted) holds = b.negate(holds);
+        if (Value known = self.hoist(holds)) self.on_host([&] { reached = b.both(reached, known); });
+        Instr* branch = b.function.create(Kind::If, Scalar::Void, {holds}, b.where);
         branch->blocks.resize(2);
         std::optional<Values> leaves;
         point.guards.push_back(outer.guards[depth]);
@@ -255,7 +266,7 @@ private:
         std::vector<Point::Index> used;
         std::ranges::copy_if(outer.indices, std::back_inserter(used),
                              [&](const auto& index) { return names.contains(index.variable); });
-        if (!operation_is_fixed(used)) return std::nullopt;
+        if (used.size() >= most_indices || !operation_is_fixed(used)) return std::nullopt;
         Values extents;
         Values arguments;
         std::vector<Operand> bound;

@@ -62,7 +62,10 @@ Operand Lowering::define(const Type* element, const Values& shape, const std::st
 Operand Lowering::define_whole(const Expr* expr) {
     const Saved saved(*this);
     locate(expr->where);
-    Operand whole = define(expr->type, {}, {}, [&](Point&, const Values&) { return all_leaves(evaluate(expr)); });
+    Operand whole = define(expr->type, {}, {}, [&](Point&, const Values&) {
+        if (!expr->as<expr::Reduce>()) keep_in_order(expr);
+        return all_leaves(evaluate(expr));
+    });
     if (!expr->type->is_array()) return whole;
     Operand result{.element = expr->type->element, .shape = fixed_shape(expr->type), .is_stable = true};
     result.compute = [=, this](const Values& indices) { return at(from_leaves(expr->type, at(whole)), indices); };
@@ -78,6 +81,7 @@ Operand Lowering::define_indexed(const stmt::Let& let) {
     }
     return define(let.variable->type->element, shape, let.variable->name, [&](Point& point, const Values& indices) {
         for (size_t d = 0; d < spans.size(); ++d) bind_index(point, let.binders[d].index, spans[d], indices[d]);
+        keep_in_order(let.value);
         const Operand value = evaluate(let.value);
         Values own;
         for (Value size : value.shape) {
@@ -146,6 +150,7 @@ void Lowering::update_indexed(const stmt::Assign& assign) {
         }
         const Operand current = pick(place, here);
         context.current = &current;
+        keep_in_order(assign.value);
         const Operand value = evaluate(assign.value);
         require_fit(current.shape, value);
         return at(value, rest);

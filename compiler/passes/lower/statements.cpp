@@ -102,14 +102,13 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Assign& node) {
         update_indexed(node);
         return;
     }
+    context.kernel_level = context.kernel_level && placement.on_device(node.place);
     const Operand place = refer(node.place);
     context.current = &place;
-    if (context.kernel_level && place.view->storage->pointer) {
+    if (context.kernel_level)
         update(place, evaluate(node.value));
-        return;
-    }
-    context.kernel_level = false;
-    assign(place, evaluate(node.value));
+    else
+        assign(place, evaluate(node.value));
 }
 
 void Lowering::run(const Stmt* /*stmt*/, const stmt::Evaluate& node) {

@@ -79,6 +79,13 @@ bool is_device_operation(const Expr* e) {
     return builtin->kind != Which::Assert && builtin->kind != Which::Print && builtin->kind != Which::Processors;
 }
 
+bool is_effect(const Expr* e) {
+    using Which = expr::Builtin::Kind;
+    const auto* builtin = e->as<expr::Builtin>();
+    if (!builtin) return e->as<expr::Atomic>() != nullptr;
+    return builtin->kind == Which::Print || builtin->kind == Which::Assembly || builtin->kind == Which::Intrinsic;
+}
+
 const Variable* declared_by(const Stmt* s) {
     if (const auto* let = s->as<stmt::Let>()) return let->variable;
     if (const auto* var = s->as<stmt::Var>()) return var->variable;
@@ -122,14 +129,16 @@ bool has_fixed_size(const Type* type) {
 const Placement::Summary& Placement::summarise(const Function* function) {
     if (const auto found = summaries.find(function); found != summaries.end()) return found->second;
     Summary summary;
-    summary.needs_device = function->kind != Function::Kind::Device;
+    summary.needs_device = summary.has_effects = function->kind != Function::Kind::Device;
     const VisitExpr expression = [&](const Expr* e) {
         if (const auto* name = e->as<expr::Name>()) summary.captures.insert(name->variable);
         if (const Function* callee = callee_of(e)) {
             const Summary& inner = summarise(callee);
             summary.captures.insert(inner.captures.begin(), inner.captures.end());
             summary.needs_device |= inner.needs_device;
+            summary.has_effects |= inner.has_effects;
         }
+        summary.has_effects |= is_effect(e);
         summary.needs_device |= is_device_operation(e) || (has_fixed_size(e->type) && !fits_host(e->type));
         for_operands(e, expression);
     };
@@ -151,6 +160,17 @@ void Placement::collect_names(const Expr* e, Variables& names) {
         names.insert(captures.begin(), captures.end());
     }
     for_operands(e, [&](const Expr* operand) { collect_names(operand, names); });
+}
+
+bool Placement::has_effects(const Expr* e) {
+    if (const auto found = effects.find(e); found != effects.end()) return found->second;
+    bool found = is_effect(e);
+    if (const Function* callee = callee_of(e)) {
+        const auto is_written = [](const Parameter& parameter) { return parameter.access != abi::Access::Read; };
+        found = summarise(callee).has_effects || std::ranges::any_of(callee->parameters, is_written);
+    }
+    for_operands(e, [&](const Expr* operand) { found = found || has_effects(operand); });
+    return effects[e] = found;
 }
 
 bool Placement::decide(const Expr* e) {

@@ -31,6 +31,8 @@ public:
     void place(const dsl::Variable* variable, bool on_device);
     bool on_device(const dsl::Variable* variable) const { return device.contains(variable); }
     bool on_device(const dsl::Expr* expr);
+    /// Whether evaluating it may print, call foreign code or change what another expression reads.
+    bool has_effects(const dsl::Expr* expr);
     /// Adds every variable that `expr` names, with those that its lambdas capture.
     void collect_names(const dsl::Expr* expr, Variables& names);
 
@@ -38,10 +40,12 @@ private:
     struct Summary {
         Variables captures;
         bool needs_device = false;
+        bool has_effects = false; ///< Other than through its parameters.
     };
     Variables device;
     std::unordered_map<const dsl::Function*, Summary> summaries;
     std::unordered_map<const dsl::Expr*, bool> answers;
+    std::unordered_map<const dsl::Expr*, bool> effects;
 
     const Summary& summarise(const dsl::Function* function);
     bool decide(const dsl::Expr* expr);

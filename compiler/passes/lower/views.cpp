@@ -22,12 +22,17 @@ Span Lowering::span(Value begin, Value end, Value step) {
     check_shape(b.ne(step, b.i64(0)), "the step of a range must not be 0", {});
     if (step->integer() == 1 && begin->integer() == 0 && kernel.sizes.contains(end)) return {begin, step, end};
     const auto count = [&](Value low, Value high, Value stride) {
-        return b.cdiv(b.sub(b.max(high, low), low), stride);
+        Value width = b.sub(b.max(high, low), low);
+        // Without a step, so wide a range could not be finished anyway.
+        if (step->integer() != 1 && (context.on_host || !context.unchecked))
+            check_shape(b.le(b.i64(0), width), "the ends of the range {}..{} are 2^63 or more apart", {begin, end});
+        return b.cdiv(width, stride);
     };
+    Value stride = b.compute(Op::Abs, {b.max(step, b.i64(-INT64_MAX))});
     if (const auto known = step->integer())
-        return {begin, step, *known >= 0 ? count(begin, end, step) : count(end, begin, b.compute(Op::Neg, {step}))};
+        return {begin, step, *known >= 0 ? count(begin, end, stride) : count(end, begin, stride)};
     Value rising = b.lt(b.i64(0), step);
-    return {begin, step, count(b.select(rising, begin, end), b.select(rising, end, begin), b.compute(Op::Abs, {step}))};
+    return {begin, step, count(b.select(rising, begin, end), b.select(rising, end, begin), stride)};
 }
 
 Span Lowering::span(const Binder& binder) {
@@ -89,7 +94,7 @@ Span Lowering::slice_of(const Operand& array, size_t dimension, const Expr* base
                 fmt::format("the slice {{}}..{{}} is out of range for {}, whose size is {{}}",
                             describe_dimension(base, dimension)),
                 {begin, end, size});
-    if (context.on_host && b.level() == 0) kernel.sizes.insert(slice.count);
+    note_size(slice.count);
     return slice;
 }
 

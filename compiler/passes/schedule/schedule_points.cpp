@@ -60,8 +60,13 @@ bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
             return !instr->blocks.empty() || instr->kind == Kind::Variable;
         };
         const auto prefix_end = std::ranges::find_if(stage.body(), ends_prefix);
+        std::unordered_set<const Instr*> new_data; // What depends on arrays that this launch writes.
+        ir::walk(stage.body(), [&](Instr* instr) {
+            const auto is_new = [&](Value from) { return task->written.contains(from) || new_data.contains(from); };
+            if (instr->kind != Kind::Store && std::ranges::any_of(instr->operands, is_new)) new_data.insert(instr);
+        });
         for (const Access& access : accesses.of(stage).list) {
-            if (access.writes || task->written.contains(access.root) ||
+            if (access.writes || new_data.contains(access.instr) ||
                 std::find(stage.body().begin(), prefix_end, access.instr) == prefix_end)
                 continue;
             if (movement(accesses, stage, access, task->axes[mapping.across].index) != Movement::Strided) continue;
@@ -75,10 +80,7 @@ bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
                 break;
             }
         }
-        const bool checks_new_data =
-            accesses.of(stage).has_checks && std::ranges::any_of(accesses.of(stage).list, [&](const Access& access) {
-                return !access.writes && task->written.contains(access.root);
-            });
+        const bool checks_new_data = accesses.of(stage).has_checks && !new_data.empty();
         if (checks_new_data || accesses.of(stage).instructions > 200) return false;
     }
     mapping.tile = !on_cpu() && bytes * 64 * 65 <= tile_bytes ? 64 : 32;

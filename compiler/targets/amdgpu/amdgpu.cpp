@@ -112,6 +112,21 @@ void separate_roundings(llvm::Function& function) {
     }
 }
 
+/// LLVM 22 takes `0 - x` for `-x`, which differs at 0. It makes that difference of a sum with a negated term too.
+void protect_zeros(llvm::Function& function) {
+    using namespace llvm::PatternMatch;
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+        const auto minus_one = m_SpecificFP(-1);
+        const bool negates = match(&instruction, m_FSub(m_PosZeroFP(), m_Value())) ||
+                             match(&instruction, m_FAdd(m_FNeg(m_Value()), m_PosZeroFP())) ||
+                             match(&instruction, m_Intrinsic<intrinsic::fma>(m_Value(), minus_one, m_PosZeroFP()));
+        if (!negates) continue;
+        Builder builder(&instruction);
+        for (llvm::Use& operand : instruction.operands())
+            if (match(operand.get(), m_PosZeroFP())) operand = hide(builder, operand);
+    }
+}
+
 /// Whether the back end would take this instruction's result from the carry out of a 64-bit sum or difference.
 bool uses_carry(llvm::Instruction& instruction) {
     using namespace llvm::PatternMatch;
@@ -254,6 +269,7 @@ public:
         GpuTarget::legalise(module);
         for (llvm::Function& function : module) {
             separate_roundings(function);
+            protect_zeros(function);
             protect_carries(function);
         }
     }
