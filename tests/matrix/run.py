@@ -112,6 +112,19 @@ def nested_batches(options):
     expect("permuted", swapped, (a @ b).swapaxes(0, 1), 1e-5)
 
 
+def failing_finish(options):
+    """The threads that fail must not leave the others waiting. Each group has several blocks to go on with."""
+    m = 40000 if options.sizes == "large" else 40
+    arrays = {"a": np.ones((m, 320), np.float16), "b": np.ones((320, 64), np.float16), "bias": np.ones(61, np.float32)}
+    try:
+        run(options, "short_bias", {}, arrays | {"c": np.ones((m, 64), np.float16)}, [])
+    except Mismatch as error:
+        if "`bias`" in str(error):
+            return
+        raise
+    raise Mismatch("the call should have failed")
+
+
 def tiles(element, options):
     m, k, n = 53, 71, 29
     a, b, earlier = random(element, m, k), random(element, k, n), random("f64", m, 16)
@@ -147,7 +160,7 @@ def solve(dtype, sides, options):
 
 
 def all_tests():
-    tests = {"nested_batches": nested_batches}
+    tests = {"nested_batches": nested_batches, "failing_finish": failing_finish}
     for element in EPSILON:
         tests[f"tiles.{element}"] = partial(tiles, element)
         for path in PATHS:
