@@ -317,7 +317,7 @@ struct Function {
     std::vector<Parameter> parameters; ///< Those that are functions are gone.
     const Type* result = nullptr;
     Block body;
-    std::string foreign_file; ///< Of Extern: the C or C++ files that its module imports, separated by newlines.
+    std::vector<std::string> foreign_files; ///< Of Extern: the C or C++ files that its module imports.
 };
 
 /// Owns every node that `kernel` reaches.

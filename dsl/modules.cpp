@@ -169,6 +169,12 @@ abi::Excerpt Modules::excerpt(Location where) const {
     return library_module(where.file - first_library_file).source.excerpt(where);
 }
 
+std::vector<std::string> Modules::foreign_paths() const {
+    std::vector<std::string> paths;
+    for (const Module& module : modules) std::ranges::copy(module.foreign_files, std::back_inserter(paths));
+    return paths;
+}
+
 const Module& Modules::load(std::string path, std::string_view text) {
     record(path, text);
     const auto id = static_cast<uint32_t>(modules.size());

@@ -46,6 +46,7 @@ public:
     const Module& root() const { return modules.front(); }
     abi::Excerpt excerpt(Location where) const;
     const std::vector<std::string>& paths() const { return read_paths; }
+    std::vector<std::string> foreign_paths() const;
     const std::string& fingerprint() const { return contents; }
 
 private:

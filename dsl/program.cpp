@@ -24,6 +24,8 @@ std::vector<std::string> Program::kernels() const {
 
 std::vector<std::string> Program::files() const { return state->paths(); }
 
+std::vector<std::string> Program::foreign_files() const { return state->foreign_paths(); }
+
 std::string Program::fingerprint() const { return state->fingerprint(); }
 
 abi::Outline Program::outline(const abi::Request& request, const abi::Settings& settings) const {

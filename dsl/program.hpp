@@ -22,6 +22,8 @@ public:
     std::vector<std::string> kernels() const;
     /// The user's files that were read, the first one included.
     std::vector<std::string> files() const;
+    /// Those of `files` that are C or C++.
+    std::vector<std::string> foreign_files() const;
     /// Stands for the text of every file that was read, and of the standard library.
     std::string fingerprint() const;
 

@@ -9,6 +9,7 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar/IndVarSimplify.h>
+#include <llvm/Transforms/Scalar/InferAddressSpaces.h>
 
 namespace krn::codegen {
 namespace {
@@ -62,6 +63,13 @@ bool add_own_pass(llvm::StringRef name, llvm::LoopPassManager& passes,
     return true;
 }
 
+bool add_own_function_pass(llvm::StringRef name, llvm::FunctionPassManager& passes,
+                           llvm::ArrayRef<llvm::PassBuilder::PipelineElement> /*inner*/) {
+    if (name != "leave-space-0") return false;
+    passes.addPass(llvm::InferAddressSpacesPass(/*AddressSpace=*/0));
+    return true;
+}
+
 /// Kernels link against no C library, so LLVM may not turn code into calls to one.
 llvm::TargetLibraryInfoImpl no_library(const llvm::Module& module) {
     llvm::TargetLibraryInfoImpl library(module.getTargetTriple());
@@ -69,39 +77,21 @@ llvm::TargetLibraryInfoImpl no_library(const llvm::Module& module) {
     return library;
 }
 
-/// Keeps the first error while it lives. Left alone, LLVM would print it and exit.
-class Diagnostics {
-public:
-    explicit Diagnostics(llvm::LLVMContext& context) : context(context) {
-        context.setDiagnosticHandlerCallBack(&keep, this);
+void keep_first(const llvm::DiagnosticInfo* info, void* kept) {
+    std::optional<Refusal>& first = *static_cast<std::optional<Refusal>*>(kept);
+    if (first || info->getSeverity() != llvm::DS_Error) return;
+    if (const auto* parsed = llvm::dyn_cast<llvm::DiagnosticInfoSrcMgr>(info)) {
+        first = {parsed->getSMDiag().getMessage().str(), parsed->getLocCookie()};
+    } else if (const auto* assembly = llvm::dyn_cast<llvm::DiagnosticInfoInlineAsm>(info)) {
+        first = {assembly->getMsgStr().str(), assembly->getLocCookie()};
+    } else if (const auto* unsupported = llvm::dyn_cast<llvm::DiagnosticInfoUnsupported>(info)) {
+        first = {unsupported->getMessage().str()};
+    } else {
+        llvm::raw_string_ostream out(first.emplace().message);
+        llvm::DiagnosticPrinterRawOStream printer(out);
+        info->print(printer);
     }
-    Diagnostics(const Diagnostics&) = delete;
-    ~Diagnostics() { context.setDiagnosticHandlerCallBack(nullptr); }
-
-    void throw_first() const {
-        if (first) throw Refusal(*first);
-    }
-
-private:
-    llvm::LLVMContext& context;
-    std::optional<Refusal> first;
-
-    static void keep(const llvm::DiagnosticInfo* info, void* self) {
-        std::optional<Refusal>& first = static_cast<Diagnostics*>(self)->first;
-        if (first || info->getSeverity() != llvm::DS_Error) return;
-        if (const auto* parsed = llvm::dyn_cast<llvm::DiagnosticInfoSrcMgr>(info)) {
-            first = {parsed->getSMDiag().getMessage().str(), parsed->getLocCookie()};
-        } else if (const auto* assembly = llvm::dyn_cast<llvm::DiagnosticInfoInlineAsm>(info)) {
-            first = {assembly->getMsgStr().str(), assembly->getLocCookie()};
-        } else if (const auto* unsupported = llvm::dyn_cast<llvm::DiagnosticInfoUnsupported>(info)) {
-            first = {unsupported->getMessage().str()};
-        } else {
-            llvm::raw_string_ostream out(first.emplace().message);
-            llvm::DiagnosticPrinterRawOStream printer(out);
-            info->print(printer);
-        }
-    }
-};
+}
 
 /// LLVM exits if this returns. Its frames unwind without running destructors, which leaks but spares the host.
 [[noreturn]] void throw_fatal_error(void* /*data*/, const char* reason, bool /*crashed*/) { throw Refusal{reason}; }
@@ -121,6 +111,39 @@ const llvm::Target& find_back_end(const llvm::Triple& triple) {
 std::mutex& global_state_mutex() {
     static std::mutex mutex;
     return mutex;
+}
+
+Diagnostics::Diagnostics(llvm::LLVMContext& context) : context(context) {
+    context.setDiagnosticHandlerCallBack(&keep_first, &first);
+}
+
+Diagnostics::~Diagnostics() { context.setDiagnosticHandlerCallBack(nullptr); }
+
+void Diagnostics::throw_first() const {
+    if (first) throw Refusal(*first);
+}
+
+void run_passes(llvm::Module& module, const std::string& pipeline, llvm::TargetMachine* machine) {
+    const llvm::TargetLibraryInfoImpl library = no_library(module);
+    llvm::LoopAnalysisManager loops;
+    llvm::FunctionAnalysisManager functions;
+    llvm::CGSCCAnalysisManager call_graphs;
+    llvm::ModuleAnalysisManager modules;
+    llvm::PassBuilder builder(machine);
+    builder.registerPipelineParsingCallback(add_own_pass);
+    builder.registerPipelineParsingCallback(add_own_function_pass);
+    functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
+    builder.registerModuleAnalyses(modules);
+    builder.registerCGSCCAnalyses(call_graphs);
+    builder.registerFunctionAnalyses(functions);
+    builder.registerLoopAnalyses(loops);
+    builder.crossRegisterProxies(loops, functions, call_graphs, modules);
+    llvm::ModulePassManager passes;
+    if (llvm::Error error = builder.parsePassPipeline(passes, pipeline))
+        fail_internally(llvm::toString(std::move(error)));
+    Diagnostics diagnostics(module.getContext());
+    passes.run(module, modules);
+    diagnostics.throw_first();
 }
 
 BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(description)), optimises(optimise) {
@@ -146,26 +169,7 @@ void BackEnd::optimise(llvm::Module& module) const {
     std::string pipeline = std::string(inline_libraries) + ",function(" +
                            (optimises ? function_passes(machine, has_loops(module)) : fewest_passes) + "),globaldce";
     if (!machine.last_passes.empty()) pipeline += "," + machine.last_passes;
-
-    const llvm::TargetLibraryInfoImpl library = no_library(module);
-    llvm::LoopAnalysisManager loops;
-    llvm::FunctionAnalysisManager functions;
-    llvm::CGSCCAnalysisManager call_graphs;
-    llvm::ModuleAnalysisManager modules;
-    llvm::PassBuilder builder(target_machine.get());
-    builder.registerPipelineParsingCallback(add_own_pass);
-    functions.registerPass([&] { return llvm::TargetLibraryAnalysis(library); });
-    builder.registerModuleAnalyses(modules);
-    builder.registerCGSCCAnalyses(call_graphs);
-    builder.registerFunctionAnalyses(functions);
-    builder.registerLoopAnalyses(loops);
-    builder.crossRegisterProxies(loops, functions, call_graphs, modules);
-    llvm::ModulePassManager passes;
-    if (llvm::Error error = builder.parsePassPipeline(passes, pipeline))
-        fail_internally(llvm::toString(std::move(error)));
-    Diagnostics diagnostics(module.getContext());
-    passes.run(module, modules);
-    diagnostics.throw_first();
+    run_passes(module, pipeline, target_machine.get());
 }
 
 std::string BackEnd::generate(llvm::Module& module, bool as_text) const {

@@ -17,6 +17,23 @@ struct Refusal {
     uint64_t cookie = 0; ///< The `srcloc` of the inline assembly at fault, or 0.
 };
 
+/// Keeps the first error while it lives. Left alone, LLVM would print it and exit.
+class Diagnostics {
+public:
+    explicit Diagnostics(llvm::LLVMContext& context);
+    Diagnostics(const Diagnostics&) = delete;
+    ~Diagnostics();
+
+    void throw_first() const;
+
+private:
+    llvm::LLVMContext& context;
+    mutable std::optional<Refusal> first;
+};
+
+/// `pipeline` is in the syntax of `opt -passes`. Throws Refusal.
+void run_passes(llvm::Module& module, const std::string& pipeline, llvm::TargetMachine* machine = nullptr);
+
 /// Guards lld, and LLVM's registries of targets and options, which lld also writes.
 std::mutex& global_state_mutex();
 

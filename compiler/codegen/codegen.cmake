@@ -50,8 +50,8 @@ krn_trim_bitcode(ocml ${KRN_OCML} "^__ocml_(${math})_f(32|64)$")
 set_property(SOURCE compiler/codegen/embedded.cpp APPEND PROPERTY COMPILE_OPTIONS -Wa,-I,${generated})
 
 krn_layer(krn_codegen
-          FOLDERS compiler/codegen compiler/targets/nvptx compiler/targets/amdgpu compiler/targets/spirv
-                  compiler/targets/cpu
+          FOLDERS compiler/codegen compiler/codegen/extern compiler/targets/nvptx compiler/targets/amdgpu
+                  compiler/targets/spirv compiler/targets/cpu
           USES krn_passes ${KRN_LLD_ELF} ${KRN_LLD_COMMON} ${llvm_libraries})
 target_include_directories(krn_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_include_directories(krn_codegen PRIVATE ${generated})

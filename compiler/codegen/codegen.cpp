@@ -1,5 +1,6 @@
 // The order of the back end's phases, which is the same for every target.
 #include "compiler/codegen/back_end.hpp"
+#include "compiler/codegen/extern/extern.hpp"
 #include "compiler/codegen/foreign.hpp"
 #include "compiler/codegen/source_lines.hpp"
 
@@ -29,6 +30,7 @@ public:
         lines.emplace(job, module);
         for (const ir::Function& function : job.functions) symbols.push_back(target->emit({module, *lines}, function));
         lines->finish();
+        guard([&] { inline_externs(*target, module); });
         std::string faults;
         llvm::raw_string_ostream out(faults);
         if (llvm::verifyModule(module, &out)) fail_internally(faults);
@@ -59,7 +61,7 @@ private:
     std::optional<SourceLines> lines;
     std::vector<abi::Image::Symbol> symbols;
 
-    /// A back end may crash on a user's intrinsic or assembly, in ways that no check beforehand can rule out.
+    /// A back end may crash on a user's intrinsic, assembly or C, in ways that no check beforehand can rule out.
     std::string generate(bool as_text) {
         std::string output;
         if (!back_end.machine.isolated && foreign_code(job).empty()) {

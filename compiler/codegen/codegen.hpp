@@ -10,11 +10,14 @@
 
 namespace krn::codegen {
 
+class CFiles;
+
 struct Job {
     std::span<const ir::Function> functions;
     abi::Settings settings;
     ir::Locator locate;
     bool show_source = false; ///< A listing has each source line, as a comment, before the code that came from it.
+    const CFiles* c_files = nullptr; ///< Needed if there is an Extern.
 };
 
 enum class Listing : uint8_t { Llvm, OptimisedLlvm, Assembly };

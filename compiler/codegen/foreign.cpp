@@ -1,6 +1,7 @@
 #include "compiler/codegen/foreign.hpp"
 
 #include "compiler/codegen/back_end.hpp"
+#include "compiler/codegen/extern/extern.hpp"
 #include "compiler/codegen/signatures.hpp"
 
 #include <llvm/IR/InlineAsm.h>
@@ -247,6 +248,7 @@ private:
 } // namespace
 
 std::vector<Value*> emit_foreign(Arithmetic& arithmetic, const ir::Instr& instr, Operands operands) {
+    if (instr.kind == ir::Kind::Extern) return emit_extern(arithmetic, instr, operands);
     ForeignCall call(arithmetic, instr, operands);
     return instr.kind == ir::Kind::Intrinsic ? call.intrinsic() : call.assembly();
 }
@@ -255,7 +257,9 @@ std::vector<const ir::Instr*> foreign_code(const Job& job) {
     std::vector<const ir::Instr*> found;
     for (const ir::Function& function : job.functions)
         ir::walk(function.body, [&](const ir::Instr* instr) {
-            if (instr->kind == ir::Kind::Intrinsic || instr->kind == ir::Kind::Assembly) found.push_back(instr);
+            if (instr->kind == ir::Kind::Intrinsic || instr->kind == ir::Kind::Assembly ||
+                instr->kind == ir::Kind::Extern)
+                found.push_back(instr);
         });
     return found;
 }
@@ -276,8 +280,9 @@ void blame(const Job& job, const Refusal& refusal) {
             fail(job, instr->where, "`" + instr->text + "` is not available on " + target + ": " + reason);
     }
     fail(job, suspects[0]->where,
-         std::string("LLVM cannot compile this") + (suspects.size() > 1 ? ", or a later `intrinsic` or `asm`," : "") +
-             " for " + target + ": " + reason);
+         std::string("LLVM cannot compile this") +
+             (suspects.size() > 1 ? ", or a later `intrinsic`, `asm` or `extern fn`," : "") + " for " + target + ": " +
+             reason);
 }
 
 } // namespace krn::codegen

@@ -7,10 +7,10 @@ namespace krn::codegen {
 
 struct Refusal;
 
-/// An Intrinsic or an Assembly, on scalars. Gives one value for each of its `results`.
+/// An Intrinsic, an Assembly or an Extern, on scalars. Gives one value for each of its `results`.
 std::vector<llvm::Value*> emit_foreign(Arithmetic& arithmetic, const ir::Instr& instr, Operands operands);
 
-/// Every Intrinsic and Assembly in the job.
+/// Every Intrinsic, Assembly and Extern in the job.
 std::vector<const ir::Instr*> foreign_code(const Job& job);
 
 /// Throws the refusal as a krn::Error, at the foreign code that most likely caused it.

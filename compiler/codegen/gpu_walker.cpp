@@ -401,6 +401,7 @@ private:
         case Kind::Shuffle:
             return emit_shuffle(builder, target, function, instr, [this](ir::Value value) { return value_of(value); });
         case Kind::Ballot: return ballot(instr);
+        case Kind::Extern:
         case Kind::Intrinsic:
         case Kind::Assembly: several[instr.id] = emit_foreign(arithmetic, instr, operands_of(instr)); break;
         case Kind::If: branch(instr); break;
@@ -412,7 +413,6 @@ private:
         case Kind::Poll: reports->poll(); break;
         case Kind::WorkItem: break;
         case Kind::Alloc: fail(target.job, instr.where, "`alloc` is not supported yet on GPUs");
-        case Kind::Extern: fail(target.job, instr.where, "`extern` functions are not supported yet on GPUs");
         case Kind::HostCall: fail(target.job, instr.where, "`host` functions are not supported yet on GPUs");
         default: fail_internally("`" + std::string(ir::name_of(instr.kind)) + "` reached code generation");
         }

@@ -54,6 +54,7 @@ Results Operations::emit(const Instr* instr) {
         llvm::Value* votes = subgroup.where(subgroup.mask, subgroup.value(instr->operands[0]));
         return {builder.CreateZExt(subgroup.bits(votes), builder.getInt64Ty())};
     }
+    case Kind::Extern:
     case Kind::Intrinsic:
     case Kind::Assembly: return foreign(instr);
     case Kind::Check:

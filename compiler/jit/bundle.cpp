@@ -13,7 +13,7 @@ abi::Bundle::Variant add_variant(const Unit& unit, const abi::Request& request, 
     std::vector<ir::Function> functions;
     add_entries(*lowered, functions);
     abi::Bundle::Variant variant{lowered->plan(), std::vector<uint32_t>(functions.size(), target.images.size())};
-    if (!functions.empty()) target.images.push_back(codegen::compile({functions, settings, unit.locate}));
+    if (!functions.empty()) target.images.push_back(codegen::compile(unit.job(functions, settings)));
     return variant;
 }
 

@@ -77,7 +77,9 @@ std::string inspect(const Unit& unit, const Instance& instance, const std::strin
         const ir::Function function = lowered->entry(index);
         text += fmt::format("{}{}entry {}, {}: {}\n", text.empty() ? "" : "\n", comment, index, function.name,
                             lowered->describe_entry(index));
-        text += list_entry({{&function, 1}, settings, unit.locate, listing.with_source}, plan, listing.stage);
+        codegen::Job job = unit.job({&function, 1}, settings);
+        job.show_source = listing.with_source;
+        text += list_entry(job, plan, listing.stage);
     }
     return text;
 }

@@ -18,7 +18,9 @@ Program Program::read(const std::string& path, Options options) {
 }
 
 std::vector<std::string> Program::kernels() const { return unit->program.kernels(); }
-std::vector<std::string> Program::files() const { return unit->program.files(); }
+std::vector<std::string> Program::files() const {
+    return guarded([&] { return unit->files(); });
+}
 const std::string& Program::text() const { return unit->text; }
 
 Module Program::load(const Device& device) const { return compiler::load_on_demand(unit, device); }
@@ -29,7 +31,13 @@ void Program::check(const std::string& target) const {
         std::string messages;
         for (const std::string& kernel : unit->program.check(settings)) {
             try {
-                unit->lower({.kernel = kernel}, settings);
+                const auto lowered = unit->lower({.kernel = kernel}, settings);
+                if (unit->program.foreign_files().empty()) continue;
+                // An `extern fn` meets its definition only in the back end.
+                std::vector<ir::Function> functions;
+                compiler::add_entries(*lowered, functions);
+                for (const ir::Function& function : functions)
+                    codegen::list(unit->job({&function, 1}, settings), codegen::Listing::Llvm);
             } catch (const Error& error) {
                 // A mistake in a function shows in each kernel that calls it.
                 if (messages.find(error.what()) != std::string::npos) continue;
@@ -55,7 +63,7 @@ std::string Program::compile(std::span<const Instance> instances, const std::str
                 throw Error("error: only a bundle can hold `" + instance.kernel + "` more than once");
             compiler::add_entries(*unit->lower(compiler::request_for(instance), settings), functions);
         }
-        return codegen::compile({functions, settings, unit->locate}).bytes;
+        return codegen::compile(unit->job(functions, settings)).bytes;
     });
 }
 

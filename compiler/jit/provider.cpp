@@ -30,9 +30,9 @@ public:
         : unit(std::move(source)), settings(unit->settings_for(target)) {}
 
     abi::Image image_of(const ir::Function& function) const {
-        const codegen::Job job{.functions = {&function, 1}, .settings = settings, .locate = unit->locate};
+        const codegen::Job job = unit->job({&function, 1}, settings);
         if (!unit->options.cache || !cache.enabled()) return codegen::compile(job);
-        const std::string key = digest({build_id(), unit->program.fingerprint(), describe(settings),
+        const std::string key = digest({build_id(), unit->fingerprint(function), describe(settings),
                                         codegen::fingerprint(settings), ir::print(function)});
         if (const std::optional<std::string> stored = cache.find(key)) return abi::decode_image(*stored);
         abi::Image image = codegen::compile(job);

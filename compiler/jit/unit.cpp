@@ -1,13 +1,13 @@
 #include "compiler/jit/unit.hpp"
 
-#include "compiler/codegen/codegen.hpp"
+#include "compiler/ir/extern_call.hpp"
 #include "runtime/hooks.hpp"
 
 namespace krn::compiler {
 
 Unit::Unit(std::string name, std::string source, Options chosen)
     : text(std::move(source)), options(std::move(chosen)), program(std::move(name), text, options.include_folders),
-      locate([this](abi::Location where) { return program.excerpt(where); }) {}
+      locate([this](abi::Location where) { return program.excerpt(where); }), c_files(options.include_folders) {}
 
 abi::Settings Unit::settings_for(const abi::Capabilities& target) const {
     if (options.sanitize && target.family != abi::Family::Cpu)
@@ -28,6 +28,28 @@ abi::Settings Unit::settings_for(const std::string& target) const {
 
 std::unique_ptr<passes::Lowered> Unit::lower(const abi::Request& request, const abi::Settings& settings) const {
     return std::make_unique<passes::Lowered>(*program.instantiate(request, settings), request, settings, locate);
+}
+
+codegen::Job Unit::job(std::span<const ir::Function> functions, const abi::Settings& settings) const {
+    return {.functions = functions, .settings = settings, .locate = locate, .c_files = &c_files};
+}
+
+std::string Unit::fingerprint(const ir::Function& function) const {
+    std::string all = program.fingerprint();
+    ir::walk(function.body, [&](const ir::Instr* instr) {
+        if (instr->kind != ir::Kind::Extern) return;
+        for (const std::string& path : ir::ExternCall::from_text(instr->text).files)
+            all += '\n' + c_files.fingerprint(path);
+    });
+    return all;
+}
+
+std::vector<std::string> Unit::files() const {
+    std::vector<std::string> paths = program.files();
+    for (const std::string& path : program.foreign_files())
+        for (std::string& header : c_files.headers(path))
+            if (std::ranges::count(paths, header) == 0) paths.push_back(std::move(header));
+    return paths;
 }
 
 abi::Request request_for(const Instance& instance) {

@@ -1,6 +1,8 @@
 // What compiling for a device and compiling ahead of time have in common.
 #pragma once
 
+#include "compiler/codegen/codegen.hpp"
+#include "compiler/codegen/extern/c_files.hpp"
 #include "compiler/passes/pipeline.hpp"
 #include "dsl/program.hpp"
 
@@ -18,11 +20,17 @@ struct Unit {
     const Options options;
     const dsl::Program program;
     const ir::Locator locate;
+    const codegen::CFiles c_files;
 
     abi::Settings settings_for(const abi::Capabilities& target) const;
     abi::Settings settings_for(const std::string& target) const;
     /// The result must not outlive this unit.
     std::unique_ptr<passes::Lowered> lower(const abi::Request& request, const abi::Settings& settings) const;
+    codegen::Job job(std::span<const ir::Function> functions, const abi::Settings& settings) const;
+    /// Stands for every file that the function's code comes from.
+    std::string fingerprint(const ir::Function& function) const;
+    /// The user's files, with the headers that they include.
+    std::vector<std::string> files() const;
 };
 
 abi::Request request_for(const Instance& instance);

@@ -182,8 +182,7 @@ void Checker::check_foreign(const syntax::Item& item, Function& function) {
             fail(parameter.variable->where, ForeignSignature, kind, "an array, `mut` or `out` parameter");
     if (host) return;
     if (item.module->foreign_files.empty()) fail(item.where, NoForeignFile, item.name);
-    for (const std::string& path : item.module->foreign_files)
-        function.foreign_file += (function.foreign_file.empty() ? "" : "\n") + path;
+    function.foreign_files = item.module->foreign_files;
 }
 
 Parameter Checker::plain_parameter(std::string_view name, const Type* type, Location where) {

@@ -223,7 +223,7 @@ TEST(Program, ImportsAreFoundAndFingerprinted) {
     const std::vector folders{library.substr(0, library.rfind('/'))};
     const Program program("k.krn", source, folders);
     EXPECT_EQ(program.files(), (std::vector<std::string>{"k.krn", library, foreign}));
-    EXPECT_EQ(program.instantiate({"noise"}, {})->functions.back().foreign_file, foreign);
+    EXPECT_EQ(program.instantiate({"noise"}, {})->functions.back().foreign_files, std::vector{foreign});
     write_file("folder/noise.cpp", "// two");
     EXPECT_NE(program.fingerprint(), Program("k.krn", source, folders).fingerprint());
 }

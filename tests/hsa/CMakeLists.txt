@@ -37,3 +37,4 @@ krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)
 krn_command_test(hsa_operations ${on_hsa} ${KRN_PYTHON} tests/operations/compare.py --krn $<TARGET_FILE:krn>
                  --device hsa)
 krn_command_test(compile.gfx942.beside_hip ${KRN_PYTHON} tools/bench/amd/compare --krn $<TARGET_FILE:krn>)
+krn_command_test(hsa_extern ${on_hsa} env KRN_DEVICE=hsa ${KRN_PYTHON} tests/cli/test_extern.py)

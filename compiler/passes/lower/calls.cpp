@@ -1,4 +1,5 @@
 // Calls of functions and kernels, all of which are inlined.
+#include "compiler/ir/extern_call.hpp"
 #include "compiler/passes/lower/lowering.hpp"
 
 #include <fmt/format.h>
@@ -48,16 +49,55 @@ void Lowering::run_body(const dsl::Block& body, Frame& frame) {
     });
 }
 
+// The C function works on copies, and those of the written parameters are copied back.
+Operand Lowering::call_extern(const Function& function) {
+    const auto scalars_of = [&](const Type* element, const Values& shape) {
+        const auto count = fixed_count(shape);
+        if (!count) kernel.fail(b.where, "an array that is passed to an `extern fn` needs a constant size");
+        std::vector<Scalar> types;
+        for (int64_t k = 0; k < *count; ++k)
+            for (const abi::Leaf& leaf : leaves_of(element)) types.push_back(leaf.type);
+        return types;
+    };
+    ir::ExternCall call{function.name,
+                        scalars_of(function.result->element_or_self(), fixed_shape(function.result)),
+                        {},
+                        function.foreign_files};
+    Values operands;
+    std::vector<Scalar> results = call.result;
+    for (const Parameter& parameter : function.parameters) {
+        const Operand& argument = bindings.at(parameter.variable);
+        call.parameters.push_back({parameter.access, scalars_of(argument.element, argument.shape)});
+        if (parameter.access != abi::Access::Out) std::ranges::copy(all_leaves(argument), std::back_inserter(operands));
+        if (parameter.access != abi::Access::Read)
+            std::ranges::copy(call.parameters.back().scalars, std::back_inserter(results));
+    }
+    Instr* instr = b.emit(Kind::Extern, Scalar::Void, operands);
+    instr->text = call.to_text();
+    instr->results = std::move(results);
+
+    const Values values = b.extract_all(instr);
+    auto next = values.begin();
+    const auto take = [&](size_t count) {
+        const auto first = next;
+        return Values(first, next += static_cast<ptrdiff_t>(count));
+    };
+    const Operand result = from_leaves(function.result, take(call.result.size()));
+    for (size_t k = 0; k < call.parameters.size(); ++k) {
+        if (call.parameters[k].access == abi::Access::Read) continue;
+        const Operand place = bindings.at(function.parameters[k].variable);
+        assign(place, listed(place.element, place.shape, take(call.parameters[k].scalars.size())));
+    }
+    return result;
+}
+
 Operand Lowering::inline_call(const Function& function, const std::vector<Operand>& arguments) {
     const Saved saved(*this);
     context.kernel_level = false;
     bind_parameters(function, arguments);
-    if (function.kind != Function::Kind::Device) {
-        const bool is_extern = function.kind == Function::Kind::Extern;
-        return foreign(is_extern ? Kind::Extern : Kind::HostCall,
-                       is_extern ? function.name + '\n' + function.foreign_file : function.name, function.result,
-                       arguments);
-    }
+    if (function.kind == Function::Kind::Extern) return call_extern(function);
+    if (function.kind == Function::Kind::Host)
+        return foreign(Kind::HostCall, function.name, function.result, arguments);
     context.point = nullptr;
     context.in_library = function.in_library;
     b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;

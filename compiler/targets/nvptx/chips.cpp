@@ -83,6 +83,7 @@ Dialect choose_dialect(const Job& job) {
     unsigned ptx_version = chip->first_ptx;
     bool one_architecture = false;
     for (const ir::Instr* instr : foreign_code(job)) {
+        if (instr->kind == ir::Kind::Extern) continue;
         ptx_version = std::max(ptx_version, foreign_ptx_version);
         for (const Demand& demand : demands) {
             if (!llvm::StringRef(instr->text).contains(demand.word)) continue;

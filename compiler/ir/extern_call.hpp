@@ -1,0 +1,30 @@
+// What the text of an Extern instruction says.
+#pragma once
+
+#include "runtime/abi/scalar.hpp"
+#include "runtime/abi/signature.hpp"
+
+#include <string>
+#include <vector>
+
+namespace krn::ir {
+
+/// The operands are the scalars of each parameter that is not `out`. The results are those of `result`, and then those
+/// of each parameter that is written.
+struct ExternCall {
+    struct Parameter {
+        abi::Access access = abi::Access::Read;
+        std::vector<abi::Scalar> scalars;
+    };
+    std::string name;
+    std::vector<abi::Scalar> result;
+    std::vector<Parameter> parameters;
+    std::vector<std::string> files; ///< Together they define it.
+
+    /// Such as `mix(f32, mut f32 i32) f32`.
+    std::string signature() const;
+    std::string to_text() const;
+    static ExternCall from_text(std::string_view text);
+};
+
+} // namespace krn::ir

@@ -1,0 +1,184 @@
+"""Imported C and C++, on the device that $KRN_DEVICE names, or else on the CPU."""
+
+import json
+import os
+import shutil
+import unittest
+
+from harness import BUILD, ROOT, CommandTest
+
+DEVICE = os.environ.get("KRN_DEVICE", "cpu")
+TARGETS = "sm_90,gfx942,gfx1100,spirv,cpu"
+
+# Each is a function of a float, which must give the host's bits.
+BODIES = [
+    "return x * x + 0.1f * x - 1 / x;",
+    "return std::sqrt(std::fabs(x)) + std::fmod(x, 0.7f) + std::round(x) + std::rint(x) + std::fma(x, x, -x);",
+    "return std::fmin(x, NAN) + std::max(x, 1.0f) + std::isnan(x) + std::isfinite(x) + std::signbit(x);",
+    "return float(double(x) / 3 + std::ceil(double(x)));",
+    "static constexpr struct { short a; float b; } table[] = {{1, 2}, {3, 4}, {-5, 6}};"
+    "const auto& row = table[unsigned(std::fabs(x)) % 3]; return row.a * row.b;",
+    "std::array<float, 9> a{}; for (int k = 0; k < int(x); ++k) a[k * 7 % 9] += x; return a[std::abs(int(x)) % 9];",
+    "float a[5] = {3, 1, 4, 1, 5}; a[std::abs(int(x)) % 5] = x; return *std::max_element(a, a + 5);",
+    "switch (int(x) % 4) { case 0: x += 1; [[fallthrough]]; case 1: return x * 2; case -1: return 9; } return -x;",
+    "uint64_t h = std::bit_cast<uint32_t>(x) * 0x9e3779b97f4a7c15; h = std::rotl(h, 13) / 7;"
+    "return float(h % 1000 + std::popcount(h) + std::countl_zero(h));",
+    "float (*pick)(float) = [](float v) { return v + 1; }; return pick(x);",
+    "return \"0123456789\"[std::abs(int(x)) % 10];",
+]
+HEADERS = "".join(f"#include <{name}>\n" for name in "algorithm array bit cmath complex cstdint cstdio".split())
+
+
+class Extern(CommandTest):
+    def setUp(self):
+        super().setUp()
+        self.environment.update({name: value for name, value in os.environ.items() if name.startswith("KRN_ZE_")})
+        self.environment["KRN_DEVICE"] = DEVICE
+
+    def program(self, code, declaration="f(x: f32) -> f32", file="f.cpp"):
+        self.write(file, code)
+        kernel = "kernel k(x: f32[n], y: out f32[n]) { y = f(x); }"
+        self.write("k.krn", f'import "{file}";\nextern fn {declaration};\n{kernel}\n')
+
+    def test_results_are_the_hosts(self):
+        inputs = [0.3, -1.7, 2.5, 3.5, 17.123, -6.01, 1e-3, 40.9]
+        code = HEADERS + "".join(f"static float f{k}(float x) {{ {body} }}\n" for k, body in enumerate(BODIES))
+        calls = "".join(f'printf("%.17g ", f{k}(x));' for k in range(len(BODIES)))
+        self.write("f.cpp", f'{code}int main() {{ for (float x : {{{str(inputs)[1:-1]}}}) {{ {calls} puts(""); }} }}\n')
+        self.execute("g++", "-std=c++20", "-ffp-contract=off", "f.cpp", "-o", "host")
+        wanted = [list(map(float, line.split())) for line in self.execute("./host").stdout.splitlines()]
+
+        declarations = "".join(f"extern fn f{k}(x: f32) -> f32;\n" for k in range(len(BODIES)))
+        stores = "".join(f"y[i, {k}] = f{k}(x[i]); " for k in range(len(BODIES)))
+        kernel = f"kernel k(x: f32[n], y: out f32[n, {len(BODIES)}]) {{ forall i in 0..n {{ {stores} }} }}"
+        self.write("k.krn", f'import "f.cpp";\n{declarations}{kernel}')
+        for flags in [], ["--no-optimise"]:
+            self.assertEqual(self.results("k.krn", f"x={json.dumps(inputs)}", *flags)["y"], wanted)
+        if DEVICE == "cpu":
+            self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
+
+    def test_math_comes_from_the_targets_library(self):
+        self.program("#include <math.h>\nfloat f(float x) { return sinf(x) + powf(x, 1.5f) + erff(x); }", file="f.c")
+        self.write("own.krn", "kernel k(x: f32[n], y: out f32[n]) { y = sin(x) + pow(x, 1.5) + erf(x); }")
+        self.assertEqual(self.results("k.krn", "x=rand:50"), self.results("own.krn", "x=rand:50"))
+        self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
+
+    def test_every_kind_of_parameter(self):
+        self.write("f.cpp", HEADERS + """
+            struct Small { float a, b; int8_t c; };
+            struct Large { double at[3]; bool on; };
+            enum class Mode : uint8_t { Off, On };
+            Small small(Small s, bool negate, Mode m) { return {s.b, s.a, int8_t(negate ? -s.c : int(m))}; }
+            Large large(Large l, const Large& r) { return {{l.at[2], r.at[1], l.at[0]}, !l.on}; }
+            inline std::complex<float> turn(std::complex<float> z) { return {-z.imag(), z.real()}; }
+            extern "C" void step(const float* v, float (&sums)[2], long& count, bool* odd) {
+                sums[0] += v[0] + v[2]; sums[1] += v[1]; *odd = ++count % 2;
+            }
+            float twice(float x) { return 2 * x; }
+            int twice(int x) { return 3 * x; }
+            int helper(int);
+            int both(int x) { return helper(x); }
+        """)
+        self.write("g.cpp", "int helper(int x) { return x + 1; }\nstatic bool even(int x) { return x % 2 == 0; }")
+        self.write("k.krn", """
+            import "f.cpp"; import "g.cpp";
+            struct Small { a: f32, b: f32, c: i8 }
+            struct Large { at: f64[3], on: bool }
+            extern fn small(s: Small, negate: bool, m: u8) -> Small;
+            extern fn large(l: Large, r: Large) -> Large;
+            extern fn turn(z: c64) -> c64;
+            extern fn step(v: f32[3], sums: mut f32[2], count: mut i64, odd: out bool);
+            extern fn twice(x: i32) -> i32;
+            extern fn both(x: i32) -> i32;
+            extern fn even(x: i32) -> bool;
+            kernel k(s: mut Small[n], l: mut Large[n], z: mut c64[n], sums: mut f32[n, 2], c: mut i64[n],
+                     odd: out bool[n], t: mut i32[n]) {
+                forall i in 0..n {
+                    s[i] = small(s[i], even(t[i]), 1);
+                    l[i] = large(l[i], l[i]);
+                    step([1, 2, 4], sums[i, ..], c[i], odd[i]);
+                }
+                z = turn(z);
+                t = both(twice(t));
+            }
+        """)
+        got = self.results("k.krn", 's=[{"a":1,"b":2,"c":3}]', 'l=[{"at":[1,2,3],"on":false}]', "z=[[1,2]]",
+                           "sums=[[10,20]]", "c=[6]", "t=[4]")
+        self.assertEqual(got, {"s": [{"a": 2, "b": 1, "c": -3}], "l": [{"at": [3, 2, 1], "on": True}], "z": [[-2, 1]],
+                               "sums": [[15, 22]], "c": [7], "odd": [True], "t": [13]})
+
+    def test_undefined_behaviour_spares_the_process(self):
+        self.program("float f(float x) { if (x > 5) return 7 / int(x - 6); if (x < 0) return 1; }")
+        self.assertEqual(self.results("k.krn", "x=[6,0,-1]")["y"][2], 1)
+
+    def test_the_example_runs_from_a_bundle_without_clang(self):
+        examples = ROOT / "docs/examples"
+        self.krn("compile", examples / "noise.krn", "--target", "gfx90a,spirv,cpu", "-o", "noise.krnb")
+        self.execute("g++", "-std=c++20", "-ffp-contract=off", examples / "noise_host.cpp", examples / "noise.cpp",
+                     f"-I{ROOT}/runtime/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lkrn_runtime")
+        self.environment["KRN_CLANG"] = "absent"
+        self.assertIn("90000 of 90000", self.execute("./a.out").stdout)
+
+
+@unittest.skipUnless(DEVICE == "cpu", "nothing here depends on the device")
+class Mistakes(CommandTest):
+    program = Extern.program
+
+    def test_each_is_a_located_error(self):
+        for code, phrase in [
+            ("double f(float x) { return x; }", "f.cpp:1: the result is f32 here, and f64 there"),
+            ("float f(int x) { return x; }", "parameter 1 is f32 here, and i32 there"),
+            ("float f(float x, float y) { return x; }", "parameters is 1 here, and 2 there"),
+            ("float f(float x, ...) { return x; }", "variable number"),
+            ("float f(float& x) { return x; }", "can be written there"),
+            ("float f(void* x) { return 1; }", "a type that krn lacks"),
+            ("float f(float x); namespace n { float f(float x) { return x; } }", "has no definition in f.cpp"),
+            ("float g(float); float f(float x) { return g(x); }", "calls `g(float)`"),
+            ("float f(float x) { if (x < 0) throw 1; return x; }", "__cxa_"),
+            ("float f(float x) { return x < 1 ? 1 : x * f(x - 1) + f(x - 2); }", "recursive"),
+            ("float total; float f(float x) { return total += x; }", "the variable `total`"),
+            ("extern const float t[]; float f(float x) { return t[int(x)]; }", "no imported file defines"),
+            ("float f(float x) { if (x < 0) __builtin_trap(); return x; }", "llvm.trap"),
+            ('float f(float x) { asm("ud2"); return x; }', "inline assembly"),
+            ("float f(float x) { return x * 1.1L; }", "floating-point type"),
+            ("float f(float x) { float a[int(x)]; a[0] = x; return a[int(x) / 2]; }", "`extern fn f`"),
+            ("float f(float x) { float a[1 << 24]; a[int(x)] = x; return a[int(x) / 2]; }", "256 KiB"),
+            ("float g(float x) { return 1; } float f(float x) { return (x > 0 ? f : g)(x); }", "through a pointer"),
+        ]:
+            with self.subTest(code):
+                self.program(code)
+                self.refuses("check k.krn", "k.krn:3:", phrase)
+
+    def test_clangs_errors_are_shown(self):
+        self.write("h.hpp", "\ninline float g() { return oops; }")
+        self.program('#include "h.hpp"\nfloat f(float x) { return x; }')
+        self.refuses("run k.krn x=[1]", "h.hpp:2:27: error: use of undeclared identifier 'oops'")
+        self.program('#include "absent.hpp"\nfloat f(float x) { return x; }')
+        self.refuses("run k.krn x=[1]", "f.cpp:1:10:", "absent.hpp")
+
+    def test_two_definitions(self):
+        self.program("float f(float x) { return x; }")
+        self.write("g.cpp", "float f(float x) { return -x; }")
+        self.write("k.krn", 'import "g.cpp";\n' + (self.folder / "k.krn").read_text())
+        self.refuses("check k.krn", "k.krn:4:", "multiply defined")
+
+    def test_a_missing_clang_is_named(self):
+        self.program("float f(float x) { return x; }")
+        self.environment["KRN_CLANG"] = "/absent/clang"
+        self.refuses("run k.krn x=[1]", "f.cpp needs Clang", "/absent/clang")
+        self.environment["KRN_CLANG"] = shutil.which("true")
+        self.refuses("run k.krn x=[1]", "made nothing of f.cpp")
+        self.environment.update(KRN_CLANG="", PATH=str(self.folder))
+        self.refuses("run k.krn x=[1]", "`clang` is on the PATH")
+
+    def test_headers_are_in_the_cache_key_and_the_depfile(self):
+        self.program('#include <scale é.h>\nfloat f(float x) { return SCALE * x; }')
+        for scale in 2, 3:
+            self.write("include/scale é.h", f"#define SCALE {scale}\n")
+            self.assertEqual(self.results("k.krn", "x=[1]", "-I", "include")["y"], [scale])
+        self.krn("compile", "k.krn", "-I", "include", "--target", "cpu", "-o", "k.so", "--depfile", "k.d")
+        self.assertRegex((self.folder / "k.d").read_text(), r"(?s)f\.cpp.*include/scale\\ é\.h")
+
+
+if __name__ == "__main__":
+    unittest.main()
