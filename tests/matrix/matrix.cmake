@@ -2,7 +2,8 @@
 set(matrix ${KRN_PYTHON} tests/matrix/run.py --krn $<TARGET_FILE:krn>)
 krn_command_test(matrix.cpu ${matrix} matmul.automatic.f32.* matmul.automatic.bf16.to_f32 matmul.automatic.f64.rows
                  nested_batches failing_finish attention.f32 solve.*)
-krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --subgroup-size=32" attention.f32 solve.f32)
+krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --subgroup-size=32" attention.f32
+                 solve.f32)
 krn_command_test(matrix.cuda ${matrix} --device cuda --sizes large --jobs 4 matmul.automatic.* matmul.tiles.*16.*
                  nested_batches failing_finish tiles.* attention.* solve.*)
 krn_command_test(matrix.hsa tests/simulate hsa ${matrix} --device hsa --sizes small tiles.* matmul.automatic.f64.columns
