@@ -14,7 +14,8 @@ install(FILES README.md DESTINATION share/doc/krn OPTIONAL)
 install(EXPORT krn NAMESPACE krn:: FILE krn-targets.cmake DESTINATION lib/cmake/krn)
 write_basic_package_version_file(krn-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/krn-config.cmake ${CMAKE_CURRENT_LIST_DIR}/krn-add-kernels.cmake
-              ${PROJECT_BINARY_DIR}/krn-config-version.cmake DESTINATION lib/cmake/krn)
+              ${CMAKE_CURRENT_LIST_DIR}/krn-mpi.cmake ${PROJECT_BINARY_DIR}/krn-config-version.cmake
+        DESTINATION lib/cmake/krn)
 
 function(krn_install_pkg_config name description libraries)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/krn.pc.in ${name}.pc @ONLY)

@@ -1,0 +1,59 @@
+"""krn::mpi from an installed package, with every rank on this machine."""
+
+import shutil
+import sys
+import unittest
+
+import numpy as np
+from harness import ROOT, PackageTest
+
+MPIRUN = "mpirun --oversubscribe --allow-run-as-root --bind-to none --mca btl self,vader".split()
+FAILING = """
+#include <krn/mpi.hpp>
+int main(int count, char** arguments) {
+    return krn::mpi::run(count, arguments, [](const krn::mpi::World& world) {
+        krn::mpi::Distributed<float> u(world, {9}, 1);
+        krn::jit(world.device(), "kernel poke(at: i64, u: mut f32[n]) { forall i in 0..1 { u[at + i] = 1; } }")["poke"](
+            world.rank() == 1 ? 77 : 0, u.owned());
+        u.exchange();
+    });
+}
+"""
+
+
+def hottest(size, steps):
+    i, j = np.indices((size, size))
+    u = np.pad(i * (j + 3) % 101, ((1, 1), (0, 0))).astype(float)
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+        u[:, [0, -1]] = 0
+    return u.max()
+
+
+class Mpi(PackageTest):
+    def mpirun(self, ranks, *command, **options):
+        return self.execute(*MPIRUN, "-n", str(ranks), *command, **options)
+
+    def test_heat_does_not_depend_on_the_ranks(self):
+        self.execute("cmake", "-S", ROOT / "docs/examples/heat_mpi", "-B", "heat", "-G", "Ninja")
+        self.execute("cmake", "--build", "heat")
+        heat = ["heat/heat_mpi", "37", "20"]
+        # These all start on one empty cache.
+        wanted = self.mpirun(16, *heat).stdout
+        self.assertIn(f"hottest {hottest(37, 20):.17g},", wanted)
+        for staged in "01":
+            self.environment["KRN_MPI_STAGED"] = staged
+            for ranks in 1, 2, 4:
+                self.assertEqual(self.mpirun(ranks, *heat).stdout, wanted)
+        self.assertIn("3 rows over 4 ranks", self.mpirun(4, heat[0], "3", status=1).stderr)
+
+    def test_a_rank_that_fails_ends_the_job(self):
+        self.write("fail.cpp", FAILING)
+        self.shell("mpicxx -std=c++20 -DOMPI_SKIP_MPICXX -Wall -Wextra -Werror fail.cpp $(pkg-config --cflags --libs krn)")
+        self.assertRegex(self.mpirun(3, "./a.out", status=1).stderr, r"rank 1: <source>:1:\d+: error: .*77")
+
+
+if __name__ == "__main__":
+    if not shutil.which("mpirun") or not shutil.which("mpicxx"):
+        sys.exit(77)
+    unittest.main()
