@@ -28,6 +28,23 @@ Shape detail::dense_strides(const Shape& shape) {
     return strides;
 }
 
+namespace {
+
+bool in_handler(const detail::Buffer& buffer) { return detail::HandlerScope::of(*buffer.device->driver) != nullptr; }
+
+/// Fills a new array that a handler has made, once the launch has ended, unless it has been dropped by then.
+void fill_later(detail::Buffer& buffer, std::function<void(detail::StreamState&, driver::Address)> fill) {
+    detail::HandlerScope::outside(*buffer.device->driver, [weak = buffer.weak_from_this(), fill = std::move(fill)] {
+        const std::shared_ptr<detail::Buffer> kept = weak.lock();
+        if (!kept) return;
+        kept->use(kept->device->default_stream);
+        fill(kept->device->default_stream, kept->address());
+        kept->publish();
+    });
+}
+
+} // namespace
+
 AnyArray Device::empty(Type type, const Shape& shape, Memory memory) const {
     const auto& device = Internals::state(*this);
     if (memory == Memory::Unified && !device->description.has_unified_memory)
@@ -41,8 +58,13 @@ AnyArray Device::zeros(Type type, const Shape& shape, Memory memory) const {
     AnyArray array = empty(type, shape, memory);
     detail::Buffer& buffer = Internals::buffer(array);
     // The CPU's queue clears with all its threads, which also spreads the new pages over their memories.
-    if (buffer.host_visible() && !state->is_cpu()) {
-        std::memset(array.data(), 0, detail::bytes_of(type, shape));
+    const uint64_t bytes = detail::bytes_of(type, shape);
+    if (buffer.host_visible() && (!state->is_cpu() || in_handler(buffer))) {
+        std::memset(array.data(), 0, bytes);
+        return array;
+    }
+    if (in_handler(buffer)) {
+        fill_later(buffer, [bytes](detail::StreamState& stream, driver::Address to) { stream.zero(to, bytes); });
         return array;
     }
     detail::zero(state->default_stream, array);
@@ -57,6 +79,11 @@ AnyArray Device::upload(Type type, const Shape& shape, std::span<const std::byte
     detail::Buffer& buffer = Internals::buffer(array);
     if (buffer.host_visible()) {
         std::ranges::copy(values, static_cast<std::byte*>(array.data()));
+    } else if (in_handler(buffer)) {
+        fill_later(buffer,
+                   [kept = std::vector(values.begin(), values.end())](detail::StreamState& stream, driver::Address to) {
+                       stream.upload(to, kept.data(), kept.size());
+                   });
     } else {
         buffer.use(state->default_stream);
         state->default_stream.upload(buffer.address(), values.data(), values.size());

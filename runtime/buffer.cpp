@@ -1,6 +1,19 @@
 #include "runtime/buffer.hpp"
 
 namespace krn::detail {
+namespace {
+
+void give_back(DeviceState& device, bool pooled, std::unique_ptr<Block> block, std::function<void()> release) {
+    if (pooled) {
+        Pool& pool = device.pool_of(block->kind);
+        pool.give(std::move(block));
+    } else if (release) {
+        block->retire_users();
+        device.defer(std::move(block->pending), std::move(release));
+    }
+}
+
+} // namespace
 
 Buffer::Buffer(std::shared_ptr<DeviceState> owner, uint64_t bytes, driver::Memory kind)
     : device(std::move(owner)), pooled(true), block(device->pool_of(kind).take(bytes, kind)) {
@@ -15,16 +28,18 @@ Buffer::Buffer(std::shared_ptr<DeviceState> owner, driver::Memory kind, std::fun
 }
 
 Buffer::~Buffer() {
-    if (pooled) {
-        Pool& pool = device->pool_of(kind());
-        pool.give(std::move(block));
-    } else if (release) {
-        block->retire_users();
-        device->defer(std::move(block->pending), std::move(release));
+    if (HandlerScope::of(*device->driver) == nullptr || (pooled && block->users.empty())) {
+        give_back(*device, pooled, std::move(block), std::move(release));
+        return;
     }
+    auto later = [owner = device, pooled = pooled, kept = block.release(), release = release] {
+        give_back(*owner, pooled, std::unique_ptr<Block>(kept), release);
+    };
+    HandlerScope::outside(*device->driver, std::move(later));
 }
 
 void Buffer::add_user(StreamState& stream) {
+    HandlerScope::forbid(*device->driver);
     const std::lock_guard lock(mutex);
     if (std::ranges::find(block->users, &stream) == block->users.end()) {
         for (const Mark& mark : block->pending) stream.follow(mark);
@@ -46,6 +61,7 @@ void Buffer::hand_to(StreamState& stream) {
 }
 
 void Buffer::synchronize() {
+    HandlerScope::forbid(*device->driver);
     std::unique_lock lock(mutex);
     const std::vector<StreamState*> users = block->users;
     lock.unlock();

@@ -5,7 +5,7 @@
 namespace krn::detail {
 
 /// The memory behind an array and its views. It knows which streams have used it, so it may be dropped at any time.
-class Buffer {
+class Buffer : public std::enable_shared_from_this<Buffer> {
 public:
     /// From the device's pool.
     Buffer(std::shared_ptr<DeviceState> owner, uint64_t bytes, driver::Memory kind);

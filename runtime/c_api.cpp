@@ -282,6 +282,22 @@ const char* krn_module_kernel_name(const krn_module* module, size_t index) {
     });
 }
 
+krn_status krn_module_bind(const krn_module* module, const char* name, size_t count, const krn_type* parameters,
+                           const krn_type* result, krn_status (*handler)(const void* const*, void*, void*),
+                           void* user) {
+    return status_from([&] {
+        required(handler, "the callback");
+        krn::HostFunction function;
+        for (const krn_type type : list_of(parameters, count)) function.parameters.push_back(type_of(type));
+        if (result != nullptr) function.result = type_of(*result);
+        function.body = [=](const void* const* arguments, void* room) {
+            if (const krn_status status = handler(arguments, room, user); status != KRN_OK)
+                krn::abi::fail("it gave status ", status);
+        };
+        value_of(module).bind(required(name, "the name"), std::move(function));
+    });
+}
+
 krn_kernel* krn_module_kernel(const krn_module* module, const char* name) {
     return handle_from<krn_kernel>([&] { return value_of(module)[required(name, "the name")]; });
 }

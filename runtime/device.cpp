@@ -24,6 +24,7 @@ std::vector<StreamState*> DeviceState::all_streams() {
 }
 
 std::shared_ptr<StreamState> DeviceState::open_stream(std::unique_ptr<driver::Queue> borrowed) {
+    HandlerScope::forbid(*driver);
     const auto pop = [](std::vector<StreamState*>& list) {
         StreamState* last = list.back();
         list.pop_back();
@@ -39,11 +40,15 @@ std::shared_ptr<StreamState> DeviceState::open_stream(std::unique_ptr<driver::Qu
         stream->attach(std::move(queue), is_borrowed);
     }
     return {stream, [device = shared_from_this()](StreamState* closed) {
-                const bool has_queue = closed->detach();
-                device->reap();
-                const std::lock_guard lock(device->mutex);
-                (has_queue ? device->idle_streams : device->queueless_streams).push_back(closed);
+                HandlerScope::outside(*device->driver, [device, closed] { device->close_stream(*closed); });
             }};
+}
+
+void DeviceState::close_stream(StreamState& stream) noexcept {
+    const bool has_queue = stream.detach();
+    reap();
+    const std::lock_guard lock(mutex);
+    (has_queue ? idle_streams : queueless_streams).push_back(&stream);
 }
 
 void DeviceState::settle() noexcept {
@@ -65,6 +70,7 @@ void DeviceState::defer(std::vector<Mark> work, std::function<void()> release) n
 }
 
 void DeviceState::reap() noexcept {
+    if (HandlerScope::of(*driver) != nullptr) return;
     std::unique_lock lock(mutex);
     std::vector<Deferred> waiting = std::exchange(deferred, {});
     lock.unlock();

@@ -47,6 +47,7 @@ private:
     };
 
     StreamState& add_stream();
+    void close_stream(StreamState& stream) noexcept;
     std::vector<StreamState*> all_streams();
 
     std::vector<StreamState*> idle_streams;

@@ -33,6 +33,8 @@ struct Description {
     uint64_t max_work_items = UINT64_MAX;
     bool has_unified_memory = false;
     bool has_graphs = false; ///< `Driver::create_graph` gives one.
+    /// A running launch and the host see each other's atomic writes to pinned memory.
+    bool has_host_calls = true;
 };
 
 class Function {

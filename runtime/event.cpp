@@ -56,6 +56,7 @@ bool EventState::done() {
 }
 
 void EventState::wait() {
+    if (!recorded.reached()) HandlerScope::forbid(*device.driver);
     lease.event->wait();
     recorded.stream->advance(recorded.ticket);
     recorded.stream->report_up_to(recorded.ticket);

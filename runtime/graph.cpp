@@ -266,7 +266,7 @@ private:
     }
 
     const std::shared_ptr<StreamState> stream;
-    std::mutex mutex;
+    StreamMutex mutex{*stream->device.driver};
     std::deque<Task> tasks;
     std::deque<Segment> segments;
     bool changed = false;
@@ -277,7 +277,9 @@ private:
 using detail::Internals;
 using Kind = detail::Task::Kind;
 
-Graph::Graph(const Stream& stream) : state(std::make_shared<detail::GraphState>(Internals::state(stream))) {}
+Graph::Graph(const Stream& stream)
+    : state(detail::make_waiting<detail::GraphState>(*Internals::state(stream)->device.driver,
+                                                     Internals::state(stream))) {}
 
 Graph::Task Graph::add_call(const Kernel& kernel, std::span<const Argument> arguments) const {
     return Internals::state(*this)->add(Kind::Call, Internals::state(kernel), arguments);

@@ -1,6 +1,7 @@
 #include "runtime/interpreter.hpp"
 
 #include "runtime/abi/text.hpp"
+#include "runtime/attended_launch.hpp"
 
 namespace krn::detail {
 
@@ -124,6 +125,17 @@ Address Interpreter::snapshot(const View& view, uint64_t offset, abi::Register h
 }
 
 void Interpreter::launch(const Step& step) {
+    for (size_t d = 0; d < 3; ++d)
+        if (static_cast<int64_t>(frame.registers[step.operands[d]]) < 1) return;
+    const abi::Entry& entry = program.plan.entries[step.index];
+    driver::Function& function = program.function(step.index);
+    if (!entry.allocates && !entry.calls_host) return dispatch(step, function, executor);
+    AttendedLaunch(program, step, frame, executor.caught_up(), host_calls.get()).run([&](Executor& receiver) {
+        dispatch(step, function, receiver);
+    });
+}
+
+void Interpreter::dispatch(const Step& step, driver::Function& function, Executor& receiver) {
     const abi::Entry& entry = program.plan.entries[step.index];
     const driver::Description& device = program.device.description;
     Bits* const registers = frame.registers.data();
@@ -131,16 +143,14 @@ void Interpreter::launch(const Step& step) {
     bool fits = true;
     for (size_t d = 0; d < 3; ++d) {
         groups[d] = registers[step.operands[d]];
-        if (static_cast<int64_t>(groups[d]) < 1) return;
         fits &= groups[d] <= device.max_groups[d];
     }
-    driver::Function& function = program.function(step.index);
     const auto arguments = std::span(step.operands).subspan(3);
     const auto grid = [](uint64_t x, uint64_t y, uint64_t z) {
         return driver::Grid{static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)};
     };
     if (fits && groups[0] * entry.threads <= device.max_work_items)
-        return executor.launch(function, grid(groups[0], groups[1], groups[2]), gather(arguments), entry.reports);
+        return receiver.launch(function, grid(groups[0], groups[1], groups[2]), gather(arguments), entry.reports);
 
     driver::Grid most = device.max_groups;
     most[0] = std::clamp<uint64_t>(device.max_work_items / entry.threads, 1, most[0]);
@@ -149,7 +159,7 @@ void Interpreter::launch(const Step& step) {
     for (first[2] = 0; first[2] < groups[2]; first[2] += most[2])
         for (first[1] = 0; first[1] < groups[1]; first[1] += most[1])
             for (first[0] = 0; first[0] < groups[0]; first[0] += most[0])
-                executor.launch(function, grid(piece(0), piece(1), piece(2)), gather(arguments), entry.reports);
+                receiver.launch(function, grid(piece(0), piece(1), piece(2)), gather(arguments), entry.reports);
     std::fill_n(first, 3, 0);
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/executor.hpp"
 #include "runtime/frame.hpp"
+#include "runtime/host_calls.hpp"
 #include "runtime/program.hpp"
 
 namespace krn::detail {
@@ -21,11 +22,15 @@ public:
     /// Copies what the view spans to a temporary, and gives where its first element lies there, less `offset`.
     Address snapshot(const View& view, uint64_t offset, abi::Register holder, const abi::Excerpt& where);
 
+    /// Must be set before the remaining steps of a plan that has host calls.
+    std::unique_ptr<HostCalls> host_calls;
+
 private:
     void run(size_t at, size_t end);
     abi::Bits evaluate(const abi::Step& step) const;
     void perform(const abi::Step& step);
     void launch(const abi::Step& step);
+    void dispatch(const abi::Step& step, driver::Function& function, Executor& receiver);
     Frame::Temporary& allocate(uint64_t bytes, abi::Register holder, const abi::Excerpt& where);
     std::span<const uint64_t> gather(std::span<const abi::Register> operands);
     View take_view(std::span<const uint64_t>& values) const;

@@ -84,6 +84,7 @@ Program& KernelState::program_for(std::span<const Argument> arguments, Frame& fr
 }
 
 void KernelState::call(std::span<const Argument> arguments, StreamState& stream) {
+    HandlerScope::forbid(*stream.device.driver);
     const BorrowedFrame frame(stream);
     Program& program = program_for(arguments, *frame);
     if (program.batches) {
@@ -102,6 +103,10 @@ void KernelState::run(Program& program, std::span<const Argument> arguments, Fra
     Interpreter interpreter(program, frame, executor);
     interpreter.run_shape_steps();
     check_shapes(program, arguments, frame);
+    if (!program.plan.host_calls.empty()) {
+        executor.caught_up(); // A graph looks for the bindings when it runs.
+        interpreter.host_calls = std::make_unique<HostCalls>(program.plan, module.bindings());
+    }
 
     for (const Argument& argument : arguments)
         if (const AnyArray* array = Internals::array(argument)) Internals::buffer(*array).use(executor.stream);
@@ -135,9 +140,21 @@ Program& ModuleState::program(const std::shared_ptr<abi::Specialisation>& specia
     return programs.try_emplace(specialisation.get(), *device, specialisation).first->second;
 }
 
+void ModuleState::bind(std::string_view name, HostFunction function) {
+    if (!function.body) abi::fail("the function to bind to `", name, "` is empty");
+    auto shared = std::make_shared<const HostFunction>(std::move(function));
+    const std::lock_guard lock(mutex);
+    bound[std::string(name)].swap(shared);
+}
+
+Bindings ModuleState::bindings() {
+    const std::lock_guard lock(mutex);
+    return bound;
+}
+
 Module make_module(const Device& device, std::shared_ptr<abi::Provider> provider, bool sanitize) {
-    return Internals::wrap<Module>(
-        std::make_shared<ModuleState>(Internals::state(device), std::move(provider), sanitize));
+    return Internals::wrap<Module>(make_waiting<ModuleState>(*Internals::state(device)->driver,
+                                                             Internals::state(device), std::move(provider), sanitize));
 }
 
 } // namespace detail
@@ -149,6 +166,10 @@ const std::vector<std::string>& Module::kernels() const { return Internals::stat
 Kernel Module::operator[](std::string_view name) const {
     detail::KernelState& kernel = Internals::state(*this)->kernel(name, {});
     return Internals::wrap<Kernel>(std::shared_ptr<detail::KernelState>(state, &kernel));
+}
+
+void Module::bind(std::string_view name, HostFunction function) const {
+    Internals::state(*this)->bind(name, std::move(function));
 }
 
 const std::string& Kernel::name() const { return Internals::state(*this)->name; }

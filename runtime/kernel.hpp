@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/binding.hpp"
+#include "runtime/host_calls.hpp"
 
 namespace krn::detail {
 
@@ -52,9 +53,12 @@ public:
 
     KernelState& kernel(std::string_view name, const Generics& generics);
     Program& program(const std::shared_ptr<abi::Specialisation>& specialisation);
+    void bind(std::string_view name, HostFunction function);
+    Bindings bindings();
 
 private:
     std::mutex mutex;
+    Bindings bound;
     std::map<const abi::Specialisation*, Program> programs;
     std::map<std::string, std::map<Generics, KernelState>, std::less<>> kernels;
 };

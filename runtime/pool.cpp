@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <charconv>
+#include <future>
 
 namespace krn::detail {
 namespace {
@@ -29,6 +30,19 @@ uint64_t largest_suitable(uint64_t bytes) { return size_class(bytes) + size_clas
 std::string in_words(uint64_t bytes) {
     if (bytes < mebibyte) return abi::counted(bytes, "byte");
     return abi::concatenate(bytes, " bytes (", bytes / mebibyte + (bytes % mebibyte >= mebibyte / 2), " MiB)");
+}
+
+/// A driver may wait for the device before it allocates, so a handler asks on another thread, and can give up.
+Address allocate(driver::Driver& driver, uint64_t bytes, driver::Memory kind) {
+    constexpr std::chrono::seconds patience{10};
+    if (HandlerScope::of(driver) == nullptr) return driver.allocate(bytes, kind);
+    const auto answer =
+        std::async(std::launch::async, [&driver, bytes, kind] { return driver.allocate(bytes, kind); }).share();
+    if (answer.wait_for(patience) == std::future_status::ready) return answer.get();
+    HandlerScope::outside(driver, [&driver, answer, kind] {
+        if (answer.get() != 0) driver.release(answer.get(), kind);
+    });
+    abi::fail("the driver does not allocate while a kernel waits for the host: make the array before the call");
 }
 
 } // namespace
@@ -71,7 +85,7 @@ std::unique_ptr<Block> Pool::reuse(uint64_t bytes, driver::Memory kind, const St
         auto& blocks = at->second;
         const auto end = blocks.rbegin() + static_cast<ptrdiff_t>(std::min(blocks.size(), search_depth));
         auto found = std::find_if(blocks.rbegin(), end, [&](const auto& block) { return block->ready_for(stream); });
-        if (found == end && stream == nullptr) found = blocks.rbegin();
+        if (found == end && stream == nullptr && HandlerScope::of(driver) == nullptr) found = blocks.rbegin();
         if (found == end) continue;
         std::unique_ptr<Block> block = std::move(*found);
         blocks.erase(std::next(found).base());
@@ -91,7 +105,10 @@ uint64_t Pool::reserve(uint64_t bytes) {
         if (bytes > room) exhausted(bytes, "");
         const uint64_t size = size_class(bytes) <= room ? size_class(bytes) : std::min(exact_size(bytes), room);
         if (size == 0) exhausted(bytes, "");
-        if (size > room - counts.cached) continue;
+        if (size > room - counts.cached) {
+            if (HandlerScope::of(driver) == nullptr) continue;
+            exhausted(bytes, ", and cached memory cannot be given back during a host call");
+        }
         counts.used += size;
         return size;
     }
@@ -102,10 +119,10 @@ std::unique_ptr<Block> Pool::create(uint64_t bytes, driver::Memory kind) {
     block->kind = kind;
     block->bytes = reserve(bytes);
     try {
-        block->address = driver.allocate(block->bytes, kind);
+        block->address = allocate(driver, block->bytes, kind);
         if (block->address == 0) {
             flush();
-            block->address = driver.allocate(block->bytes, kind);
+            block->address = allocate(driver, block->bytes, kind);
         }
     } catch (...) {
         const std::lock_guard lock(mutex);
@@ -132,6 +149,7 @@ void Pool::give(std::unique_ptr<Block> block) noexcept {
 }
 
 void Pool::flush() {
+    if (HandlerScope::of(driver) != nullptr) return;
     // A second caller must not go on until the first one's blocks are really gone.
     const std::lock_guard only(flushing);
     Cache taken;

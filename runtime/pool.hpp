@@ -32,7 +32,7 @@ public:
     /// With a stream, the block is ready for it. Without, its pending work may be unfinished.
     std::unique_ptr<Block> take(uint64_t bytes, driver::Memory kind, const StreamState* stream = nullptr);
     void give(std::unique_ptr<Block> block) noexcept;
-    /// Waits for the cached blocks' pending work, and releases them.
+    /// Waits for the cached blocks' pending work, and releases them. In a host call it does nothing.
     void flush();
     MemoryStatistics statistics() const;
 

@@ -61,15 +61,18 @@ Instruction decode(const Step& step) {
 
 Program::Program(DeviceState& device, std::shared_ptr<abi::Specialisation> source)
     : device(device), specialisation(std::move(source)), plan(specialisation->plan()), registers(plan.registers),
-      entries(plan.entries.size()) {
+      heap_bytes(plan.entries.size()), entries(plan.entries.size()) {
     abi::validate(plan);
+    if (!plan.host_calls.empty() && !device.description.has_host_calls)
+        abi::fail_at(plan.sites[plan.host_calls[0].site].where, device.name, " cannot call host function `",
+                     plan.host_calls[0].name, "`: its kernels cannot share memory with the host while they run");
     for (const Step& step : plan.steps) {
         const bool jumps = step.kind == Step::Kind::Jump || step.kind == Step::Kind::JumpUnless;
         if (jumps && step.index <= code.size() && device.description.has_graphs) batches.emplace();
         code.push_back(decode(step));
         uses_status |= std::ranges::count(step.operands, abi::status_register) > 0;
     }
-    uses_status |= std::ranges::any_of(plan.entries, &abi::Entry::reports);
+    for (const abi::Entry& entry : plan.entries) uses_status |= entry.reports || entry.allocates || entry.calls_host;
     for (const abi::Parameter& parameter : plan.signature.parameters) {
         leaves.push_back(parameter.is_array ? std::vector<abi::Leaf>() : abi::leaves_of(parameter.element));
         for (const abi::Dimension& dimension : parameter.dimensions)

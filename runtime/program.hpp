@@ -44,6 +44,8 @@ public:
     std::vector<abi::Bits> registers;
     std::vector<std::vector<abi::Leaf>> leaves; ///< Of each parameter that is a value.
     bool uses_status = false;
+    /// For each entry that allocates, the heap that would have suited its last launch.
+    std::vector<std::atomic<uint64_t>> heap_bytes;
 
 private:
     driver::Function& load(uint32_t entry);

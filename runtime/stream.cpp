@@ -42,7 +42,7 @@ Allocation::Allocation(DeviceState& device, uint64_t bytes, driver::Memory kind)
     if (address == 0) abi::fail("out of memory on ", device.name, ": no room for a stream's ", bytes, " bytes");
 }
 
-StreamState::StreamState(DeviceState& device) : device(device) {}
+StreamState::StreamState(DeviceState& device) : device(device), staging_mutex(*device.driver), mutex(*device.driver) {}
 
 StreamState::~StreamState() { delete spare_frame.load(); }
 
@@ -155,7 +155,7 @@ void StreamState::settle() {
     device.reporter.print(lines);
 }
 
-void StreamState::conclude(std::unique_lock<std::mutex>& lock, std::span<const std::string> lines) {
+void StreamState::conclude(std::unique_lock<StreamMutex>& lock, std::span<const std::string> lines) {
     const std::string message = std::exchange(failure, {});
     first_unreported = 0;
     lock.unlock();
@@ -166,6 +166,29 @@ void StreamState::conclude(std::unique_lock<std::mutex>& lock, std::span<const s
 void StreamState::synchronize() {
     std::unique_lock lock(mutex);
     conclude(lock, collect());
+}
+
+bool StreamState::attempt(const std::function<bool(driver::Queue&)>& action) {
+    std::unique_lock lock(mutex);
+    std::vector<std::string> lines = collect();
+    if (!failure.empty()) conclude(lock, lines);
+    expect_report(next_ticket());
+    bool stands = false;
+    try {
+        stands = action(*queue);
+    } catch (...) {
+        ignoring_errors([&] { std::ranges::move(collect(), std::back_inserter(lines)); });
+        failure.clear();
+        conclude(lock, lines);
+        throw;
+    }
+    if (!stands) {
+        queue->zero(status_address, sizeof(abi::Status));
+        queue->take_finding();
+    }
+    lock.unlock();
+    device.reporter.print(lines);
+    return stands;
 }
 
 void StreamState::report_up_to(uint64_t ticket) {

@@ -2,6 +2,7 @@
 // No stream's lock is ever held while another's is taken, or while memory is taken from a pool.
 #pragma once
 
+#include "runtime/handler_scope.hpp"
 #include "runtime/view.hpp"
 
 #include <krn/krn.hpp>
@@ -52,6 +53,23 @@ public:
     const Address address;
 };
 
+/// A lock whose holder may wait for the device, and which that device's handlers are therefore refused.
+class StreamMutex {
+public:
+    explicit StreamMutex(const driver::Driver& driver) : driver(driver) {}
+
+    void lock() {
+        HandlerScope::forbid(driver);
+        mutex.lock();
+    }
+    bool try_lock() { return HandlerScope::of(driver) == nullptr && mutex.try_lock(); }
+    void unlock() { mutex.unlock(); }
+
+private:
+    const driver::Driver& driver;
+    std::mutex mutex;
+};
+
 /// It lives as long as its device, so that marks stay valid, and serves one handle after another.
 class StreamState {
 public:
@@ -73,6 +91,9 @@ public:
         action(*queue);
         return {this, ticket};
     }
+    /// Waits for the work so far, and calls `action` with the queue and an empty status. If that gives false, the work
+    /// leaves no report; if it throws, only its printed lines.
+    bool attempt(const std::function<bool(driver::Queue&)>& action);
     void copy(Address to, Address from, uint64_t bytes);
     void zero(Address to, uint64_t bytes);
 
@@ -127,7 +148,7 @@ private:
     Address create_status();
     Address mailbox_address();
     std::vector<std::string> collect();
-    void conclude(std::unique_lock<std::mutex>& lock, std::span<const std::string> lines);
+    void conclude(std::unique_lock<StreamMutex>& lock, std::span<const std::string> lines);
     Staging& stage(uint64_t bytes);
 
     std::atomic<uint64_t> submitted = 0;
@@ -136,11 +157,11 @@ private:
     std::atomic<Address> status_address = 0;
     std::atomic<bool> is_borrowed = false;
 
-    std::mutex staging_mutex; ///< Taken before `mutex`.
+    StreamMutex staging_mutex; ///< Taken before `mutex`.
     std::array<Staging, 2> staging;
     size_t next_staging = 0;
 
-    std::mutex mutex;
+    StreamMutex mutex;
     std::unique_ptr<Allocation> status_buffer;
     std::optional<Allocation> mailbox; ///< Pinned: a copy of the status, and then the word that `read` fetches.
     std::optional<Allocation> printed;

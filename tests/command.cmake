@@ -18,6 +18,9 @@ foreach(width 8 16 32 64)
 endforeach()
 krn_command_test(cases.cpu.plain ${cases} --quick "--flags=--no-fuse --no-optimise")
 krn_command_test(cases.cuda ${cases} --device cuda --skip-if-absent)
+# The heap needs 50 MiB, and cannot double.
+krn_command_test(heap_limit env KRN_MEMORY_LIMIT=52M ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn>
+                 tests/cases/core/heap_and_host.krn)
 krn_command_test(tensor_ops ${KRN_PYTHON} tests/tensor_ops/run.py --krn $<TARGET_FILE:krn>)
 foreach(target sm_90 gfx942 gfx1100 gfx1201)
   krn_command_test(compile.${target} ${cases} --target ${target})

@@ -412,8 +412,6 @@ private:
         case Kind::Report: reports->check(instr, operands_of(instr)); break;
         case Kind::Poll: reports->poll(); break;
         case Kind::WorkItem: break;
-        case Kind::Alloc: fail(target.job, instr.where, "`alloc` is not supported yet on GPUs");
-        case Kind::HostCall: fail(target.job, instr.where, "`host` functions are not supported yet on GPUs");
         default: fail_internally("`" + std::string(ir::name_of(instr.kind)) + "` reached code generation");
         }
         return nullptr;

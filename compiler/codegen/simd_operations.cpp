@@ -44,7 +44,7 @@ Results Operations::emit(const Instr* instr) {
         return memory.atomic(instr, [&](llvm::Value* lane, llvm::Value* old) { sanitizer.atomic(instr, lane, old); });
     case Kind::Fence: emit_fence(builder, subgroup.arithmetic.target, instr->order, instr->reach); return {};
     case Kind::Address: return {address(instr)};
-    case Kind::Alloc: return allocate(instr);
+    case Kind::HostCall: return serve(instr);
     // The lanes run in step, and a barrier between sub-groups is where one region ends.
     case Kind::Barrier:
     case Kind::SubgroupBarrier:
@@ -162,13 +162,13 @@ llvm::Value* Operations::address(const Instr* instr) {
     return builder.CreatePtrToInt(pointer, pointer->getType()->getWithNewType(builder.getInt64Ty()));
 }
 
-Results Operations::allocate(const Instr* instr) {
-    llvm::Type* pointer = builder.getPtrTy();
-    const llvm::FunctionCallee callee =
-        subgroup.unit.module.getOrInsertFunction(abi::cpu::allocate_import, pointer, pointer, builder.getInt64Ty());
-    return subgroup.each_lane({pointer}, [&](llvm::Value* lane) {
-        return Results{
-            builder.CreateCall(callee, {subgroup.launch, subgroup.pick(subgroup.value(instr->operands[0]), lane)})};
+Results Operations::serve(const Instr* instr) {
+    const llvm::FunctionCallee callee = subgroup.unit.module.getOrInsertFunction(
+        abi::cpu::serve_import, builder.getVoidTy(), builder.getPtrTy(), builder.getInt32Ty());
+    return subgroup.each_lane({}, [&](llvm::Value* lane) {
+        builder.CreateCall(
+            callee, {subgroup.value(instr->operands[0]), subgroup.pick(subgroup.value(instr->operands[1]), lane)});
+        return Results{};
     });
 }
 

@@ -1,3 +1,4 @@
+#include "compiler/passes/expansion.hpp"
 #include "compiler/passes/passes.hpp"
 #include "runtime/abi/status.hpp"
 
@@ -5,14 +6,6 @@
 
 namespace krn::passes {
 namespace {
-
-Value as_bits(Builder& b, Value value) {
-    if (abi::is_float(value->type)) {
-        const unsigned size = abi::size_of(value->type);
-        value = b.convert(Op::Bitcast, value, size == 2 ? Scalar::U16 : size == 4 ? Scalar::U32 : Scalar::U64);
-    }
-    return b.cast(value, Scalar::U64);
-}
 
 void write_line(Builder& b, const Instr* print) {
     constexpr int64_t word = sizeof(uint64_t);
@@ -33,26 +26,13 @@ void write_line(Builder& b, const Instr* print) {
         [&] { b.branch(b.lt(start, words(abi::print_capacity_words)), [&] { store(0, words(abi::end_of_lines)); }); });
 }
 
-void rebuild(Builder& b, Block& block) {
-    Block rebuilt;
-    b.inside(rebuilt, [&] {
-        for (Instr* instr : block) {
-            for (Block& inner : instr->blocks) rebuild(b, inner);
-            b.where = instr->where;
-            if (instr->kind == Kind::Print)
-                write_line(b, instr);
-            else if (instr->kind != Kind::Assume)
-                b.append(instr);
-        }
-    });
-    block = std::move(rebuilt);
-}
-
 } // namespace
 
 void expand_prints(ir::Function& function) {
-    Builder b(function);
-    rebuild(b, function.body);
+    expand(function, [](Builder& b, const Instr* instr) {
+        if (instr->kind == Kind::Print) write_line(b, instr);
+        return instr->kind == Kind::Print || instr->kind == Kind::Assume;
+    });
 }
 
 } // namespace krn::passes

@@ -83,6 +83,7 @@ struct Kernel {
     std::vector<abi::Site> sites;
     std::unordered_map<Value, Root> roots;
     std::unordered_set<Value> sizes; ///< Host values from 0 to `largest_size`.
+    std::vector<abi::HostCall> host_calls;
 
     Stage& stage(const Instr* instr) { return stages[instr->number]; }
     const Stage& stage(const Instr* instr) const { return stages[instr->number]; }

@@ -34,5 +34,9 @@ void merge_accesses(ir::Function& function);
 void narrow_indices(ir::Function& function, bool small_offsets);
 /// Turns each Print into writes to the status buffer, and drops each Assume.
 void expand_prints(ir::Function& function);
+/// Adds a parameter for the `abi::Heap`, and turns each Alloc into a run of its bytes.
+void expand_allocs(ir::Function& function);
+/// Adds parameters for the `abi::SlotLocks` and the `abi::Mailbox`, and turns each HostCall into an exchange there.
+void expand_host_calls(ir::Function& function, const abi::Settings& settings);
 
 } // namespace krn::passes

@@ -58,6 +58,8 @@ ir::Function Lowered::entry(uint32_t index) const {
         narrow_indices(function, entry.mapping.narrow);
     }
     expand_prints(function);
+    if (entry.allocates) expand_allocs(function);
+    if (entry.calls_host) expand_host_calls(function, settings);
     remove_dead_code(function.body);
     if (is_spirv) contain_failures(function);
     ir::verify(function);

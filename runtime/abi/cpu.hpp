@@ -36,8 +36,8 @@ struct Import {
 };
 constexpr const char* imports_symbol = "krn.imports";
 
-/// `void* (Launch*, int64_t bytes)`: zeroed memory that lives until the launch ends, or null.
-constexpr const char* allocate_import = "krn_allocate";
+/// `void (Mailbox*, uint32_t slot)`: answers the request in that slot.
+constexpr const char* serve_import = "krn_serve";
 
 /// `void (Launch*, const Site*, uint32_t thread, uint64_t address, uint64_t value)`: tells the sanitizer of an action.
 constexpr const char* observe_import = "krn_observe";

@@ -11,7 +11,11 @@ constexpr Register tag_register = 1;    ///< A 32-bit number by which the runtim
 /// Three registers. A grid too large for the device runs in pieces, and these hold each piece's first group.
 constexpr Register first_group_register = 2;
 constexpr Register processors_register = 5; ///< The device's multiprocessors, compute units or cores.
-constexpr Register reserved_registers = 6;
+// The addresses of the launch's `Heap`, `SlotLocks` and `Mailbox`.
+constexpr Register heap_register = 6;
+constexpr Register locks_register = 7;
+constexpr Register mailbox_register = 8;
+constexpr Register reserved_registers = 9;
 
 /// A place that can fail or print.
 struct Site {
@@ -29,6 +33,17 @@ struct Entry {
     std::vector<Scalar> parameters;
     uint32_t threads = 1; ///< In a group, which has one dimension.
     bool reports = false; ///< It may write a failure or a printed line to the status buffer.
+    bool allocates = false;
+    bool calls_host = false;
+    std::vector<uint32_t> written; ///< If it allocates: the positions of the pointers through which it may write.
+};
+
+/// A place that calls a `host fn`.
+struct HostCall {
+    std::string name;
+    std::vector<DataType> parameters;
+    std::optional<DataType> result;
+    uint32_t site = 0;
 };
 
 struct Step {
@@ -74,6 +89,7 @@ struct Plan {
     uint32_t shape_steps = 0;
     std::vector<Site> sites;
     std::vector<Entry> entries;
+    std::vector<HostCall> host_calls;
 };
 
 /// Loadable code for some entries: PTX, an AMDGPU code object, SPIR-V, or a shared object for the CPU.

@@ -26,6 +26,14 @@ public:
         for (const Entry& entry : plan.entries) {
             require(entry.threads > 0, "its groups are empty");
             require(std::ranges::all_of(entry.parameters, is_value), "a type is unknown");
+            for (const uint32_t k : entry.written) require(k < entry.parameters.size(), "a parameter does not exist");
+            require(!entry.calls_host || !plan.host_calls.empty(), "it has no host function to call");
+        }
+        place = "a host call: ";
+        for (const HostCall& call : plan.host_calls) {
+            require(call.site < plan.sites.size(), "its site does not exist");
+            for (const DataType& type : call.parameters) check(type);
+            if (call.result) check(*call.result);
         }
         for (size_t at = 0; at < plan.steps.size(); ++at) {
             place = concatenate("step ", at, ": ");
@@ -44,7 +52,8 @@ private:
 
     /// Gives the number of leaves.
     uint64_t check(const DataType& type) const {
-        require(type.size <= largest_element && type.alignment > 0, "a type has no valid layout");
+        require(type.size <= largest_element && type.alignment > 0 && type.alignment <= largest_element,
+                "a type has no valid layout");
         if (type.kind == DataType::Kind::Scalar || type.kind == DataType::Kind::Complex) {
             const unsigned parts = type.kind == DataType::Kind::Scalar ? 1 : 2;
             const bool known =

@@ -19,8 +19,6 @@ template <class Real, Real (*reentrant)(Real, int*)> Real log_gamma(Real x) {
     return reentrant(x, &sign);
 }
 
-void* allocate(abi::cpu::Launch* launch, int64_t bytes) { return launch->allocate(bytes); }
-
 void observe(abi::cpu::Launch* launch, const abi::cpu::Site* site, uint32_t thread, uint64_t address, uint64_t value) {
     launch->sanitizer->observe(*site, thread, address, value);
 }
@@ -31,7 +29,7 @@ void* find_own(const std::string& name) {
     static const std::unordered_map<std::string_view, void*> functions = {
         {"lgamma", address_of(log_gamma<double, lgamma_r>)},
         {"lgammaf", address_of(log_gamma<float, lgammaf_r>)},
-        {abi::cpu::allocate_import, address_of(allocate)},
+        {abi::cpu::serve_import, address_of(serve)},
         {abi::cpu::observe_import, address_of(observe)},
     };
     const auto found = functions.find(name);

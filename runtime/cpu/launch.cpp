@@ -13,19 +13,6 @@
 #include <oneapi/tbb/task_arena.h>
 #include <xmmintrin.h>
 
-krn::abi::cpu::Launch::~Launch() {
-    for (void* block : heap) std::free(block);
-}
-
-void* krn::abi::cpu::Launch::allocate(int64_t bytes) noexcept {
-    try {
-        const std::scoped_lock lock(mutex);
-        return heap.emplace_back() = std::calloc(static_cast<size_t>(std::max<int64_t>(bytes, 1)), 1);
-    } catch (const std::bad_alloc&) {
-        return nullptr;
-    }
-}
-
 namespace krn::driver::cpu {
 namespace {
 
@@ -123,6 +110,11 @@ void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sa
         sanitizer.start_group();
         run_range(function, groups, arguments, launch, group, group + 1);
     }
+}
+
+// A handler that waits for tasks of its own must not be given this launch's groups to run meanwhile.
+void serve(abi::Mailbox* mailbox, uint32_t slot) {
+    tbb::this_task_arena::isolate([&] { mailbox->serve(mailbox->server, slot); });
 }
 
 void copy_bytes(std::byte* to, const std::byte* from, uint64_t bytes) {

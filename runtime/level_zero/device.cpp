@@ -8,6 +8,8 @@ namespace {
 
 constexpr std::string_view query = "describe the device";
 constexpr uint32_t usual_subgroup_size = 16;
+constexpr ze_memory_access_cap_flags_t live_access =
+    ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
 
 struct Found {
     ze_driver_handle_t driver;
@@ -84,6 +86,7 @@ Description describe(ze_device_handle_t device, const ze_device_properties_t& ge
         .max_groups = {compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ},
         .max_work_items = UINT32_MAX, // Level Zero counts a launch's work-items in 32 bits.
         .has_unified_memory = (access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_RW) != 0,
+        .has_host_calls = (access.hostAllocCapabilities & live_access) == live_access,
     };
 }
 

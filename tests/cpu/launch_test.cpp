@@ -92,18 +92,6 @@ TEST(CpuLaunch, VariablesMayBeLargerThanAStack) {
     EXPECT_EQ(got, std::vector<int64_t>(16, (1 << 18) - 1));
 }
 
-TEST(CpuLaunch, EachThreadAllocatesItsOwnZeros) {
-    Kernel k(12, 8);
-    Value block = k.emit(Kind::Alloc, Scalar::Pointer, {k.i64(16)});
-    k.store(block, k.i64(1), k.thread());
-    k.barrier();
-    k.store(k.pointer("out"), k.thread(),
-            k.add(k.load(Scalar::I64, block, k.i64(0)), k.load(Scalar::I64, block, k.i64(1))));
-    std::vector<int64_t> got(12);
-    Loaded(k.function).run({1, 1, 1}, {address_of(got)});
-    for (int64_t t = 0; t < 12; ++t) EXPECT_EQ(got[t], t);
-}
-
 TEST(CpuLaunch, KeepsSubnormalsThoughTheHostFlushesThem) {
     Kernel k(1, 8);
     Value x = k.pointer("x");

@@ -33,5 +33,8 @@ foreach(width 8 32)
               COMMAND ${run_cases} --flags=--subgroup-size=${width} tests/cases/groups)
 endforeach()
 krn_ze_test(without_f64 WITH KRN_ZE_NO_F64=1 COMMAND ${run_cases} tests/level_zero/without_f64.krn)
+krn_ze_test(without_host_calls WITH KRN_ZE_NO_CONCURRENT_ACCESS=1
+            COMMAND ${krn} run tests/cases/core/heap_and_host.krn unbound --device ze y=[0]
+            EXPECT "ze:0 cannot call host function `lookup`")
 krn_ze_test(tensor_ops COMMAND ${KRN_PYTHON} tests/tensor_ops/run.py --krn ${krn} --device ze --types f32)
 krn_ze_test(extern WITH KRN_DEVICE=ze COMMAND ${KRN_PYTHON} tests/cli/test_extern.py)

@@ -81,7 +81,7 @@ TEST_F(Runtime, RefusesDamagedBundles) {
     abi::Bundle wrong = sample();
     wrong.targets[0].images.pop_back();
     EXPECT_ERROR(load_bytes(device(), abi::write_bundle(wrong)), "some code of `axpy` is missing");
-    wrong.targets[0].kernels[0].variants[0].plan.registers.resize(7);
+    wrong.targets[0].kernels[0].variants[0].plan.registers.resize(abi::reserved_registers + 1);
     EXPECT_ERROR(load_bytes(device(), abi::write_bundle(wrong)), "a register does not exist");
     EXPECT_ERROR(load(device(), "/no/such.krnb"), "cannot read `/no/such.krnb`: No such file");
     EXPECT_ERROR(load(device(), "/"), "Is a directory");

@@ -100,6 +100,33 @@ static void test_calls(void) {
     krn_array_free(y);
 }
 
+static krn_status scale_key(const void* const* arguments, void* result, void* factor) {
+    *(float*)result = *(const float*)factor * (float)*(const int64_t*)arguments[0];
+    return *(const float*)factor > 0 ? KRN_OK : 7;
+}
+
+static void test_host_calls(const krn_options* options) {
+    const krn_type i64 = {KRN_I64};
+    const int64_t size = 3;
+    float factor = 2;
+    krn_module* module = krn_jit(
+        device, "host fn get(key: i64) -> f32; kernel fill(y: out f32[n]) { forall i in 0..n { y[i] = get(i); } }",
+        options);
+    krn_kernel* fill = krn_module_kernel(module, "fill");
+    krn_array* y = krn_array_empty(device, f32, 1, &size, KRN_MEMORY_DEVICE);
+    const krn_argument argument = {y};
+    FAILS(krn_kernel_call(fill, NULL, 1, &argument) == KRN_FAILED, "`get` is not bound");
+    FAILS(krn_module_bind(module, "get", 1, &i64, &f32, NULL, NULL) == KRN_FAILED, "is null");
+    OK(krn_module_bind(module, "get", 1, &i64, &f32, scale_key, &factor));
+    OK(krn_kernel_call(fill, NULL, 1, &argument));
+    expect(y, 0, 2, 4);
+    factor = 0;
+    FAILS(krn_kernel_call(fill, NULL, 1, &argument) == KRN_FAILED, "`get` failed: it gave status 7");
+    krn_array_free(y);
+    krn_kernel_free(fill);
+    krn_module_free(module);
+}
+
 int main(void) {
     const krn_options options = {.no_cache = 1};
     int cpus = 0;
@@ -117,5 +144,6 @@ int main(void) {
     krn_module_free(module);
     test_arrays();
     test_calls();
+    test_host_calls(&options);
     return 0;
 }

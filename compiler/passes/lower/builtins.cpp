@@ -31,15 +31,25 @@ Operand Lowering::lower(const Expr* expr, const expr::Atomic& node) {
     return immediate(expr->type, gives ? Values{atomic} : Values{});
 }
 
-Operand Lowering::foreign(Kind kind, std::string text, const Type* result, const std::vector<Operand>& arguments) {
+Operand Lowering::foreign(Kind kind, std::string text, const Type* result, const std::vector<Operand>& arguments,
+                          uint64_t number) {
     Values operands;
     for (const Operand& argument : arguments)
         for (Value leaf : all_leaves(argument)) operands.push_back(leaf);
-    Instr* call = b.emit(kind, Scalar::Void, operands);
+    Instr* call = b.emit(kind, Scalar::Void, operands, number);
     call->text = std::move(text);
     for (int64_t k = *fixed_count(fixed_shape(result)); k > 0; --k)
         for (const abi::Leaf& leaf : leaves_of(result->element_or_self())) call->results.push_back(leaf.type);
     return from_leaves(result, b.extract_all(call));
+}
+
+Operand Lowering::call_host(const dsl::Function& function, const std::vector<Operand>& arguments) {
+    abi::HostCall call{.name = function.name, .site = kernel.add_site(b.where, "a host function failed")};
+    for (const dsl::Parameter& parameter : function.parameters)
+        call.parameters.push_back(dsl::describe(*parameter.variable->type));
+    if (function.result->kind != Type::Kind::Void) call.result = dsl::describe(*function.result);
+    kernel.host_calls.push_back(call);
+    return foreign(Kind::HostCall, function.name, function.result, arguments, call.site);
 }
 
 Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
@@ -102,8 +112,9 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         Value count = scalars({node.operands[0]})[0];
         Value most = b.i64(largest_size / std::max<uint64_t>(element->size, 1));
         check(b.both(b.le(b.i64(0), count), b.le(count, most)), "cannot allocate {} elements", {count});
-        return dense(element, {count},
-                     {.pointer = b.emit(Kind::Alloc, Scalar::Pointer, {b.mul(count, b.i64(element->size))})});
+        Value bytes = b.mul(count, b.i64(element->size));
+        const uint32_t site = kernel.add_site(b.where, "the heap is full");
+        return dense(element, {count}, {.pointer = b.emit(Kind::Alloc, Scalar::Pointer, {bytes}, site)});
     }
     }
     return immediate(expr->type, {});

@@ -96,8 +96,7 @@ Operand Lowering::inline_call(const Function& function, const std::vector<Operan
     context.kernel_level = false;
     bind_parameters(function, arguments);
     if (function.kind == Function::Kind::Extern) return call_extern(function);
-    if (function.kind == Function::Kind::Host)
-        return foreign(Kind::HostCall, function.name, function.result, arguments);
+    if (function.kind == Function::Kind::Host) return call_host(function, arguments);
     context.point = nullptr;
     context.in_library = function.in_library;
     b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;

@@ -216,7 +216,9 @@ private:
     // builtins.cpp
     Operand lower(const Expr* expr, const dsl::expr::Atomic& node);
     Operand lower(const Expr* expr, const dsl::expr::Builtin& node);
-    Operand foreign(Kind kind, std::string text, const Type* result, const std::vector<Operand>& arguments);
+    Operand foreign(Kind kind, std::string text, const Type* result, const std::vector<Operand>& arguments,
+                    uint64_t number = 0);
+    Operand call_host(const dsl::Function& function, const std::vector<Operand>& arguments);
     Value thread_id() { return b.cast(b.pure(Kind::ThreadId, Scalar::I32, {}), Scalar::I64); }
 
     // reductions.cpp

@@ -19,7 +19,9 @@ Emitter::Emitter(const Kernel& kernel, const Entry& entry, ir::Function& functio
 
 void Emitter::declare_parameters() {
     const Values knobs = mapping.knobs();
-    const size_t own = entry.arguments.size() - knobs.size() - first_groups.size() - (entry.reports ? 2 : 0);
+    const size_t reserved =
+        first_groups.size() + (entry.reports ? 2 : 0) + (entry.allocates ? 1 : 0) + (entry.calls_host ? 2 : 0);
+    const size_t own = entry.arguments.size() - knobs.size() - reserved;
     const int64_t most = mapping.narrow ? narrow_limit : largest_size;
     for (size_t k = 0; k < own; ++k) {
         Value value = entry.arguments[k];

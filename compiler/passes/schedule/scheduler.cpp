@@ -219,11 +219,13 @@ void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
     if (!mapping.narrow) entry.small.clear();
     entry.symbol = symbol_for(kernel.host.name, entries.size());
     for (const Fusion::Member& member : task->members) {
-        entry.reports |= ir::contains({member.stage->instr}, [](const Instr* instr) {
-            return instr->kind == Kind::Check || instr->kind == Kind::Print || instr->kind == Kind::Poll ||
-                   instr->kind == Kind::Alloc || instr->kind == Kind::HostCall;
+        ir::walk({member.stage->instr}, [&](const Instr* instr) {
+            entry.reports |= instr->kind == Kind::Check || instr->kind == Kind::Print || instr->kind == Kind::Poll;
+            entry.allocates |= instr->kind == Kind::Alloc;
+            entry.calls_host |= instr->kind == Kind::HostCall;
         });
     }
+    entry.reports |= entry.allocates || entry.calls_host;
     const auto reserved = [&](Scalar type, abi::Register number) {
         entry.arguments.push_back(b.pure(Kind::Reserved, type, {}, number));
     };
@@ -233,6 +235,11 @@ void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
     if (entry.reports) {
         reserved(Scalar::Pointer, abi::status_register);
         reserved(Scalar::U32, abi::tag_register);
+    }
+    if (entry.allocates) reserved(Scalar::Pointer, abi::heap_register);
+    if (entry.calls_host) {
+        reserved(Scalar::Pointer, abi::locks_register);
+        reserved(Scalar::Pointer, abi::mailbox_register);
     }
     if (entry.arguments.size() > most_arguments)
         kernel.fail(

@@ -86,6 +86,8 @@ struct Entry {
     std::unordered_set<Value> recomputed; ///< Host values that it computes from those.
     std::unordered_set<Value> small;      ///< Arguments that a narrow entry knows to be below `narrow_limit`.
     bool reports = false;
+    bool allocates = false;
+    bool calls_host = false;
 };
 
 /// Fuses the kernel's stages and replaces them with launches, each chosen at call time from the shapes.

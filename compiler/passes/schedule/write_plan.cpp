@@ -32,10 +32,13 @@ public:
                 parameter.dimensions[d].size = of(kernel.dimensions[k][d]);
         }
         plan.sites = kernel.sites;
+        plan.host_calls = kernel.host_calls;
         for (const Entry& entry : entries) {
-            abi::Entry& described =
-                plan.entries.emplace_back(abi::Entry{entry.symbol, {}, entry.mapping.threads, entry.reports});
+            abi::Entry& described = plan.entries.emplace_back(
+                abi::Entry{entry.symbol, {}, entry.mapping.threads, entry.reports, entry.allocates, entry.calls_host});
             for (Value argument : entry.arguments) described.parameters.push_back(argument->type);
+            for (uint32_t k = 0; entry.allocates && k < entry.arguments.size(); ++k)
+                if (entry.task->written.contains(entry.arguments[k])) described.written.push_back(k);
         }
         return std::move(plan);
     }

@@ -155,6 +155,12 @@ KRN_C_API krn_module* krn_load(const krn_device* device, const char* path);
 KRN_C_API krn_module* krn_load_memory(const krn_device* device, const void* bundle, size_t bytes);
 KRN_C_API void krn_module_free(krn_module* module);
 KRN_C_API krn_device* krn_module_device(const krn_module* module);
+/* `handler` gets the address of each argument of `host fn name`, and of room for the result. It fails the call by
+ * giving anything but KRN_OK. `result` is null if the function has none. */
+KRN_C_API krn_status krn_module_bind(const krn_module* module, const char* name, size_t count,
+                                     const krn_type* parameters, const krn_type* result,
+                                     krn_status (*handler)(const void* const* arguments, void* result, void* user),
+                                     void* user);
 /* Null past the last kernel. */
 KRN_C_API const char* krn_module_kernel_name(const krn_module* module, size_t index);
 KRN_C_API krn_kernel* krn_module_kernel(const krn_module* module, const char* name);

@@ -9,7 +9,9 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <utility>
 
 namespace krn {
 
@@ -265,6 +267,40 @@ private:
     std::shared_ptr<detail::StreamState> stream;
 };
 
+/// What a `host fn` runs.
+struct HostFunction {
+    std::vector<Type> parameters;
+    std::optional<Type> result;
+    /// Gets the address of each argument, and of room for the result.
+    std::function<void(const void* const* arguments, void* result)> body;
+
+    /// With the callable's own types.
+    template <class Result, class... Parameters> static HostFunction of(std::function<Result(Parameters...)> callable) {
+        if (!callable) return {};
+        HostFunction function{{Type::of<std::remove_cvref_t<Parameters>>()...}, std::nullopt, nullptr};
+        if constexpr (!std::is_void_v<Result>) function.result = Type::of<std::remove_cvref_t<Result>>();
+        function.body = [callable = std::move(callable)](const void* const* arguments, void* room) {
+            apply(callable, arguments, room, std::index_sequence_for<Parameters...>());
+        };
+        return function;
+    }
+
+private:
+    template <class Result, class... Parameters, size_t... k>
+    static void apply(const std::function<Result(Parameters...)>& callable,
+                      [[maybe_unused]] const void* const* arguments, void* room, std::index_sequence<k...>) {
+        const auto call = [&] {
+            return callable(*static_cast<const std::remove_cvref_t<Parameters>*>(arguments[k])...);
+        };
+        if constexpr (std::is_void_v<Result>) {
+            call();
+        } else {
+            const auto value = call();
+            std::memcpy(room, &value, sizeof value);
+        }
+    }
+};
+
 /// The kernels of one source file or bundle, on one device.
 class KRN_API Module {
 public:
@@ -272,6 +308,12 @@ public:
     Device device() const;
     const std::vector<std::string>& kernels() const;
     Kernel operator[](std::string_view name) const;
+
+    /// Later calls run `callable` for `host fn name`. It has the same types, and none of them is `auto`.
+    template <class Callable> void bind(std::string_view name, Callable callable) const {
+        bind(name, HostFunction::of(std::function(std::move(callable))));
+    }
+    void bind(std::string_view name, HostFunction function) const;
 
 private:
     friend detail::Internals;

@@ -96,6 +96,8 @@ ze_result_t memory_properties(ze_device_handle_t, uint32_t* count, ze_device_mem
 ze_result_t access_properties(ze_device_handle_t, ze_device_memory_access_properties_t* out) {
     out->hostAllocCapabilities = out->deviceAllocCapabilities = out->sharedSingleDeviceAllocCapabilities =
         ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+    if (variable("KRN_ZE_NO_CONCURRENT_ACCESS").empty())
+        out->hostAllocCapabilities |= ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
     out->sharedCrossDeviceAllocCapabilities = out->sharedSystemAllocCapabilities = 0;
     return success;
 }
