@@ -2,6 +2,7 @@
 #include "runtime/hsa/module.hpp"
 #include "runtime/hsa/queue.hpp"
 #include "runtime/hsa/signal.hpp"
+#include "runtime/wave_graph.hpp"
 
 namespace krn::driver {
 namespace hsa {
@@ -29,6 +30,9 @@ public:
     std::unique_ptr<Module> load(const abi::Image& image) override { return load_code_object(gpu, image); }
     std::unique_ptr<Queue> create_queue() override { return create_ordered_queue(gpu, {zeros.get(), zero_bytes}); }
     std::unique_ptr<Event> create_event() override { return std::make_unique<Signal>(gpu); }
+    std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
+        return std::make_unique<WaveGraph>(commands);
+    }
 
 private:
     static constexpr size_t zero_bytes = size_t{1} << 20;

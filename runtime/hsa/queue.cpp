@@ -4,6 +4,7 @@
 
 #include "runtime/hsa/module.hpp"
 #include "runtime/hsa/signal.hpp"
+#include "runtime/wave_graph.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -18,8 +19,8 @@ constexpr uint64_t argument_ring_bytes = uint64_t{256} << 10;
 constexpr uint64_t argument_alignment = 64;
 constexpr size_t packet_bytes = 64;
 
-constexpr uint16_t header_of(hsa_packet_type_t type) {
-    return type << HSA_PACKET_HEADER_TYPE | 1 << HSA_PACKET_HEADER_BARRIER |
+constexpr uint16_t header_of(hsa_packet_type_t type, bool in_order = true) {
+    return type << HSA_PACKET_HEADER_TYPE | (in_order ? 1 : 0) << HSA_PACKET_HEADER_BARRIER |
            HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
            HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
 }
@@ -65,28 +66,13 @@ public:
     }
 
     void launch(Function& function, Grid groups, std::span<const uint64_t> arguments) override {
-        const auto& kernel = static_cast<const Kernel&>(function);
-        const uint64_t work_items = uint64_t{groups[0]} * kernel.threads;
-        if (work_items == 0 || groups[1] == 0 || groups[2] == 0) return;
-        if (work_items > gpu.description().max_work_items)
-            throw Error(fmt::format("error: {} work-items are too many for one HSA dispatch", work_items));
+        dispatch(function, groups, arguments, true);
+    }
 
-        if (last == Last::Copy) submit_barrier(pending_copy(), {});
-        hsa_kernel_dispatch_packet_t packet{};
-        packet.header = header_of(HSA_PACKET_TYPE_KERNEL_DISPATCH);
-        packet.setup = 3 << HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS;
-        packet.workgroup_size_x = kernel.threads;
-        packet.workgroup_size_y = packet.workgroup_size_z = 1;
-        packet.grid_size_x = static_cast<uint32_t>(work_items);
-        packet.grid_size_y = groups[1];
-        packet.grid_size_z = groups[2];
-        packet.private_segment_size = kernel.private_bytes;
-        packet.group_segment_size = kernel.shared_bytes;
-        packet.kernel_object = kernel.descriptor;
-        packet.kernarg_address = store_arguments(arguments, kernel.argument_bytes);
-        packet.completion_signal = begin_operation();
-        submit(&packet);
-        last = Last::Operation;
+    void replay(Graph& graph) override {
+        static_cast<WaveGraph&>(graph).replay(*this, [&](const Command& command) {
+            dispatch(*command.function, command.groups, command.arguments, false);
+        });
     }
 
     void copy(Address to, Address from, uint64_t bytes) override {
@@ -140,8 +126,33 @@ private:
     enum class Last : uint8_t {
         Operation, ///< A packet whose signal is the newest in flight, or nothing.
         Copy,      ///< The newest in flight, which the AQL queue knows nothing of.
-        Barrier,   ///< A packet with no signal of this queue's own.
+        Open,      ///< A packet with no signal of this queue's own, or one that may end before earlier ones.
     };
+
+    void dispatch(Function& function, Grid groups, std::span<const uint64_t> arguments, bool in_order) {
+        const auto& kernel = static_cast<const Kernel&>(function);
+        const uint64_t work_items = uint64_t{groups[0]} * kernel.threads;
+        if (work_items == 0 || groups[1] == 0 || groups[2] == 0) return;
+        if (work_items > gpu.description().max_work_items)
+            throw Error(fmt::format("error: {} work-items are too many for one HSA dispatch", work_items));
+
+        if (last == Last::Copy) submit_barrier(pending_copy(), {});
+        hsa_kernel_dispatch_packet_t packet{};
+        packet.header = header_of(HSA_PACKET_TYPE_KERNEL_DISPATCH, in_order);
+        packet.setup = 3 << HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS;
+        packet.workgroup_size_x = kernel.threads;
+        packet.workgroup_size_y = packet.workgroup_size_z = 1;
+        packet.grid_size_x = static_cast<uint32_t>(work_items);
+        packet.grid_size_y = groups[1];
+        packet.grid_size_z = groups[2];
+        packet.private_segment_size = kernel.private_bytes;
+        packet.group_segment_size = kernel.shared_bytes;
+        packet.kernel_object = kernel.descriptor;
+        packet.kernarg_address = store_arguments(arguments, kernel.argument_bytes);
+        packet.completion_signal = begin_operation();
+        submit(&packet);
+        last = in_order ? Last::Operation : Last::Open;
+    }
 
     hsa_signal_t pending_copy() const {
         return last == Last::Copy ? in_flight.back().signal->handle() : hsa_signal_t{};
@@ -149,7 +160,7 @@ private:
 
     /// A signal that completes after all work so far, or none if there is no such work.
     hsa_signal_t end_of_work() {
-        if (last == Last::Barrier) {
+        if (last == Last::Open) {
             submit_barrier({}, begin_operation());
             last = Last::Operation;
         }
@@ -159,7 +170,8 @@ private:
     hsa_signal_t begin_operation() {
         gpu.throw_if_failed();
         // Reusing what is done keeps few signals alive: each takes one of the process's 4096 interrupt events.
-        if (in_flight.size() == max_in_flight || (in_flight.size() > 1 && in_flight[1].signal->done())) retire_oldest();
+        const bool oldest_done = in_flight.size() > 1 && in_flight[1].signal->done() && in_flight[0].signal->done();
+        if (in_flight.size() == max_in_flight || oldest_done) retire_oldest();
         if (spare.empty()) spare.push_back(std::make_unique<Signal>(gpu));
         in_flight.push_back({std::move(spare.back()), arguments_written});
         spare.pop_back();
@@ -199,7 +211,7 @@ private:
         packet.dep_signal[1] = also_after;
         packet.completion_signal = completion;
         submit(&packet);
-        last = Last::Barrier;
+        last = Last::Open;
     }
 
     void submit(const void* packet) {

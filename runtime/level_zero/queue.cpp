@@ -1,6 +1,7 @@
 #include "runtime/level_zero/queue.hpp"
 
 #include "runtime/level_zero/module.hpp"
+#include "runtime/wave_graph.hpp"
 
 namespace krn::driver::level_zero {
 namespace {
@@ -52,6 +53,12 @@ void OrderedQueue::zero(Address to, uint64_t bytes) {
 void OrderedQueue::record(Event& event) { static_cast<TimedEvent&>(event).append_signal(in_order()); }
 
 void OrderedQueue::wait(Event& event) { static_cast<TimedEvent&>(event).append_wait(in_order()); }
+
+void OrderedQueue::replay(Graph& graph) {
+    static_cast<WaveGraph&>(graph).replay(*this, [&](const Command& command) {
+        static_cast<Kernel&>(*command.function).append_to(list.get(), command.groups, command.arguments);
+    });
+}
 
 void OrderedQueue::finish() {
     if (idle) return;

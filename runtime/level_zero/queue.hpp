@@ -16,6 +16,7 @@ public:
     void record(Event& event) override;
     void wait(Event& event) override;
     void finish() override;
+    void replay(Graph& graph) override;
 
 private:
     TimedEvent end;

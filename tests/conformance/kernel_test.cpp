@@ -118,6 +118,26 @@ TEST_P(Kernels, ReplaysAGraphWithNewArguments) {
     EXPECT_ERROR(device().synchronize(), "out of range");
 }
 
+// `mix` does not commute, and the chains' lengths differ, so any launch that runs out of turn shows.
+TEST_P(Kernels, OverlapsOnlyAGraphsIndependentTasks) {
+    const Kernel mix = jit(device(), source)["mix"];
+    const Graph graph(device().stream());
+    std::vector<Array<uint32_t>> arrays;
+    std::vector<uint32_t> wanted(8);
+    for (size_t k = 0; k < wanted.size(); ++k) arrays.push_back(device().zeros<uint32_t>({k % 2 == 0 ? 5000 : 1}));
+    std::vector<std::pair<size_t, uint32_t>> steps;
+    for (size_t k = 0; k < wanted.size(); ++k)
+        for (uint32_t step = 1; step <= 3 + k % 3; ++step) steps.emplace_back(k, step);
+    for (const auto& [k, step] : steps) graph.add(mix, step, arrays[k]);
+    graph.add_copy(arrays[1], arrays[2].slice(0, 4999, 5000));
+    for (int run = 0; run < 20; ++run) {
+        graph.run();
+        for (const auto& [k, step] : steps) wanted[k] = wanted[k] * 31 + step;
+        wanted[1] = wanted[2];
+    }
+    for (size_t k = 0; k < wanted.size(); ++k) EXPECT_EQ(arrays[k].to_host(), std::vector(arrays[k].size(), wanted[k]));
+}
+
 TEST_P(Kernels, StreamsChunks) {
     const Kernel axpy = jit(device(), source)["axpy"];
     const Stream stream = device().stream();
