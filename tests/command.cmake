@@ -27,6 +27,10 @@ foreach(target sm_90 gfx942 gfx1100 gfx1201)
 endforeach()
 krn_command_test(compile.spirv ${cases} --target spirv)
 
+set(generate ${KRN_PYTHON} tests/generate/run.py --krn $<TARGET_FILE:krn> --shrink 10)
+krn_command_test(generated.arrays ${generate} arrays --count 40)
+krn_command_test(generated.device ${generate} device --count 40)
+
 file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "cli.\\1" name ${script})

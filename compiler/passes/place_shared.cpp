@@ -41,6 +41,8 @@ public:
 
 private:
     std::map<const Instr*, Touched> at_exits;
+    /// What each loop has been followed with. Without this, each level of nesting would double the work.
+    std::map<const Instr*, Touched> around_loops;
 
     void follow(const Instr* instr, Touched& touched) {
         if (instr->kind == Kind::Shared) {
@@ -61,12 +63,15 @@ private:
         } else if (instr->kind == Kind::Scope) {
             follow(instr->blocks[0], touched);
         } else if (!instr->blocks.empty()) {
-            for (size_t before = SIZE_MAX; before != touched.size();) {
+            const auto [known, is_new] = around_loops.try_emplace(instr);
+            touched.insert(known->second.begin(), known->second.end());
+            for (size_t before = is_new ? SIZE_MAX : known->second.size(); before != touched.size();) {
                 before = touched.size();
                 Touched trip = touched;
                 follow(instr->blocks[0], trip);
                 touched.merge(trip);
             }
+            known->second = touched;
         }
         if (const auto left = at_exits.find(instr); left != at_exits.end())
             touched.insert(left->second.begin(), left->second.end());

@@ -220,10 +220,13 @@ class Expressions:
 
     def subscript(self, size: str, preferred: list[Index], scope: Scope, guards: list[Expression]) -> Expression:
         n = self.sizes[size]
-        if not preferred:
-            other = self.leaf("i64", scope, True)
-            wrapped = apply(f"mod({{}}, {size})", "i64", lambda i: i % n, other)
-            return self.choices.pick([Expression("0", lambda _: 0), Expression(f"{size} - 1", lambda _: n - 1), wrapped])
+        if not preferred or (n > 0 and self.choices.chance(0.03)):
+            with self.choices.part():
+                kind = self.choices.below(4)
+                if kind < 2:
+                    return Expression(["0", f"{size} - 1"][kind], lambda _: [0, n - 1][kind])
+                other = self.element("i64", scope) if kind == 3 else self.leaf("i64", scope, True)
+            return apply(f"mod({{}}, {size})", "i64", lambda i: i % n, other)
         index = preferred.pop(self.choices.below(len(preferred)) if self.choices.chance(0.2) else 0)
         i = Expression(index.name, lambda state: state[index.name])
         if not self.choices.chance(0.25):

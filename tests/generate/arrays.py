@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from array_expressions import PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions, Index, Inexact, Scope
-from array_expressions import State, axis, exact
+from array_expressions import State, apply, axis, exact, take
 from choices import Choices
 from programs import Call, Program, indented
 
@@ -28,22 +28,28 @@ class Statement:
 NOTHING = Statement([], lambda _: None)
 
 
+def sequence(parts: list[Statement]) -> Statement:
+    def run(state: State) -> None:
+        for part in parts:
+            part.run(state)
+
+    return Statement([line for part in parts for line in part.lines], run)
+
+
 class Statements(Expressions):
     def block(self, count: int, depth: int) -> Statement:
         outer = list(self.locals)
         parts = [self.statement(depth) for _ in range(count)]
+        parts += [self.publish(local) for local in self.locals[len(outer) :]]
         self.locals = outer
-
-        def run(state: State) -> None:
-            for part in parts:
-                part.run(state)
-
-        return Statement(indented([line for part in parts for line in part.lines]), run)
+        whole = sequence(parts)
+        return Statement(indented(whole.lines), whole.run)
 
     def statement(self, depth: int) -> Statement:
         with self.choices.part():
             forms = [self.assign_indexed] * 6 + [self.assign_whole] * 3 + [self.let_indexed] * 6
             forms += [self.let_whole, self.let_whole, self.var, self.name_view, self.forall, self.call]
+            forms += [self.sweeps] * 4
             kind = self.choices.below(len(forms) + 1 + 3 * (depth > 0))
             if kind > len(forms):
                 return self.choices.pick([self.repeat, self.branch])(depth - 1)
@@ -110,12 +116,38 @@ class Statements(Expressions):
         scope = Scope(indices)
         with self.choices.part():
             value = self.reduction(name, scope, 2) if self.choices.chance(0.5) else self.full(name, scope, 3)
-        array = self.declare(name, sizes, False)
+        return self.define(name, indices, value)
+
+    def define(self, name: str, indices: list[Index], value: Expression) -> Statement:
+        array = self.declare(name, [index.size for index in indices], False)
         binders = [index.name + f" in 0..{index.size}" * (not index.stands_alone) for index in indices]
-        head = array.name + f"[{', '.join(binders)}]" * bool(sizes)
+        head = array.name + f"[{', '.join(binders)}]" * bool(indices)
         return Statement(
             [f"let {head} = {value.text};"], lambda state: state.update({array.name: self.over(state, indices, value)})
         )
+
+    def sweeps(self, name: str, sizes: list[str]) -> Statement:
+        """Reductions of rows, and statements that use them across those rows, as in a softmax."""
+        if name not in REALS or not sizes:
+            return NOTHING
+        parts = []
+        for _ in range(self.choices.pick([1, 2])):
+            indices = [Index(self.fresh("i"), size) for size in sizes[:-1]]
+            operation = self.choices.pick(["max", "min"] + ["sum"] * (name not in ("u8", "i16")))
+            value = self.generator(operation + "(", operation, name, name, sizes[-1:], Scope(indices), 1)
+            parts.append(self.define(name, indices, value))
+            parts.append(self.against_rows(self.locals[-1], sizes))
+        return sequence(parts + [self.assign_indexed(name, sizes)])
+
+    def against_rows(self, rows: Array, sizes: list[str]) -> Statement:
+        indices = [Index(self.fresh("i"), size) for size in sizes]
+        names = [index.name for index in indices[:-1]]
+        total = Expression(
+            rows.name + f"[{', '.join(names)}]" * bool(names),
+            lambda state: take(state[rows.name], [state[name] for name in names]),
+        )
+        value = apply("{} - {}", rows.type, np.subtract, self.full(rows.type, Scope(indices), 1), total)
+        return self.define(rows.type, indices, value)
 
     def let_whole(self, name: str, sizes: list[str], word: str = "let") -> Statement:
         value = self.full(name, Scope([Index("", size) for size in sizes], whole=True), 3)

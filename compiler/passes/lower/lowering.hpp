@@ -65,6 +65,10 @@ private:
 
     /// Fixed arrays of up to this many elements are taken apart, and longer ones are looped over.
     static constexpr int64_t unrolled_elements = 64;
+    /// The most scalars in a value that is taken apart.
+    static constexpr size_t most_leaves = 4096;
+    /// The most instructions, and the most elements read, in one kernel. Either takes about a second.
+    static constexpr size_t most_work = 1'500'000;
 
     /// What is known inside the stage being built, outside any function that it calls.
     struct Point {
@@ -78,6 +82,13 @@ private:
         std::vector<Index> indices;
         std::vector<std::pair<const Expr*, bool>> guards; ///< The conditions under which this code runs.
         Variables locals;                                 ///< Other variables that were bound within the stage.
+        bool repeats_guard = false; ///< A guard is being evaluated again, for a reduction under it.
+    };
+    /// A reduction that has a stage of its own, or with no stage one that was refused it.
+    struct Hoisted {
+        Stage* stage = nullptr;
+        std::vector<const dsl::Variable*> indices;
+        std::optional<Span> searched;
     };
     /// The function being inlined.
     struct Frame {
@@ -124,6 +135,8 @@ private:
     std::unordered_map<const dsl::Variable*, Operand> bindings;
     std::unordered_map<const Type*, std::vector<abi::Leaf>> leaf_lists;
     std::map<std::string, Value> tables;
+    std::unordered_map<const Expr*, Hoisted> hoisted_reductions; ///< As each was last lowered.
+    size_t elements_read = 0;
     std::vector<bool> made_on_host; ///< By id, up to the last change of side.
 
     // context.cpp
@@ -157,6 +170,7 @@ private:
     void write(const Operand& place, const Values& indices, const Values& leaves);
     void for_each(const Values& shape, const Indexed& body, bool unrolled = false);
     Values all_leaves(const Operand& operand);
+    void require_small(size_t leaves) const;
     Values zero(const Type* element);
     Operand snapshot(const Operand& operand, const std::string& name);
     static void add_sources(Operand& reader, const Operand& read, bool same_position);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fmt/format.h>
 
 namespace krn::passes {
 namespace {
@@ -135,7 +136,12 @@ Value Lowering::leaf_index(const Type* element, Value offset, const abi::Leaf& l
 
 // Indices beyond the operand's rank are leading ones, over which it is broadcast.
 Values Lowering::at(const Operand& operand, const Values& indices) {
+    if (std::max(++elements_read / 4, kernel.host.size()) > most_work)
+        kernel.fail(
+            b.where,
+            fmt::format("with its short arrays unrolled, this kernel exceeds the limit of {} instructions", most_work));
     if (!operand.view && !operand.compute) return operand.leaves;
+    require_small(leaves_of(operand.element).size());
     const Values own(indices.end() - static_cast<ptrdiff_t>(operand.rank()), indices.end());
     if (operand.compute) return operand.compute(own);
     const Storage& storage = *operand.view->storage;
@@ -196,10 +202,18 @@ void Lowering::for_each(const Values& shape, const Indexed& body, bool unrolled)
 Values Lowering::all_leaves(const Operand& operand) {
     const auto count = fixed_count(operand.shape);
     if (!count) kernel.fail(b.where, "this array needs a constant size here");
+    require_small(std::min<size_t>(*count, most_work) * leaves_of(operand.element).size());
     Values leaves;
     for (int64_t k = 0; k < *count; ++k)
         for (Value leaf : at(operand, split_index(b, operand.shape, b.i64(k)))) leaves.push_back(leaf);
     return leaves;
+}
+
+void Lowering::require_small(size_t leaves) const {
+    if (leaves <= most_leaves) return;
+    kernel.fail(
+        b.where,
+        fmt::format("a value of more than {} scalars cannot be used whole here; index it, or use a loop", most_leaves));
 }
 
 Values Lowering::zero(const Type* element) {
@@ -231,7 +245,13 @@ void Lowering::add_sources(Operand& reader, const Operand& read, bool same_posit
     if (read.view) reader.sources.push_back({read.element, read.shape, *read.view, same_position});
     for (Operand::Source source : read.sources) {
         source.same_position &= same_position;
-        reader.sources.push_back(std::move(source));
+        const auto is_same = [&](const Operand::Source& other) {
+            return std::tie(other.view.storage, other.view.offset, other.view.strides, other.shape, other.element,
+                            other.same_position) == std::tie(source.view.storage, source.view.offset,
+                                                             source.view.strides, source.shape, source.element,
+                                                             source.same_position);
+        };
+        if (std::ranges::none_of(reader.sources, is_same)) reader.sources.push_back(std::move(source));
     }
 }
 

@@ -14,8 +14,16 @@ public:
         : self(self), b(self.b), expr(expr), node(node), type(node.element->type->element_or_self()) {}
 
     Operand lower() {
-        if (self.context.point) {
-            if (const auto results = in_own_stage()) return finish(*results);
+        if (const Point* point = self.context.point) {
+            // Were a guard's reductions made again for each one under it, a chain of `?:` would double at each link.
+            if (!point->repeats_guard) self.hoisted_reductions[expr] = in_own_stage();
+            if (const Hoisted hoisted = self.hoisted_reductions[expr]; hoisted.stage) {
+                Values arguments;
+                for (const Variable* index : hoisted.indices)
+                    arguments.push_back(std::ranges::find(point->indices, index, &Point::Index::variable)->argument);
+                searched = hoisted.searched;
+                return finish(self.element_of(*hoisted.stage, arguments));
+            }
         }
         arrays.clear();
         if (node.binders.empty()) prepare_arrays();
@@ -28,6 +36,8 @@ private:
     static constexpr int64_t short_extent = 16;
     /// Later passes keep a set of a stage's indices in 32 bits, and an array's dimensions may follow these.
     static constexpr size_t most_indices = 24;
+    /// Threads join each scalar of a result through shared memory, so a wider one is left to a single thread.
+    static constexpr int64_t widest_result = 64;
 
     Lowering& self;
     Builder& b;
@@ -53,6 +63,7 @@ private:
         if (node.kind == Which::Min || node.kind == Which::Max) leaves[0] = extreme(node.kind == Which::Min);
         if (finds_index()) leaves.push_back(b.i64(-1));
         Values repeated;
+        self.require_small(*fixed_count(self.fixed_shape(expr->type)));
         for (int64_t k = *fixed_count(self.fixed_shape(expr->type)); k > 0; --k)
             repeated.insert(repeated.end(), leaves.begin(), leaves.end());
         return repeated;
@@ -217,7 +228,9 @@ private:
     std::optional<Values> guarded(Stage& stage, Point& point, const Point& outer, size_t depth) {
         if (depth == outer.guards.size()) return stage_body(stage, point, depth == 0);
         const auto [condition, wanted] = outer.guards[depth];
+        point.repeats_guard = true;
         Value holds = self.scalar(condition);
+        point.repeats_guard = false;
         if (!wanted) holds = b.negate(holds);
         if (Value known = self.hoist(holds)) self.on_host([&] { reached = b.both(reached, known); });
         Instr* branch = b.function.create(Kind::If, Scalar::Void, {holds}, b.where);
@@ -256,26 +269,25 @@ private:
                       [&] { b.emit(Kind::Yield, Scalar::Void, combine(stage.left, stage.right)); });
     }
 
-    std::optional<Values> in_own_stage() {
+    Hoisted in_own_stage() {
+        if (*fixed_count(self.fixed_shape(expr->type)) * std::ssize(self.leaves_of(type)) > widest_result) return {};
         const Point& outer = *self.context.point;
         Variables names;
         self.placement.collect_names(expr, names);
         for (const auto& guard : outer.guards) self.placement.collect_names(guard.first, names);
-        if (std::ranges::any_of(outer.locals, [&](const Variable* local) { return names.contains(local); }))
-            return std::nullopt;
+        if (std::ranges::any_of(outer.locals, [&](const Variable* local) { return names.contains(local); })) return {};
         std::vector<Point::Index> used;
         std::ranges::copy_if(outer.indices, std::back_inserter(used),
                              [&](const auto& index) { return names.contains(index.variable); });
-        if (used.size() >= most_indices || !operation_is_fixed(used)) return std::nullopt;
+        if (used.size() >= most_indices || !operation_is_fixed(used)) return {};
         Values extents;
-        Values arguments;
+        Hoisted made;
         std::vector<Operand> bound;
         for (const Point::Index& index : used) {
             extents.push_back(index.span.count);
-            arguments.push_back(index.argument);
+            made.indices.push_back(index.variable);
             bound.push_back(self.bindings.at(index.variable));
         }
-        Stage* made = nullptr;
         self.on_host([&] {
             Stage& stage = self.kernel.add_stage(Stage::Role::Reduce, extents, b.where);
             Point point;
@@ -293,11 +305,11 @@ private:
             if (!leaves || is_short) return;
             describe_operation(stage);
             self.finish_stage(stage);
-            made = &stage;
+            made.stage = &stage;
         });
         for (size_t k = 0; k < used.size(); ++k) self.bindings[used[k].variable] = bound[k];
-        if (!made) return std::nullopt;
-        return self.element_of(*made, arguments);
+        made.searched = searched;
+        return made;
     }
 
     /// Partial results meet away from any one point, so the operation and its identity may not depend on an index.

@@ -179,6 +179,8 @@ bool Placement::decide(const Expr* e) {
         return false;
     if (const auto* name = e->as<expr::Name>()) return on_device(name->variable);
     if (e->as<expr::Measure>()) return false;
+    if (const auto* with = e->as<expr::With>())
+        for (const auto& [variable, value] : with->lets) place(variable, on_device(value));
     const auto* reduce = e->as<expr::Reduce>();
     if (is_device_operation(e) || (reduce && !reduce->binders.empty()) || !fits_host(e->type)) return true;
     bool found = false;
@@ -187,8 +189,6 @@ bool Placement::decide(const Expr* e) {
         found = summary.needs_device ||
                 std::ranges::any_of(summary.captures, [&](const Variable* variable) { return on_device(variable); });
     }
-    if (const auto* with = e->as<expr::With>())
-        for (const auto& [variable, value] : with->lets) place(variable, on_device(value));
     for_operands(e, [&](const Expr* operand) { found = on_device(operand) || found; });
     return found;
 }
