@@ -15,6 +15,7 @@ BODIES = [
     "return x * x + 0.1f * x - 1 / x;",
     "return std::sqrt(std::fabs(x)) + std::fmod(x, 0.7f) + std::round(x) + std::rint(x) + std::fma(x, x, -x);",
     "return std::fmin(x, NAN) + std::max(x, 1.0f) + std::isnan(x) + std::isfinite(x) + std::signbit(x);",
+    "float whole; const float rest = std::modf(x, &whole); return rest - whole + std::lround(x) * std::lrint(x);",
     "return float(double(x) / 3 + std::ceil(double(x)));",
     "static constexpr struct { short a; float b; } table[] = {{1, 2}, {3, 4}, {-5, 6}};"
     "const auto& row = table[unsigned(std::fabs(x)) % 3]; return row.a * row.b;",
@@ -70,7 +71,7 @@ class Extern(CommandTest):
             enum class Mode : uint8_t { Off, On };
             Small small(Small s, bool negate, Mode m) { return {s.b, s.a, int8_t(negate ? -s.c : int(m))}; }
             Large large(Large l, const Large& r) { return {{l.at[2], r.at[1], l.at[0]}, !l.on}; }
-            inline std::complex<float> turn(std::complex<float> z) { return {-z.imag(), z.real()}; }
+            inline std::complex<float> turn(std::complex<float> z) { return z * std::complex<float>(0, 1); }
             extern "C" void step(const float* v, float (&sums)[2], long& count, bool* odd) {
                 sums[0] += v[0] + v[2]; sums[1] += v[1]; *odd = ++count % 2;
             }
@@ -140,6 +141,8 @@ class Mistakes(CommandTest):
             ("extern const float t[]; float f(float x) { return t[int(x)]; }", "no imported file defines"),
             ("float f(float x) { if (x < 0) __builtin_trap(); return x; }", "llvm.trap"),
             ('float f(float x) { asm("ud2"); return x; }', "inline assembly"),
+            ("float f(float x) { return __builtin_ldexpf(x, x); }", "ldexp"),
+            ("float f(float x) { static const float first = x; return first; }", "the variable"),
             ("float f(float x) { return x * 1.1L; }", "floating-point type"),
             ("float f(float x) { float a[int(x)]; a[0] = x; return a[int(x) / 2]; }", "`extern fn f`"),
             ("float f(float x) { float a[1 << 24]; a[int(x)] = x; return a[int(x) / 2]; }", "256 KiB"),
