@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import unittest
 
 from harness import BUILD, ROOT, CommandTest
@@ -30,7 +29,7 @@ BODIES = [
 HEADERS = "".join(f"#include <{name}>\n" for name in "algorithm array bit cmath complex cstdint cstdio".split())
 
 
-class Extern(CommandTest):
+class ExternTest(CommandTest):
     def setUp(self):
         super().setUp()
         self.environment.update({name: value for name, value in os.environ.items() if name.startswith("KRN_ZE_")})
@@ -41,6 +40,8 @@ class Extern(CommandTest):
         kernel = "kernel k(x: f32[n], y: out f32[n]) { y = f(x); }"
         self.write("k.krn", f'import "{file}";\nextern fn {declaration};\n{kernel}\n')
 
+
+class Results(ExternTest):
     def test_results_are_the_hosts(self):
         inputs = [0.3, -1.7, 2.5, 3.5, 17.123, -6.01, 1e-3, 40.9]
         code = HEADERS + "".join(f"static float f{k}(float x) {{ {body} }}\n" for k, body in enumerate(BODIES))
@@ -53,8 +54,8 @@ class Extern(CommandTest):
         stores = "".join(f"y[i, {k}] = f{k}(x[i]); " for k in range(len(BODIES)))
         kernel = f"kernel k(x: f32[n], y: out f32[n, {len(BODIES)}]) {{ forall i in 0..n {{ {stores} }} }}"
         self.write("k.krn", f'import "f.cpp";\n{declarations}{kernel}')
-        for flags in [], ["--no-optimise"]:
-            self.assertEqual(self.results("k.krn", f"x={json.dumps(inputs)}", *flags)["y"], wanted)
+        for flags in "", "--no-optimise":
+            self.assertEqual(self.results("k.krn", f"x={json.dumps(inputs)}", *flags.split())["y"], wanted)
         if DEVICE == "cpu":
             self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
 
@@ -122,9 +123,7 @@ class Extern(CommandTest):
 
 
 @unittest.skipUnless(DEVICE == "cpu", "nothing here depends on the device")
-class Mistakes(CommandTest):
-    program = Extern.program
-
+class Mistakes(ExternTest):
     def test_each_is_a_located_error(self):
         for code, phrase in [
             ("double f(float x) { return x; }", "f.cpp:1: the result is f32 here, and f64 there"),
@@ -169,7 +168,7 @@ class Mistakes(CommandTest):
         self.program("float f(float x) { return x; }")
         self.environment["KRN_CLANG"] = "/absent/clang"
         self.refuses("run k.krn x=[1]", "f.cpp needs Clang", "/absent/clang")
-        self.environment["KRN_CLANG"] = shutil.which("true")
+        self.environment["KRN_CLANG"] = "true"
         self.refuses("run k.krn x=[1]", "made nothing of f.cpp")
         self.environment.update(KRN_CLANG="", PATH=str(self.folder))
         self.refuses("run k.krn x=[1]", "`clang` is on the PATH")
