@@ -25,6 +25,8 @@ public:
 
     /// Gives the kernel its calling convention and attributes.
     virtual void describe(llvm::Function& kernel, const ir::Function& function) = 0;
+    /// Whether the unused upper half of an 8-byte argument would cost a register.
+    virtual bool keeps_arguments_in_registers() const { return false; }
     /// Above this, the launch must ask for the shared memory.
     virtual uint64_t max_static_shared_bytes() const { return UINT64_MAX; }
 

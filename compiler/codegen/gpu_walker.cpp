@@ -91,14 +91,27 @@ private:
     std::vector<std::vector<Value*>> several;
     std::vector<BasicBlock*> ends; ///< Where an Exit from each region goes.
     std::vector<bool> unrolled;
+    std::vector<unsigned> arguments; ///< Each parameter's position among LLVM's.
     unsigned loop_depth = 0;
+
+    /// Whether the parameter is declared as two words, of which only the low one is read.
+    bool is_halved(const Instr& parameter) const {
+        const ir::ParameterFacts facts = function.facts[parameter.number];
+        const bool is_small = parameter.type == Scalar::I64 && facts.low >= INT32_MIN && facts.high <= INT32_MAX;
+        return target.keeps_arguments_in_registers() && (is_small || abi::size_of(parameter.type) <= 4);
+    }
 
     void declare() {
         std::vector<llvm::Type*> types;
-        for (const ir::Value parameter : function.parameters)
-            types.push_back(parameter->type == Scalar::Pointer
-                                ? static_cast<llvm::Type*>(builder.getPtrTy(global_space))
-                                : builder.getInt64Ty());
+        for (const ir::Value parameter : function.parameters) {
+            arguments.push_back(types.size());
+            if (parameter->type == Scalar::Pointer)
+                types.push_back(builder.getPtrTy(global_space));
+            else if (is_halved(*parameter))
+                types.insert(types.end(), 2, builder.getInt32Ty());
+            else
+                types.push_back(builder.getInt64Ty());
+        }
         kernel = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), types, false),
                                         llvm::Function::ExternalLinkage, function.name, unit.module);
         kernel->setConvergent();
@@ -110,7 +123,7 @@ private:
     }
 
     Value* read_parameter(const Instr& parameter) {
-        llvm::Argument* argument = kernel->getArg(parameter.number);
+        llvm::Argument* argument = kernel->getArg(arguments[parameter.number]);
         const ir::ParameterFacts facts = function.facts[parameter.number];
         llvm::LLVMContext& context = builder.getContext();
         argument->setName(parameter.text);
@@ -123,6 +136,11 @@ private:
                 argument->addAttr(llvm::Attribute::ReadOnly);
             }
             return argument;
+        }
+        if (is_halved(parameter)) {
+            if (const auto range = range_of(Scalar::I32, facts); range && parameter.type == Scalar::I64)
+                argument->addAttr(llvm::Attribute::get(context, llvm::Attribute::Range, *range));
+            return arithmetic.from_bits(builder.CreateSExt(argument, builder.getInt64Ty()), parameter.type);
         }
         if (!abi::is_integer(parameter.type)) return arithmetic.from_bits(argument, parameter.type);
         const auto range = range_of(parameter.type, facts);

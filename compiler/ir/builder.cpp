@@ -177,13 +177,14 @@ void Builder::outside(size_t level, const Body& body) {
 }
 
 // A structured instruction joins its block only once it is filled, which is what lets `outside` build before it.
-void Builder::branch(Value condition, const Body& yes, const Body& no) {
+void Builder::branch(Value condition, const Body& yes, const Body& no, std::string meaning) {
     if (const auto known = condition->integer()) {
         if (const Body& taken = *known != 0 ? yes : no) taken();
         return;
     }
     Instr* instr = function.create(Kind::If, Scalar::Void, {condition}, where);
     instr->blocks.resize(2);
+    instr->text = std::move(meaning);
     if (yes) inside(instr->blocks[0], yes);
     if (no) inside(instr->blocks[1], no);
     append(instr);

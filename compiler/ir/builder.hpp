@@ -62,7 +62,8 @@ public:
     void store(Value pointer, Value index, Value value) { emit(Kind::Store, Scalar::Void, {pointer, index, value}); }
 
     /// With a constant condition only the side taken is built, and in the current block.
-    void branch(Value condition, const Body& yes, const Body& no = {});
+    /// `meaning`, if given, is the condition in words.
+    void branch(Value condition, const Body& yes, const Body& no = {}, std::string meaning = {});
     /// A Scope or a Loop, which `body` is given so that it can leave.
     void region(Kind kind, const std::function<void(Instr*)>& body);
     Instr* loop(Value begin, Value end, Value step, const std::function<void(Value)>& body);

@@ -92,8 +92,8 @@ struct Function {
     Value tag = nullptr;    ///< The u32 parameter that a Check stores there.
 
     Function() = default;
-    Function(Function&&) = default;
-    Function& operator=(Function&&) = default;
+    Function(Function&&) noexcept = default;
+    Function& operator=(Function&&) noexcept = default;
 
     /// A new instruction that is in no block yet.
     Instr* create(Kind kind, Scalar type, Values operands = {}, Location where = {});

@@ -134,7 +134,7 @@ private:
             case Kind::Print: line(depth, fmt::format("print (line {})", instr->where.line)); break;
             case Kind::Allocate: {
                 std::vector<std::string> factors;
-                for (Value factor : operands) factors.push_back(spell(factor, 1));
+                for (Value factor : operands) factors.push_back(factor->text.empty() ? spell(factor, 1) : factor->text);
                 line(depth, fmt::format("allocate {}, {} bytes",
                                         instr->text.empty() ? "a temporary" : "the temporary " + name(instr),
                                         fmt::join(factors, " * ")));

@@ -251,8 +251,8 @@ private:
         }
         const int64_t stride = team * width;
         const int64_t unrolled = self.body_size() * rows.size() * width > 800 ? 1
-                                 : width * rows.size() == 1 && team >= 256    ? tune("FLIGHT1", 8)
-                                                                              : tune("FLIGHT", in_flight);
+                                 : width * rows.size() == 1 && team >= 256    ? 2 * in_flight
+                                                                              : in_flight;
         Value own = b.mul(member, b.i64(width));
         accumulate(totals, begin, b.sub(end, b.i64(unrolled * stride - 1)), unrolled * stride, [&](Value first) {
             Values columns;

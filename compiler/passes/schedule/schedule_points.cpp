@@ -41,7 +41,7 @@ void Scheduler::launch_blocks(const TaskPtr& task, Mapping mapping) {
     Value all_bits = b.i64(std::countr_zero(mapping.threads));
     Value rows = b.cdiv(task->axes[mapping.down].extent, b.i64(mapping.depth));
     // A block some rows deep finds its neighbours' loads in the cache, and wastes few threads at the end of a row.
-    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : tune("YBITS", 1))), all_bits);
+    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : 1)), all_bits);
     mapping.x_bits = bits_for(columns, b.sub(all_bits, deep));
     Value left = b.sub(all_bits, mapping.x_bits);
     mapping.y_bits = count == 2 ? left : bits_for(rows, left);
@@ -113,7 +113,7 @@ void Scheduler::schedule_points(const TaskPtr& task) {
         by_offsets(task, [&](bool narrow) { launch(task, {.narrow = narrow}, {b.i64(1), b.i64(1), b.i64(1)}); });
         return;
     }
-    Mapping mapping{.threads = group_of(tune("THREADS", block_threads)), .across = best_axis(*task, 0, count)};
+    Mapping mapping{.threads = group_of(block_threads), .across = best_axis(*task, 0, count)};
     mapping.down = mapping.across + 1 == count && count > 1 ? count - 2 : count - 1;
     const Vectors vectors = vectors_along(*task, mapping.across);
     by_offsets(task, [&](bool narrow) {
@@ -142,8 +142,8 @@ void Scheduler::schedule_points(const TaskPtr& task) {
         }
         by_alignment(single, vectors, [&](Mapping chosen) {
             if (chosen.width > 1) chosen.lead = 0;
-            if (chosen.width == 1 && narrow && is_light(*task)) chosen.depth = tune("DEPTH", 4);
-            if (chosen.width > 1 && is_light(*task)) chosen.depth = tune("VDEPTH", 1);
+            if (chosen.width == 1 && narrow && is_light(*task)) chosen.depth = 4;
+
             launch_blocks(task, std::move(chosen));
         });
     });

@@ -15,8 +15,8 @@ struct Holding {
     uint32_t team;
     uint32_t kept;
 };
-constexpr Holding vector_holdings[] = {{4, 1},   {8, 2},   {32, 2},  {32, 4},  {64, 4},
-                                       {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
+constexpr Holding vector_holdings[] = {{4, 1},  {8, 1},   {16, 1},  {32, 1},  {32, 2},  {32, 4},
+                                       {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}};
 
 bool keeps_order(const Task& task) {
@@ -140,7 +140,7 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
         };
         const auto within = [&](int64_t share, const Builder::Body& otherwise) {
             parked.parked_columns = room(share);
-            const bool gains = parked.parked_columns > 4096 * static_cast<int64_t>(mapping.width) && tune("PARK", 1);
+            const bool gains = parked.parked_columns > 4096 * static_cast<int64_t>(mapping.width);
             b.branch(
                 b.both(b.boolean(gains), b.le(axes.columns, b.i64(room(share)))),
                 [&] { with_team(parked, most_threads, 0); }, otherwise);
@@ -201,7 +201,7 @@ void Scheduler::schedule_reduction(const Fusion& fusion, const TaskPtr& task) {
         });
     };
     // What one launch would keep in registers is still unallocated, and gets memory if it must outlive a piece.
-    b.branch(cuts, [&] { schedule_pieces(fusion); }, whole);
+    b.branch(cuts, [&] { schedule_pieces(fusion); }, whole, "the rows are few and long");
 }
 
 // Each phase becomes launches of its own, since no group sees a whole row.
@@ -306,7 +306,7 @@ std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
     columns.kind = Mapping::Kind::Columns;
     columns.team = on_cpu() || in_order ? 1 : std::max(columns.threads / column_lanes, 1U);
 
-    const int64_t waves = on_cpu() ? 8 : tune("WAVES", 32);
+    const int64_t waves = on_cpu() ? 8 : 32;
     Value row_pieces = b.cdiv(b.mul(processors(), b.i64(waves)), b.max(axes.rows, b.i64(1)));
     Value column_pieces = b.cdiv(b.mul(processors(), b.i64(waves * (on_cpu() ? 16 : 64))), b.max(axes.rows, b.i64(1)));
     cut(*task, rows, row_pieces, 4096);
@@ -317,13 +317,15 @@ std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
     cut(*task, thin, b.mul(row_pieces, b.i64(rows.threads)), 64);
     Value pieces = b.select(axes.down_columns, columns.pieces, b.select(is_thin, thin.pieces, rows.pieces));
 
+    if (pieces->kind == Kind::Compute) pieces->text = "pieces";
     std::vector<const Stage*> finishers;
     Values partials;
     for (const Fusion::Member& member : task->members) {
         if (!is_reduction(member)) continue;
         Values own;
         for (const Scalar type : member.stage->instr->results)
-            own.push_back(kernel.allocate(b, "pieces", {axes.rows, pieces}, abi::size_of(type), abi::size_of(type)));
+            own.push_back(kernel.allocate(b, "partial " + (member.stage->name.empty() ? "results" : member.stage->name),
+                                          {axes.rows, pieces}, abi::size_of(type), abi::size_of(type)));
         partials.insert(partials.end(), own.begin(), own.end());
         finishers.push_back(&finisher(*member.stage, own, pieces));
     }

@@ -211,7 +211,9 @@ void Scheduler::by_offsets(const TaskPtr& task, const std::function<void(bool)>&
         if (seen.insert(value).second)
             largest = seen.size() == 1 ? b.cast(value, Scalar::U64) : b.max(largest, b.cast(value, Scalar::U64));
     Value narrow = b.le(largest, b.constant(Scalar::U64, narrow_limit));
-    b.branch(kernel.settings.optimise ? narrow : b.boolean(false), [&] { body(true); }, [&] { body(false); });
+    b.branch(
+        kernel.settings.optimise ? narrow : b.boolean(false), [&] { body(true); }, [&] { body(false); },
+        "offsets fit 32 bits");
 }
 
 void Scheduler::launch(const TaskPtr& task, Mapping mapping, Grid groups) {
@@ -317,7 +319,8 @@ void Scheduler::by_alignment(Mapping mapping, const Vectors& vectors, const std:
     for (Value value : vectors.multiples) bits = b.either(bits, value);
     Value aligned = b.eq(b.both(bits, b.i64(vectors.width - 1)), b.i64(0));
     b.branch(
-        b.both(b.boolean(mapping.narrow && vectors.width > 1), aligned), [&] { body(wide); }, [&] { body(mapping); });
+        b.both(b.boolean(mapping.narrow && vectors.width > 1), aligned), [&] { body(wide); }, [&] { body(mapping); },
+        "rows start on whole vectors");
 }
 
 std::vector<Entry> schedule(Kernel& kernel) { return Scheduler(kernel).run(); }

@@ -5,12 +5,7 @@
 
 #include <memory>
 
-#include <cstdlib>
 namespace krn::passes {
-inline uint32_t tune(const char* name, uint32_t usual) {
-    const char* text = getenv((std::string("KRN_TUNE_") + name).c_str());
-    return text ? atoi(text) : usual;
-}
 
 /// Fused stages, over axes. An axis stands for a run of the stages' indices that memory lays out as one.
 struct Task {

@@ -195,6 +195,8 @@ public:
                 .last_passes = "amdgpu-attributor"};
     }
 
+    bool keeps_arguments_in_registers() const override { return true; }
+
     void describe(llvm::Function& kernel, const ir::Function& function) override {
         llvm::Module& module = *kernel.getParent();
         if (!module.getModuleFlag("amdhsa_code_object_version"))
