@@ -105,11 +105,23 @@ private:
         return sum;
     }
 
+    /// A value that is not below the range of an i32, or the highest i32 if it is above it.
+    Value saturated(Value value) {
+        if (fits(value)) return low(value);
+        for (size_t k = 0; k < 2 && value->is(Op::Add); ++k) {
+            Value base = value->operands[k];
+            Value rise = value->operands[1 - k];
+            if (!fits(base) || !intervals.of(rise).within({0, INT32_MAX})) continue;
+            return b.add(b.min(low(base), b.sub(b.constant(Scalar::I32, INT32_MAX), low(rise))), low(rise));
+        }
+        return b.cast(b.min(cloner(value), b.i64(INT32_MAX)), Scalar::I32);
+    }
+
     bool rewrite_loop(Instr* loop) {
         const Values& range = loop->operands;
         if (loop->type != Scalar::I64 || !fits(range[1]) || !fits(range[2]) || intervals.of(range[0]).low < INT32_MIN)
             return false;
-        Value begin = fits(range[0]) ? low(range[0]) : b.cast(b.min(cloner(range[0]), cloner(range[1])), Scalar::I32);
+        Value begin = saturated(range[0]);
         Instr* narrow = b.loop(begin, low(range[1]), low(range[2]), [&](Value index) {
             targets[loop] = lows[loop] = index;
             cloner.copies[loop] = b.cast(index, Scalar::I64);
