@@ -32,7 +32,7 @@ struct Description {
     /// The most work-items along the first dimension of one launch.
     uint64_t max_work_items = UINT64_MAX;
     bool has_unified_memory = false;
-    bool has_graphs = false; ///< `Driver::create_graph` gives one.
+    bool has_graphs = false; ///< Its graphs start faster than their commands, so loops are worth batching.
     /// A running launch and the host see each other's atomic writes to pinned memory.
     bool has_host_calls = true;
 };

@@ -63,6 +63,11 @@ kernel team(size: i64, y: mut i32[n, 64]) {
     }
 }
 kernel overrun(y: mut i32[n]) { forall i in 0..n { view a = alloc[i32](100000); y[i] = a[y[i]]; } }
+kernel whole(x: i64[m, n], y: out i64[m]) {
+    let base = lookup(100);
+    y[i] = sum(lookup(x[i, j]) for j) + base;
+    if lookup(0) == 1 { y += 1; }
+}
 )";
 
 struct Pair {
@@ -116,6 +121,16 @@ TEST_P(HostCalls, PassesEveryKindOfValue) {
     module["mixed"](y);
     const Pair got = y.to_host()[0];
     EXPECT_EQ(std::tuple(ticks, got.tag, got.weights[0], got.weights[1]), std::tuple(1, 198, 3.0F, -3.0F));
+}
+
+TEST_P(HostCalls, RunsOnceForEachElementOfAnArrayExpression) {
+    const Module module = jit(device(), source);
+    int calls = 0;
+    module.bind("lookup", [&](int64_t key) { return ++calls, value_for(key); });
+    const auto y = device().empty<int64_t>({2});
+    module["whole"](device().upload(iota<int64_t>(6), {2, 3}), y);
+    EXPECT_EQ(y.to_host(), (std::vector<int64_t>{24 + 702, 87 + 702}));
+    EXPECT_EQ(calls, 8);
 }
 
 TEST_P(HostCalls, ChecksBindingsBeforeTheLaunch) {
