@@ -42,8 +42,17 @@ bool has_loops(const llvm::Module& module) {
     return !back_edges.empty();
 }
 
-std::string function_passes(const Machine& machine, bool loops) {
+// InstCombine looks at all of a value's users for each of them, which is too slow when hundreds of checks share one.
+constexpr size_t most_blocks_to_combine = 1000;
+constexpr const char* linear_passes =
+    "sroa<modify-cfg>,early-cse<memssa>,instsimplify,loop-mssa(licm),loop(loop-unroll-full),sroa<modify-cfg>,"
+    "early-cse<memssa>,adce,simplifycfg";
+
+std::string function_passes(const Machine& machine, const llvm::Module& module) {
     if (!machine.passes.empty()) return machine.passes;
+    if (llvm::any_of(module, [](const llvm::Function& function) { return function.size() > most_blocks_to_combine; }))
+        return linear_passes;
+    const bool loops = has_loops(module);
     std::vector<llvm::StringRef> steps = {first_cleaning};
     if (loops)
         steps.insert(steps.end(),
@@ -167,7 +176,7 @@ void BackEnd::prepare(llvm::Module& module) const {
 
 void BackEnd::optimise(llvm::Module& module) const {
     std::string pipeline = std::string(inline_libraries) + ",function(" +
-                           (optimises ? function_passes(machine, has_loops(module)) : fewest_passes) + "),globaldce";
+                           (optimises ? function_passes(machine, module) : fewest_passes) + "),globaldce";
     if (!machine.last_passes.empty()) pipeline += "," + machine.last_passes;
     run_passes(module, pipeline, target_machine.get());
 }

@@ -73,6 +73,10 @@ class Lowering(CommandTest):
     def test_a_long_array_expression(self):
         self.assertEqual(self.y_after(f"y = {chain(100, 'y * THIS', ' + ')};"), [4950] * 5)
 
+    def test_a_long_run_of_checks(self):
+        loads = chain(600, "total += x[i + p * THIS];")
+        self.assertEqual(self.y_after(f"forall i in 0..n {{ var total: f32; {loads} y[i] = total; }}"), [600] * 4 + [1])
+
     def test_a_long_chain_of_lets(self):
         body = "let t0 = y;" + chain(60, "let tNEXT[i in 0..m] = tTHIS[(i + 1) % m] * tTHIS[i / 2];") + "y += t60;"
         self.assertEqual(self.y_after(body), [2] * 5)
