@@ -150,8 +150,9 @@ Scheduler::TaskPtr Scheduler::task_for(const Fusion& fusion, bool in_pieces) {
     const auto task = std::make_shared<Task>(b, accesses, fusion);
     std::unordered_set<Value> results;
     for (const Fusion::Member& member : fusion.members)
-        for (const Access& access : accesses.of(*member.stage).list)
-            if (in_pieces && access.writes && member.stage->role == Stage::Role::Reduce) results.insert(access.root);
+        if (in_pieces && member.stage->role == Stage::Role::Reduce)
+            for (const Instr* instr : member.stage->instr->blocks[Stage::Finish])
+                if (instr->kind == Kind::Store) results.insert(instr->operands[0]);
     for (Value root : task->inputs) {
         if (!task->written.contains(root)) continue;
         if (results.contains(root) || (unallocated.contains(root) && stays_in_registers(*task, root)))
