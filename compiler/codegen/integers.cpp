@@ -66,8 +66,6 @@ Value* shift(Builder& builder, Op op, bool is_signed, bool plain, Value* a, Valu
     Value* count = builder.CreateZExtOrTrunc(amount, a->getType());
     if (op == Op::Shr && is_signed)
         return builder.CreateAShr(a, plain ? count : builder.CreateSelect(in_range, count, number(a, width_of(a) - 1)));
-    // Without the mask, NVPTX drops the test for its own clamping shift, which sees only the amount's low 32 bits.
-    if (!plain) count = builder.CreateAnd(count, number(a, width_of(a) - 1));
     Value* shifted = op == Op::Shl ? builder.CreateShl(a, count) : builder.CreateLShr(a, count);
     return plain ? shifted : builder.CreateSelect(in_range, shifted, number(a, 0));
 }

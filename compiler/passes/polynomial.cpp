@@ -12,7 +12,9 @@ constexpr unsigned deepest = 100;
 bool by_id(ir::Value a, ir::Value b) { return a->id < b->id; }
 
 void add_term(Polynomial& sum, const ir::Values& factors, uint64_t coefficient) {
-    if ((sum.terms[factors] += coefficient) == 0) sum.terms.erase(factors);
+    uint64_t& total = sum.terms[factors];
+    total += coefficient;
+    if (total == 0) sum.terms.erase(factors);
 }
 
 } // namespace

@@ -213,7 +213,8 @@ def random_normal(device):
     n = 10_007
     for dtype in device.pick([np.float32], [np.float64]):
         y = device.run("normals", "y", seed=SEED, y=np.zeros(n, dtype))
-        assert_allclose(y, normal_of(words_of(n + 1, 8 * y.itemsize), dtype)[:n], atol=40 * np.finfo(dtype).eps)
+        tolerance = 40 * float(np.finfo(dtype).eps)
+        assert_allclose(y, normal_of(words_of(n + 1, 8 * y.itemsize), dtype)[:n], atol=tolerance)
         assert_allclose([y.mean(), y.var(), np.mean(abs(y) < 1)], [0, 1, 0.6827], atol=4 / np.sqrt(n))
 
 

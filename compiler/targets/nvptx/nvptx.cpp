@@ -4,6 +4,7 @@
 #include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
 #include "compiler/targets/nvptx/libclc.hpp"
+#include "compiler/targets/nvptx/repairs.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
@@ -147,8 +148,14 @@ public:
 
     void legalise(llvm::Module& module) override {
         GpuTarget::legalise(module);
-        for (llvm::Function& function : module) nvptx::spell_out_atomics(function, job.settings.target.version);
+        for (llvm::Function& function : module) {
+            nvptx::spell_out_atomics(function, job.settings.target.version);
+            nvptx::mask_chosen_shifts(function);
+        }
     }
+
+    std::string image(std::string output) override { return nvptx::repair(output); }
+    std::string listing(std::string assembly) override { return nvptx::repair(assembly); }
 
     std::vector<Resources> measure(const std::string& assembly) override {
         return nvptx::assemble(assembly, dialect.processor, job.functions);
