@@ -22,7 +22,7 @@ krn_command_test(cases.cuda ${cases} --device cuda --skip-if-absent)
 krn_command_test(heap_limit env KRN_MEMORY_LIMIT=52M ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn>
                  tests/cases/core/heap_and_host.krn)
 krn_command_test(tensor_ops ${KRN_PYTHON} tests/tensor_ops/run.py --krn $<TARGET_FILE:krn>)
-foreach(target sm_90 gfx942 gfx1100 gfx1201)
+foreach(target sm_90 gfx90a gfx942 gfx1100 gfx1201)
   krn_command_test(compile.${target} ${cases} --target ${target})
 endforeach()
 krn_command_test(compile.spirv ${cases} --target spirv)

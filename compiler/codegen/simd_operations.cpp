@@ -62,7 +62,7 @@ Results Operations::emit(const Instr* instr) {
     case Kind::Poll: poll(); return {};
     default:
         fail(subgroup.job, instr->where,
-             "`" + std::string(ir::name_of(instr->kind)) + "` is not supported yet on the CPU");
+             "internal compiler error: `" + std::string(ir::name_of(instr->kind)) + "` reached code generation");
     }
 }
 

@@ -18,8 +18,7 @@ void Emitter::emit_groups() {
     Point point(count);
     unflatten(point, 0, flattened, {}, group(2));
     for (size_t axis = flattened; axis < count; ++axis) point[axis] = group(count - 1 - axis);
-    for (size_t axis = 0; axis < count; ++axis)
-        b.emit(Kind::Assume, Scalar::Void, {point[axis], b.i64(0), b.sub(extents[axis], b.i64(1))});
+    for (size_t axis = 0; axis < count; ++axis) below(point[axis], extents[axis]);
     run_all({point});
 }
 
@@ -93,17 +92,13 @@ void Emitter::emit_blocks() {
 void Emitter::emit_chunks() {
     const size_t count = extents.size();
     Point point(count);
-    const auto within = [&](Value value, Value extent) {
-        b.emit(Kind::Assume, Scalar::Void, {value, b.i64(0), b.sub(extent, b.i64(1))});
-        return value;
-    };
-    if (count > 1) point[mapping.down] = within(group(1), extents[mapping.down]);
+    if (count > 1) point[mapping.down] = below(group(1), extents[mapping.down]);
     if (count > 2) {
         Value planes = b.product(extents_of(0, count, {mapping.across, mapping.down}));
-        unflatten(point, 0, count, {mapping.across, mapping.down}, within(group(2), planes));
+        unflatten(point, 0, count, {mapping.across, mapping.down}, below(group(2), planes));
     }
     Value columns = extents[mapping.across];
-    Value begin = within(b.mul(group(0), knob(mapping.chunk)), columns);
+    Value begin = below(b.mul(group(0), knob(mapping.chunk)), columns);
     Value end = b.min(b.add(begin, knob(mapping.chunk)), columns);
     const int64_t lanes = mapping.threads;
     const auto run_at = [&](Value first, bool is_whole) {
@@ -126,11 +121,11 @@ void Emitter::emit_tiles() {
     Point corner(count);
     Value planes = b.product(extents_of(0, count, {mapping.across, mapping.down}));
     Value plane = group(2);
-    b.emit(Kind::Assume, Scalar::Void, {plane, b.i64(0), b.sub(planes, b.i64(1))});
+    below(plane, planes);
     unflatten(corner, 0, count, {mapping.across, mapping.down}, plane);
     for (const auto& [dimension, axis] : {std::pair(0U, mapping.across), std::pair(1U, mapping.down)}) {
         corner[axis] = b.mul(group(dimension), b.i64(tile));
-        b.emit(Kind::Assume, Scalar::Void, {corner[axis], b.i64(0), b.sub(extents[axis], b.i64(1))});
+        below(corner[axis], extents[axis]);
     }
     Values tiles;
     for (const Instr* load : mapping.tiled_loads)

@@ -65,11 +65,6 @@ private:
         return found;
     }
 
-    Value below(Value value, Value extent) {
-        if (!value->integer()) b.emit(Kind::Assume, Scalar::Void, {value, b.i64(0), b.sub(extent, b.i64(1))});
-        return value;
-    }
-
     void locate() {
         const int64_t most = mapping.narrow ? narrow_limit + 4096 : largest_size;
         const int64_t teams = mapping.threads / team;
@@ -84,7 +79,7 @@ private:
             is_real = b.lt(first, extents[mapping.down]);
             Value last = self.bounded(b.sub(extents[mapping.down], b.i64(mapping.width)), most);
             self.unflatten(row, 0, outer, {mapping.down},
-                           below(self.group(1), b.product(self.extents_of(0, outer, {mapping.down}))));
+                           self.below(self.group(1), b.product(self.extents_of(0, outer, {mapping.down}))));
             for (int64_t k = 0; k < mapping.width; ++k) {
                 row[mapping.down] = b.add(b.min(first, last), b.i64(k));
                 rows.push_back(row);
@@ -101,9 +96,9 @@ private:
                 is_real = b.lt(slot, slots);
                 slot = b.min(slot, b.sub(slots, b.i64(1)));
             }
-            below(slot, slots);
+            self.below(slot, slots);
             piece = outer == 0 && mapping.pieces ? slot : b.rem(slot, pieces);
-            self.unflatten(row, 0, outer, {}, below(b.div(slot, pieces), count));
+            self.unflatten(row, 0, outer, {}, self.below(b.div(slot, pieces), count));
             rows.push_back(row);
         }
         first_column = first_line = b.i64(0);

@@ -84,6 +84,11 @@ Value Emitter::bounded(Value value, int64_t most) {
     return value;
 }
 
+Value Emitter::below(Value value, Value extent) {
+    if (!value->integer()) b.emit(Kind::Assume, Scalar::Void, {value, b.i64(0), b.sub(extent, b.i64(1))});
+    return value;
+}
+
 Value Emitter::group(unsigned dimension) {
     Value own = b.cast(b.pure(Kind::GroupId, Scalar::U32, {}, dimension), Scalar::I64);
     return bounded(b.add(first_groups[dimension], own), mapping.narrow ? narrow_limit : largest_size / 8192);
@@ -110,8 +115,7 @@ void Emitter::unflatten(Point& point, size_t begin, size_t end, std::initializer
         if (std::ranges::count(skipped, axis) != 0) continue;
         point[axis] = *next++;
         // A lone index is the position itself, of which the caller knows more.
-        if (indices.size() > 1 && !point[axis]->integer())
-            b.emit(Kind::Assume, Scalar::Void, {point[axis], b.i64(0), b.sub(extents[axis], b.i64(1))});
+        if (indices.size() > 1) below(point[axis], extents[axis]);
     }
 }
 

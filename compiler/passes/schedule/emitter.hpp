@@ -56,7 +56,9 @@ private:
     size_t body_size() const;
     Value from_host(Value value);
     Value knob(Value value) const { return knob_copies.at(value); }
+    /// These two tell the proofs that the value is at least 0, and at most `most` or under `extent`.
     Value bounded(Value value, int64_t most);
+    Value below(Value value, Value extent);
     Value group(unsigned dimension);
     Value thread() { return b.cast(b.pure(Kind::ThreadId, Scalar::I32, {}), Scalar::I64); }
     Value share(uint64_t bytes, const std::string& name);
