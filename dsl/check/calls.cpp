@@ -71,7 +71,10 @@ Value Checker::call_value(const Value& function, Arguments given, Location where
     if (callable.kind == Callable::Kind::Builtin) return call_builtin(callable, std::move(given), where);
     require_positional("this function", given);
     if (callable.kind == Callable::Kind::Lambda) return call_lambda(callable, given, where, declared);
-    return call_declared(callable, std::move(given), where);
+    if (callable.kind == Callable::Kind::Declared) return call_declared(callable, std::move(given), where);
+    Exprs passed;
+    for (const Argument& each : given) passed.push_back(typed(each.value));
+    return Value::of(call_instance(*callable.made, std::move(passed), where));
 }
 
 void Checker::require_arguments(std::string_view name, size_t given, size_t fewest, size_t most, Location where) {

@@ -77,7 +77,7 @@ const Expr* Checker::make(const Type* type, Location where, decltype(Expr::node)
         fail(where, NoF64, settings.target.name, type->element_or_self()->name);
     Expr& made = out.expressions.emplace_back(Expr{type, where, std::move(node)});
     unsigned below = 0;
-    for_each_operand(made, [&below](const Expr* operand) { below = std::max(below, operand->depth); });
+    for_operands(&made, [&below](const Expr* operand) { below = std::max(below, operand->depth); });
     if (const auto* call = made.as<expr::Call>()) below = std::max(below, depths[call->function]);
     if (const auto* reduce = made.as<expr::Reduce>()) below = std::max(below, depths[reduce->combine]);
     made.depth = below + 1;

@@ -13,7 +13,7 @@ bool mentions(const Expr* expr, std::span<OpenIndex* const> indices) {
         return std::ranges::any_of(indices,
                                    [&](const OpenIndex* open) { return open->binder.index == name->variable; });
     bool found = false;
-    for_each_operand(*expr, [&](const Expr* operand) { found = found || mentions(operand, indices); });
+    for_operands(expr, [&](const Expr* operand) { found = found || mentions(operand, indices); });
     return found;
 }
 

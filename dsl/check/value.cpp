@@ -44,51 +44,6 @@ const Value* Scopes::find_callable(std::string_view name) const {
     return nullptr;
 }
 
-namespace {
-
-struct OperandVisitor {
-    const std::function<void(const Expr*)>& visit;
-
-    void each(const Expr* operand) const {
-        if (operand != nullptr) visit(operand);
-    }
-    void each(const Range& range) const { all(range.begin, range.end, range.step); }
-    void each(const Binder& binder) const { all(binder.range.value_or(Range{}), binder.sizes); }
-    void each(const Lets::value_type& let) const { each(let.second); }
-    void each(const Subscripts::value_type& subscript) const {
-        std::visit([this](const auto& either) { each(either); }, subscript);
-    }
-    template <class Item> void each(const std::vector<Item>& items) const {
-        for (const Item& item : items) each(item);
-    }
-    void all(const auto&... parts) const { (each(parts), ...); }
-
-    void operator()(const expr::Constant&) const {}
-    void operator()(const expr::Name&) const {}
-    void operator()(const expr::Current&) const {}
-    void operator()(const expr::Operation& node) const { all(node.operands); }
-    void operator()(const expr::Conjugate& node) const { all(node.operand); }
-    void operator()(const expr::Conditional& node) const { all(node.condition, node.yes, node.no); }
-    void operator()(const expr::Field& node) const { all(node.base); }
-    void operator()(const expr::Construct& node) const { all(node.fields); }
-    void operator()(const expr::List& node) const { all(node.items); }
-    void operator()(const expr::Subscript& node) const { all(node.base, node.subscripts); }
-    void operator()(const expr::Measure& node) const { all(node.array); }
-    void operator()(const expr::Permute& node) const { all(node.array); }
-    void operator()(const expr::Reshape& node) const { all(node.array, node.sizes); }
-    void operator()(const expr::Call& node) const { all(node.arguments); }
-    void operator()(const expr::Reduce& node) const { all(node.binders, node.element, node.factor, node.identity); }
-    void operator()(const expr::Atomic& node) const { all(node.place, node.operands); }
-    void operator()(const expr::Builtin& node) const { all(node.operands); }
-    void operator()(const expr::With& node) const { all(node.lets, node.value); }
-};
-
-} // namespace
-
-void for_each_operand(const Expr& expr, const std::function<void(const Expr*)>& visit) {
-    std::visit(OperandVisitor{visit}, expr.node);
-}
-
 bool is_simple(const Expr* expr) {
     if (const auto* field = expr->as<expr::Field>()) return is_simple(field->base);
     return expr->as<expr::Name>() != nullptr || expr->as<expr::Constant>() != nullptr;
@@ -102,7 +57,7 @@ bool starts_at_zero(const Range& range) {
 
 uint64_t weight_of(const Expr* expr) {
     uint64_t weight = 1;
-    for_each_operand(*expr, [&weight](const Expr* operand) { weight += weight_of(operand); });
+    for_operands(expr, [&weight](const Expr* operand) { weight += weight_of(operand); });
     return weight;
 }
 

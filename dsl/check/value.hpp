@@ -4,6 +4,7 @@
 #include "dsl/check/exact.hpp"
 #include "dsl/check/types.hpp"
 #include "dsl/modules.hpp"
+#include "dsl/walk.hpp"
 
 namespace krn::dsl::check {
 
@@ -93,8 +94,8 @@ struct Lineage {
 struct BuiltinFunction;
 
 struct Callable {
-    /// `Declared` is a function seen through the type of the parameter that received it.
-    enum class Kind : uint8_t { Item, Builtin, Lambda, Declared };
+    /// `Declared` is a function seen through the type of the parameter that received it. `Made` has no source.
+    enum class Kind : uint8_t { Item, Builtin, Lambda, Declared, Made };
     Kind kind = Kind::Item;
     const syntax::Item* item = nullptr;
     const BuiltinFunction* builtin = nullptr;
@@ -108,6 +109,8 @@ struct Callable {
     Value inner;
     std::vector<const Type*> parameters;
     const Type* result = nullptr; ///< Null while it is being inferred.
+
+    const Function* made = nullptr;
 };
 
 /// The names of one function's open blocks.
@@ -143,8 +146,6 @@ private:
     size_t block_start = 0;
 };
 
-/// The expressions directly below `expr`.
-void for_each_operand(const Expr& expr, const std::function<void(const Expr*)>& visit);
 /// How many nodes it has.
 uint64_t weight_of(const Expr* expr);
 /// And has step 1.

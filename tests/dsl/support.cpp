@@ -70,8 +70,7 @@ std::string show(const Expr* expr) {
                    ? expr->type->element_or_self()->name
                    : std::string(abi::name_of(operation->op)) + (operation->last_first ? "'" : "");
     std::string operands;
-    check::for_each_operand(*expr,
-                            [&](const Expr* operand) { operands += (operands.empty() ? "" : ", ") + show(operand); });
+    for_operands(expr, [&](const Expr* operand) { operands += (operands.empty() ? "" : ", ") + show(operand); });
     return operands.empty() ? text : text + "(" + operands + ")";
 }
 

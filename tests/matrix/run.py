@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import contractions
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
@@ -44,6 +45,16 @@ def expect(what, got, expected, tolerance):
     if wrong.any():
         at = tuple(int(i) for i in np.argwhere(wrong)[0])
         raise Mismatch(f"{what}: {wrong.sum()} of {wrong.size} differ; at {at}, {got[at]} should be {expected[at]}")
+
+
+def expect_failure(words, call):
+    try:
+        call()
+    except Mismatch as error:
+        if words in str(error):
+            return
+        raise
+    raise Mismatch("the call should have failed")
 
 
 def run(options, kernel, generics, arrays, results, file="kernels.krn"):
@@ -116,13 +127,24 @@ def failing_finish(options):
     """The threads that fail must not leave the others waiting. Each group has several blocks to go on with."""
     m = 40000 if options.sizes == "large" else 40
     arrays = {"a": np.ones((m, 320), np.float16), "b": np.ones((320, 64), np.float16), "bias": np.ones(61, np.float32)}
-    try:
-        run(options, "short_bias", {}, arrays | {"c": np.ones((m, 64), np.float16)}, [])
-    except Mismatch as error:
-        if "`bias`" in str(error):
-            return
-        raise
-    raise Mismatch("the call should have failed")
+    expect_failure("`bias`", partial(run, options, "short_bias", {}, arrays | {"c": np.ones((m, 64), np.float16)}, []))
+
+
+def contraction(kernel, options):
+    way, arguments, expected = contractions.cases()[kernel]
+    arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    scalars = {name: value for name, value in arguments.items() if name not in arrays}
+    for name, got in zip(expected, run(options, kernel, scalars, arrays, list(expected), "contractions.krn")):
+        expect(name, got, expected[name], 0)
+    command = [options.krn, "inspect", HERE / "contractions.krn", kernel, "--target", "sm_90", "--emit", "plan"]
+    taken = contractions.way_in(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    if taken != way:
+        raise Mismatch(f"it runs {taken}, and not {way}")
+
+
+def failing_contraction(options):
+    for arrays, words in contractions.failures():
+        expect_failure(words, partial(run, options, "mismatched", {}, arrays, [], "contractions.krn"))
 
 
 def tiles(element, options):
@@ -161,6 +183,8 @@ def solve(dtype, sides, options):
 
 def all_tests():
     tests = {"nested_batches": nested_batches, "failing_finish": failing_finish}
+    tests |= {f"contraction.{kernel}": partial(contraction, kernel) for kernel in contractions.cases()}
+    tests["contraction.failing"] = failing_contraction
     for element in EPSILON:
         tests[f"tiles.{element}"] = partial(tiles, element)
         for path in PATHS:

@@ -47,6 +47,19 @@ def matmul_f64(gpu: Gpu) -> Iterator[Result]:
     yield product(gpu, "f64", 4096, 4096, 4096, 0.85)
 
 
+@benchmark
+def contraction(gpu: Gpu) -> Iterator[Result]:
+    a, b, c = (torch.randn(4096, 4096, dtype=torch.bfloat16) for _ in range(3))
+    bias = torch.randn(4096, dtype=torch.bfloat16)
+    ours = gpu.kernel("kernels/matrices.krn", "contraction", T="bf16")(a, b, c)
+    error = gpu.check(ours, c, a.double() @ b.double(), 5e-3)
+    yield gpu.race("index notation 4096 bf16", ours, {"cuBLAS": lambda: torch.matmul(a, b, out=c)}, None, error)
+    ours = gpu.kernel("kernels/matrices.krn", "layer", T="bf16")(a, b, bias, c)
+    error = gpu.check(ours, c, (a.double() @ b.double().T + bias).relu(), 5e-3)
+    peer = {"PyTorch": lambda: torch.addmm(bias, a, b.T, out=c).relu_()}
+    yield gpu.race("index notation, relu(x w' + bias) 4096 bf16", ours, peer, None, error)
+
+
 def attention_by(backend: SDPBackend, q: Any, k: Any, v: Any) -> Action:
     def run() -> None:
         with sdpa_kernel(backend):

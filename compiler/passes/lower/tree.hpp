@@ -1,22 +1,15 @@
 // Questions about the checked program.
 #pragma once
 
-#include "dsl/checked.hpp"
+#include "dsl/walk.hpp"
 
-#include <functional>
 #include <unordered_map>
 #include <unordered_set>
 
 namespace krn::passes {
 
 using Variables = std::unordered_set<const dsl::Variable*>;
-using VisitExpr = std::function<void(const dsl::Expr*)>;
-using VisitStmt = std::function<void(const dsl::Stmt*)>;
 
-/// The direct operands.
-void for_operands(const dsl::Expr* expr, const VisitExpr& visit);
-/// The expressions and the statements directly in a statement.
-void for_parts(const dsl::Stmt* stmt, const VisitExpr& expression, const VisitStmt& statement);
 /// The variable that a place lies in, or null if `expr` is no place.
 const dsl::Variable* root_of(const dsl::Expr* expr);
 /// Whether a `return` stands under a condition or in a loop.

@@ -218,23 +218,31 @@ Operand Lowering::reshape(const Operand& array, const Values& shape) {
             return split_index(b, from, dense_index(b, shape, indices));
         });
     }
-    if (shape.size() == array.rank() + 1 && shape[0]->integer() == 1 &&
-        std::equal(shape.begin() + 1, shape.end(), array.shape.begin())) {
-        Operand lifted = array;
-        lifted.shape = shape;
-        lifted.view->strides.insert(lifted.view->strides.begin(), b.i64(0));
-        return lifted;
-    }
-    const View expected = *dense(array.element, array.shape, {}).view;
-    Value is_dense = b.boolean(true);
-    for (size_t d = 0; d < array.rank(); ++d)
-        is_dense = b.both(is_dense,
-                          b.either(b.eq(array.view->strides[d], expected.strides[d]), b.eq(array.shape[d], b.i64(1))));
-    check_shape(b.either(is_dense, b.eq(count, b.i64(0))),
-                "`reshape` needs dense data, and this view is strided; copy it into a `var` first", {});
     Operand result = array;
     result.shape = shape;
-    result.view->strides = dense(array.element, shape, {}).view->strides;
+    Values& strides = result.view->strides;
+    // Whether the first `rank` dimensions lie as one, whose stride is `step`.
+    const auto require_even = [&](size_t rank, Value step) {
+        Value even = b.boolean(true);
+        for (size_t d = rank; d-- > 0; step = b.mul(step, array.shape[d]))
+            even = b.both(even, b.either(b.eq(strides[d], step), b.eq(array.shape[d], b.i64(1))));
+        check_shape(b.either(even, b.eq(count, b.i64(0))),
+                    "`reshape` needs dense data, and this view is strided; copy it into a `var` first", {});
+    };
+    const auto keeps_last = [&](size_t kept) {
+        return shape.size() == kept + 1 && std::equal(shape.begin() + 1, shape.end(), array.shape.end() - kept);
+    };
+    if (keeps_last(array.rank()) && shape[0]->integer() == 1) {
+        strides.insert(strides.begin(), b.i64(0));
+    } else if (array.rank() > 3 && keeps_last(2) && strides != dense(array.element, array.shape, {}).view->strides) {
+        Value step = strides[0];
+        for (size_t d = 1; d < array.rank() - 2; ++d) step = b.select(b.eq(array.shape[d], b.i64(1)), step, strides[d]);
+        require_even(array.rank() - 2, step);
+        strides = {step, strides.end()[-2], strides.back()};
+    } else {
+        require_even(array.rank(), b.i64(array.element->size / array.element->alignment));
+        strides = dense(array.element, shape, {}).view->strides;
+    }
     return result;
 }
 

@@ -1,0 +1,353 @@
+// Turns the contractions of a statement in index notation into calls of `linalg.matmul_then`. The statement as written
+// stays beside them, for products too small to gain and for sizes that do not agree, which it then reports.
+#include "dsl/check/checker.hpp"
+#include "dsl/check/contraction.hpp"
+
+#include <algorithm>
+
+namespace krn::dsl::check {
+
+class Checker::Products {
+public:
+    /// `root` is the variable that the destination lies in.
+    Products(Checker& self, Location where, const stmt::Assign& assign, const Variable* root)
+        : self(self), where(where), assign(assign), root(root) {
+        if (!is_allowed()) return;
+        for (const Binder& binder : assign.binders) {
+            const std::optional<Axis> axis = axis_of(binder, assign.binders);
+            if (!axis) return;
+            axes.push_back(*axis);
+        }
+        for (const Axis& axis : axes) outer.push_back(&axis);
+        found = find_contractions(assign.value, assign.binders, axes);
+        std::erase_if(found, [&](const Contraction& each) { return !is_worthwhile(each); });
+        if (!found.empty() && !Survey(assign.value).pure) found.clear();
+        found.resize(std::min(found.size(), most_products));
+    }
+
+    bool empty() const { return found.empty(); }
+
+    /// Emits the choice between the library and `as_written`.
+    void emit(const std::function<void()>& as_written) {
+        for (const Axis* axis : outer) require_filled(*axis);
+        require_inside(assign.place, outer);
+        require_reads_inside(assign.value);
+        const Block by_library = self.collect([&] {
+            Replacements totals;
+            for (const Contraction& each : found) {
+                require_filled(each.depth);
+                require(suits_library(each));
+                if (&each == &found.back() && can_fuse(each, totals)) return fuse(each, totals);
+                const Expr* total = temporary("product", each.sum->type, result_axes(each));
+                multiply(each, total, [](const Values& passed) { return passed[0].expr; });
+                totals.emplace_back(each.sum, total);
+            }
+            self.emit(where, stmt::Assign{assign.binders, assign.place, replace(assign.value, totals)});
+        });
+        self.emit(where, stmt::If{all_hold(conditions), by_library, self.collect(as_written)});
+    }
+
+    /// Declares `variable` as memory that reaches to the end of each axis.
+    void allocate(const Variable* variable, const Axes& over) {
+        Exprs sizes;
+        for (const Axis* axis : over)
+            sizes.push_back(axis->binder->range ? compute(Op::Max, axis->end, number(0)) : axis->end);
+        self.frame->block->push_back(&self.out.statements.emplace_back(
+            Stmt{where, {.uninitialised = true}, stmt::Var{variable, std::move(sizes), nullptr}}));
+        self.stored.insert(variable);
+    }
+
+    Axes outer; ///< The statement's.
+
+private:
+    using Replacements = std::vector<std::pair<const Expr*, const Expr*>>;
+
+    /// The library takes no product with a shorter side, or with a result that fits in a smaller square.
+    static constexpr int64_t least_side = 4;
+    static constexpr int64_t least_square = 17;
+    /// The library repeats an epilogue for each element that a thread holds.
+    static constexpr uint64_t heaviest_epilogue = 100;
+    static constexpr size_t most_products = 4;
+
+    Checker& self;
+    Location where;
+    const stmt::Assign& assign;
+    const Variable* root;
+    std::vector<Axis> axes;
+    std::vector<Contraction> found;
+    Exprs conditions; ///< For using the library.
+
+    bool is_allowed() const {
+        // The library's own code must not bring a program up against a limit.
+        const bool has_room = self.spent < limits::expanded_size / 4 &&
+                              self.depth + self.frame->nesting + assign.value->depth < limits::nesting / 2;
+        return assign.binders.size() >= 2 && assign.binders.size() <= abi::max_rank &&
+               !assign.place->type->is_array() && self.settings.optimise && !self.settings.sanitize &&
+               !in_library(where) && has_room;
+    }
+
+    const Expr* number(int64_t value) { return self.integer(value, where); }
+    const Expr* name_of(const Axis& axis) { return self.name_of(axis.binder->index, where); }
+    const Expr* compute(Op op, const Expr* a, const Expr* b) { return self.operation(op, a->type, {a, b}, where); }
+    const Expr* at_most(const Expr* a, const Expr* b) {
+        return self.operation(Op::Le, self.types.boolean(), {a, b}, where);
+    }
+    const Expr* begin_of(const Axis& axis) { return axis.begin ? axis.begin : number(0); }
+    const Expr* count(const Axis& axis) { return axis.begin ? compute(Op::Sub, axis.end, axis.begin) : axis.end; }
+
+    static Axes result_axes(const Contraction& product) { return product.over(product.row, product.column); }
+
+    /// Those that a side may use.
+    Axes all_axes(const Contraction& product) const {
+        Axes all = outer;
+        all.push_back(&product.depth);
+        return all;
+    }
+
+    static Axes axes_in(const Expr* side, const Axes& among) {
+        const Survey survey(side);
+        Axes used;
+        std::ranges::copy_if(among, std::back_inserter(used), [&](const Axis* axis) { return survey.uses(*axis); });
+        return used;
+    }
+
+    bool lies_in_memory(const Expr* element, const Axes& over) const {
+        const Variable* array = array_of_element(element, over);
+        const Value* bound = array != nullptr ? in_scope(array) : nullptr;
+        return self.stored.contains(array) || (bound != nullptr && bound->place.in_memory);
+    }
+
+    const Value* in_scope(const Variable* variable) const {
+        const Value* bound = self.frame->scopes.find(variable->name);
+        const auto* name = bound != nullptr && bound->is(Value::Kind::Typed) ? bound->expr->as<expr::Name>() : nullptr;
+        return name != nullptr && name->variable == variable ? bound : nullptr;
+    }
+
+    /// The two sides, before they were widened if both have the same 16-bit type.
+    static std::array<const Expr*, 2> sides_of(const Contraction& product) {
+        const auto narrow = [](const Expr* side) {
+            const auto* cast = side->as<expr::Operation>();
+            const bool widens = cast != nullptr && cast->op == Op::Cast && is(cast->operands[0]->type, Floats) &&
+                                cast->operands[0]->type->size == 2 && side->type->size == 4;
+            return widens ? cast->operands[0] : side;
+        };
+        if (narrow(product.left)->type != narrow(product.right)->type) return {product.left, product.right};
+        return {narrow(product.left), narrow(product.right)};
+    }
+
+    bool is_worthwhile(const Contraction& product) {
+        const auto size = [&](const Axis& axis) { return integer_of(count(axis)).value_or(INT64_MAX); };
+        const Axes all = all_axes(product);
+        const auto is_cheap = [&](const Expr* side) {
+            return lies_in_memory(side, all) || (!product.guarded && reads_as_many(side, axes_in(side, all)));
+        };
+        return std::min({size(*product.row), size(*product.column), size(product.depth)}) >= least_side &&
+               std::max(size(*product.row), size(*product.column)) >= least_square &&
+               std::ranges::all_of(sides_of(product), is_cheap);
+    }
+
+    Value library(std::string_view name) { return self.item_value(library_item("linalg.krn", name), where); }
+
+    const Expr* call_library(std::string_view name, const Value& generic, const Values& passed) {
+        Callable function = *library(name).function;
+        function.generics = {generic};
+        Arguments arguments;
+        for (const Value& each : passed) arguments.push_back({nullptr, each});
+        return self.call_item(function, std::move(arguments), where).expr;
+    }
+
+    const Expr* suits_library(const Contraction& product) {
+        const Expr* batches = number(1);
+        for (const Axis* axis : product.batch) batches = compute(Op::Mul, batches, count(*axis));
+        return call_library("_suits_blocks", Value::of(sides_of(product)[0]->type, where),
+                            {Value::of(batches), Value::of(count(*product.row)), Value::of(count(product.depth)),
+                             Value::of(count(*product.column))});
+    }
+
+    void require(const Expr* condition) { conditions.push_back(condition); }
+
+    /// A balanced tree, so that many conditions do not nest deeply.
+    const Expr* all_hold(std::span<const Expr* const> each) {
+        if (each.size() == 1) return each[0];
+        return compute(Op::And, all_hold(each.first(each.size() / 2)), all_hold(each.subspan(each.size() / 2)));
+    }
+
+    void require_filled(const Axis& axis) {
+        if (axis.begin != nullptr) require(at_most(number(0), axis.begin));
+        require(self.operation(Op::Lt, self.types.boolean(), {begin_of(axis), axis.end}, where));
+        for (const Expr* size : axis.binder->sizes)
+            if (size != axis.end) require(self.operation(Op::Eq, self.types.boolean(), {size, axis.end}, where));
+    }
+
+    void require_inside(const Expr* element, const Axes& over) {
+        if (array_of_element(element, over) == nullptr) return;
+        const auto& [array, subscripts] = *element->as<expr::Subscript>();
+        for (unsigned d = 0; d < subscripts.size(); ++d) {
+            const Expr* size = self.size_of(Value::of(array), d, where);
+            const Expr* at = self.cast(std::get<const Expr*>(subscripts[d]), self.types.i64());
+            if (const Axis* axis = axis_named(at, over)) {
+                require(at_most(axis->end, size));
+            } else {
+                require(at_most(number(0), at));
+                require(at_most(at, compute(Op::Sub, size, number(1))));
+            }
+        }
+    }
+
+    /// A plain subscript that would fail is left to the statement as written, whose report names the user's indices.
+    void require_reads_inside(const Expr* value) {
+        require_inside(value, outer);
+        if (value->as<expr::Operation>() || value->as<expr::Call>())
+            for_operands(value, [&](const Expr* operand) { require_reads_inside(operand); });
+    }
+
+    /// An element of a new array.
+    const Expr* temporary(std::string_view name, const Type* element, const Axes& over) {
+        const Variable* variable = self.new_variable(name, self.types.array(element, Shape(over.size())), where);
+        allocate(variable, over);
+        Subscripts indices;
+        for (const Axis* axis : over) indices.emplace_back(name_of(*axis));
+        return self.subscript_of(self.name_of(variable, where), std::move(indices), where);
+    }
+
+    /// The view that has `element` at each point of `wanted`. It repeats along the axes that `element` does not use.
+    Value view_over(const Expr* element, const Axes& wanted) {
+        auto [array, subscripts] = *element->as<expr::Subscript>();
+        Axes own;
+        for (auto& subscript : subscripts)
+            if (const Axis* axis = axis_named(std::get<const Expr*>(subscript), wanted)) {
+                subscript = Range{begin_of(*axis), axis->end};
+                own.push_back(axis);
+            }
+        const Expr* view = self.subscript_of(array, std::move(subscripts), where);
+        Exprs sizes;
+        for (unsigned d = 0; d < own.size(); ++d) sizes.push_back(self.size_of(Value::of(view), d, where));
+        for (const Axis* axis : wanted)
+            if (std::ranges::count(own, axis) == 0) {
+                own.insert(own.begin(), axis);
+                sizes.insert(sizes.begin(), count(*axis));
+            }
+        const Type* type = self.types.array(element->type, Shape(own.size()));
+        if (sizes.size() > view->type->shape.size()) view = self.make(type, where, expr::Reshape{view, sizes, true});
+        std::vector<unsigned> order;
+        for (const Axis* axis : wanted) order.push_back(std::ranges::find(own, axis) - own.begin());
+        return Value::of(self.make(type, where, expr::Permute{view, order}), {Place::Kind::Writable, true});
+    }
+
+    /// A side as the library takes it. One that is not in memory is computed first.
+    Value operand(const Expr* side, const Contraction& product, const Axes& wanted) {
+        if (lies_in_memory(side, all_axes(product))) {
+            require_inside(side, wanted);
+            return view_over(side, wanted);
+        }
+        const Axes used = axes_in(side, wanted);
+        const Expr* copy = temporary("factor", side->type, used);
+        std::vector<Binder> binders;
+        for (const Axis* axis : used) binders.push_back({axis->binder->index, Range{begin_of(*axis), axis->end}});
+        self.emit(where, stmt::Assign{std::move(binders), copy, side});
+        return view_over(copy, wanted);
+    }
+
+    void multiply(const Contraction& product, const Expr* result,
+                  const std::function<const Expr*(const Values&)>& finish) {
+        const Type* i64 = self.types.i64();
+        const Function& made = self.wrap("finish", {product.sum->type, i64, i64, i64}, where, finish);
+        const auto [left, right] = sides_of(product);
+        const Values passed{
+            Value::of(&self.callables.emplace_back(Callable{.kind = Callable::Kind::Made, .made = &made}), where),
+            operand(left, product, product.over(product.row, &product.depth)),
+            operand(right, product, product.over(&product.depth, product.column)),
+            view_over(result, result_axes(product))};
+        self.emit(where, stmt::Evaluate{call_library("matmul_then", library("_BLOCKS"), passed)});
+    }
+
+    /// Whether the rest of the statement can be the product's epilogue.
+    bool can_fuse(const Contraction& product, const Replacements& totals) {
+        const Type* element = assign.place->type;
+        if (!self.settings.fuse || result_axes(product).size() != outer.size() || !is(element, Reals) ||
+            !lies_in_memory(assign.place, outer) || root->type->element != element)
+            return false;
+        const Survey rest(replace(assign.value, totals),
+                          [&](const Expr* each) { return each == product.sum || same_element(each, assign.place); });
+        // Other elements of the destination may have been replaced already.
+        const auto may_be_destination = [&](const Variable* variable) {
+            if (variable->type->element_or_self() != element) return false;
+            if (const Value* bound = in_scope(variable)) return bound->place.root == root;
+            return !self.stored.contains(variable) && !is_index(variable);
+        };
+        return !rest.reduces && rest.weight <= heaviest_epilogue &&
+               std::ranges::none_of(rest.names, may_be_destination);
+    }
+
+    bool is_index(const Variable* variable) const {
+        return std::ranges::count(assign.binders, variable, &Binder::index) != 0;
+    }
+
+    void fuse(const Contraction& product, Replacements totals) {
+        multiply(product, assign.place, [&](const Values& passed) {
+            Lets indices;
+            const auto bind = [&](const Axis& axis, const Expr* trip) {
+                indices.emplace_back(axis.binder->index, axis.begin ? compute(Op::Add, axis.begin, trip) : trip);
+            };
+            bind(*product.row, passed[2].expr);
+            bind(*product.column, passed[3].expr);
+            const Expr* batch = passed[1].expr;
+            for (size_t d = product.batch.size(); d-- > 0;) {
+                const Expr* size = compute(Op::Max, count(*product.batch[d]), number(1));
+                bind(*product.batch[d], d == 0 ? batch : compute(Op::Rem, batch, size));
+                batch = compute(Op::Div, batch, size);
+            }
+            totals.emplace_back(product.sum, passed[0].expr);
+            return self.with(std::move(indices), replace(assign.value, totals));
+        });
+    }
+
+    /// `value` with the destination's old element written out, and each sum swapped for what stands for it.
+    const Expr* replace(const Expr* value, const Replacements& totals) {
+        if (value->as<expr::Current>()) return assign.place;
+        for (const auto& [sum, total] : totals)
+            if (sum == value) return total;
+        auto node = value->node;
+        std::vector<const Expr**> parts;
+        const auto add = [&](Exprs& operands) {
+            for (const Expr*& each : operands) parts.push_back(&each);
+        };
+        if (auto* operation = std::get_if<expr::Operation>(&node)) add(operation->operands);
+        if (auto* call = std::get_if<expr::Call>(&node)) add(call->arguments);
+        if (auto* construct = std::get_if<expr::Construct>(&node)) add(construct->fields);
+        if (auto* choice = std::get_if<expr::Conditional>(&node))
+            parts = {&choice->condition, &choice->yes, &choice->no};
+        bool changed = false;
+        for (const Expr** part : parts) {
+            const Expr* replaced = replace(*part, totals);
+            changed |= std::exchange(*part, replaced) != replaced;
+        }
+        return changed ? self.make(value->type, value->where, std::move(node)) : value;
+    }
+};
+
+void Checker::emit_indexed(Location where, const stmt::Assign& assign, const Place& destination) {
+    Products products(*this, where, assign, destination.root);
+    if (products.empty()) return emit(where, assign);
+    products.emit([&] { emit(where, assign); });
+}
+
+void Checker::emit_indexed(Location where, const stmt::Let& let) {
+    const Expr* array = name_of(let.variable, where);
+    if (let.value->type->is_array()) return emit(where, let);
+    Subscripts indices;
+    for (const Binder& binder : let.binders) indices.emplace_back(name_of(binder.index, where));
+    const stmt::Assign assign{let.binders, subscript_of(array, std::move(indices), where), let.value};
+    Products products(*this, where, assign, let.variable);
+    if (products.empty()) return emit(where, let);
+    emit(where, stmt::Nested{collect([&] {
+             products.allocate(let.variable, products.outer);
+             products.emit([&] {
+                 const Variable* value = new_variable(let.variable->name, let.variable->type, let.variable->where);
+                 emit(where, stmt::Let{value, let.binders, {}, let.value});
+                 emit(where, stmt::Assign{{}, array, name_of(value, where)});
+             });
+         })});
+}
+
+} // namespace krn::dsl::check
