@@ -162,7 +162,9 @@ BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(descrip
     options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
     options.MCOptions.AsmVerbose = true;
     // Optimising, the SPIR-V back end makes OpIAddCarry of a sum and a comparison, on which Intel's compiler exits.
-    const auto level = triple.isSPIRV() ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Aggressive;
+    // The unoptimised CPU is the reference for the others, so it shares as few steps with them as it can.
+    const bool plain = triple.isSPIRV() || (!optimise && !triple.isGPU());
+    const auto level = plain ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Aggressive;
     target_machine.reset(find_back_end(triple).createTargetMachine(triple, machine.processor, machine.features, options,
                                                                    llvm::Reloc::PIC_, std::nullopt, level));
 }

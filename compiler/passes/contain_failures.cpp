@@ -20,7 +20,7 @@ using ir::Kind;
 using ir::Scalar;
 using ir::Value;
 
-/// A group's decision takes two barriers, so a loop looks at the status only once in this many trips.
+/// A group's decision takes four barriers, so a loop looks at the status only once in this many trips.
 constexpr int64_t trips_between_polls = 256;
 
 bool is_loop(const Instr* instr) { return instr->kind == Kind::Loop || instr->kind == Kind::For; }
@@ -215,19 +215,25 @@ private:
         return builder.ne(failed, builder.constant(Scalar::U32, 0));
     }
 
+    /// A program may have taken all of the shared memory, so this borrows the first word and then puts it back.
     Value group_sees_failure() {
         if (!verdict) {
             verdict = function.create(Kind::Shared, Scalar::Pointer, {builder.i64(4)}, function.where);
-            verdict->number = (function.shared_bytes + 3) / 4 * 4;
             verdict->text = "verdict";
-            function.shared_bytes = verdict->number + 4;
+            function.shared_bytes = std::max<uint64_t>(function.shared_bytes, 4);
             function.body.insert(function.body.begin(), verdict);
         }
         Value first = builder.eq(builder.pure(Kind::ThreadId, Scalar::I32, {}), builder.constant(Scalar::I32, 0));
-        builder.branch(first,
-                       [&] { builder.store(verdict, builder.i64(0), builder.cast(launch_has_failed(), Scalar::U32)); });
+        Value borrowed = declare(Scalar::U32, "borrowed");
+        builder.emit(Kind::Barrier, Scalar::Void);
+        builder.branch(first, [&] {
+            builder.set(borrowed, builder.load(Scalar::U32, verdict, builder.i64(0)));
+            builder.store(verdict, builder.i64(0), builder.cast(launch_has_failed(), Scalar::U32));
+        });
         builder.emit(Kind::Barrier, Scalar::Void);
         Value seen = builder.load(Scalar::U32, verdict, builder.i64(0));
+        builder.emit(Kind::Barrier, Scalar::Void);
+        builder.branch(first, [&] { builder.store(verdict, builder.i64(0), builder.get(borrowed)); });
         builder.emit(Kind::Barrier, Scalar::Void);
         return builder.ne(seen, builder.constant(Scalar::U32, 0));
     }

@@ -146,8 +146,14 @@ int64_t Checker::constant_integer(const Value& value, std::string_view what) {
 }
 
 Range Checker::range(const Syntax& syntax) {
-    const auto bound = [&](const Syntax* part) {
-        return part == nullptr ? nullptr : cast(index(expression(*part)), types.i64());
+    const auto bound = [&](const Syntax* part) -> const Expr* {
+        if (part == nullptr) return nullptr;
+        const Expr* value = index(expression(*part));
+        if (value->type->scalar != Scalar::U64) return cast(value, types.i64());
+        const std::optional<abi::Bits> known = bits_of(value);
+        if (known > static_cast<abi::Bits>(INT64_MAX)) fail(part->where, DoesNotFit, *known, types.i64()->name);
+        // Lowering checks any other u64 as it converts it.
+        return known ? cast(value, types.i64()) : value;
     };
     const Range result{bound(syntax.parts[0]), bound(syntax.parts[1]), bound(syntax.parts[2])};
     if (integer_of(result.step) == 0) fail(syntax.part(2).where, ZeroStep);

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 from choices import Choices
-from programs import DTYPES, Argument, Data, lay_out
+from programs import DTYPES, PARTS, Argument, Data, lay_out
 
 PRELUDE = """struct Pair { a: u32, b: i64 }
 fn chain(f: Pair, g: Pair) -> Pair { return Pair(f.a * g.a, i64(u32(f.b) * g.a + u32(g.b))); }
 fn odd(p: Pair) -> Pair { return Pair(p.a | 1, i64(u32(p.b))); }
 fn mix[T](x: T, y: T) -> T { if x < y { return y; } return x + y; }"""
-TYPES: dict[str, np.dtype[Any]] = {**DTYPES, "Pair": np.dtype([("a", "u4"), ("b", "i8")], align=True)}
-REALS = ["i32", "f32", "i64", "u8", "i16", "u32", "f64", "f16"]
+PAIR = np.dtype([("a", "u4"), ("b", "i8")], align=True)
+# A bf16 is worked with as an f32, and narrowed when the program is complete.
+TYPES: dict[str, np.dtype[Any]] = {**DTYPES, "bf16": DTYPES["f32"], "Pair": PAIR}
+REALS = ["i32", "f32", "i64", "u8", "i16", "u32", "f64", "f16", "i8", "u16", "u64", "bf16"]
+NARROW = ["u8", "i16", "i8", "u16"]  # Their sums are i64.
 
 State = dict[str, Data]
 Evaluate = Callable[[State], Any]
@@ -76,8 +79,10 @@ class Scope:
 
 def exact(value: Any, name: str) -> Any:
     dtype = TYPES[name]
-    if dtype.kind in "fc" and np.size(value) and not np.abs(value).max() < 2.0 ** min(np.finfo(dtype).nmant, 40):
-        raise Inexact
+    if dtype.kind in "fc" and np.size(value):
+        digits = 8 if name == "bf16" else min(np.finfo(dtype).nmant, 40)
+        if not np.abs(value).max() < 2.0**digits:
+            raise Inexact
     return np.asarray(value).astype(dtype)
 
 
@@ -166,7 +171,7 @@ class Expressions:
         first, second = random.integers(-4, 5, (2, *self.shape(sizes)))
         if TYPES[name].kind in "iu":
             first = first * 9 + second
-        content = pair(first, second) if name == "Pair" else first + 1j * second if name == "c64" else first
+        content = pair(first, second) if name == "Pair" else first + 1j * second if name in PARTS else first
         with self.choices.part():
             argument = lay_out(self.choices, array.name, np.array(content).astype(TYPES[name]), writable)
             twins = [given for other, given in self.parameters if (other.type, other.sizes) == (name, sizes)]
@@ -250,7 +255,7 @@ class Expressions:
         own = [index.size for index in scope.indices]
 
         def suits(array: Array) -> bool:
-            missing = tuple(size for size in array.sizes if size not in own or array.sizes.count(size) > own.count(size))
+            missing = tuple(size for size in array.sizes if array.sizes.count(size) > own.count(size))
             covers = all(size in array.sizes for size in own[-2:]) or not full
             return all(self.shape(missing)) and len(missing) <= 1 and covers and array.memory != scope.unreadable
 
@@ -271,7 +276,7 @@ class Expressions:
         value = self.choices.pick([1, 0, 2, 3])
         if name == "Pair":
             return Expression(f"Pair({value}, 5)", lambda _: pair(value, 5))
-        text = f"c64({value}, 0)" if name == "c64" else f"{name}({value})"
+        text = f"{name}({value}, 0)" if name in PARTS else f"{name}({value})"
         return Expression(text, lambda _: exact(value, name))
 
     def leaf(self, name: str, scope: Scope, simple: bool = False) -> Expression:
@@ -319,16 +324,16 @@ class Expressions:
             forms += [("Pair({} | 1, {})", lambda a, b: pair(a | np.uint32(1), b), ["u32", "i64"])] * (not scope.whole)
         else:
             forms += [("({} + {})", np.add, two), ("({} - {})", np.subtract, two), ("({} * {})", np.multiply, two)]
-        if name == "c64":
-            forms += [("conj({})", np.conj, [name]), ("c64({}, {})", lambda a, b: a + 1j * b, ["f32", "f32"])]
+        if name in PARTS:
+            forms += [("conj({})", np.conj, [name]), ("{T}({}, {})", lambda a, b: a + 1j * b, [PARTS[name]] * 2)]
         if name in REALS:
             forms += [("min({}, {})", np.minimum, two), ("max({}, {})", np.maximum, two)]
             forms += [("mix({}, {})", lambda a, b: np.where(a < b, b, a + b), two)]
             forms += [("{T}(i64({}) % 5)", lambda a: np.fmod(a.astype("i8"), 5), [real])]
             if "Pair" in self.types and not scope.whole:
                 forms += [("{T}({}.b % 11)", lambda p: np.fmod(p["b"], 11), ["Pair"])] * 2
-            if "c64" in self.types and not scope.whole:
-                forms += [("{T}(i64({}.im))", lambda z: z.imag.astype("i8"), ["c64"])]
+            if self.types[-1] in PARTS and not scope.whole:
+                forms += [("{T}(i64({}.im))", lambda z: z.imag.astype("i8"), self.types[-1:])]
         if TYPES[name].kind in "iu":
             forms += [("({} ^ {})", np.bitwise_xor, two)]
         return forms + [("({} ? {} : {})", np.where, ["bool", *two])]
@@ -354,10 +359,10 @@ class Expressions:
 
     def reductions(self, name: str) -> list[tuple[str, str]]:
         """Each operation that gives this type, with its operand's type."""
-        if name in ("bool", "Pair", "c64"):
-            return [(op, name) for op in {"bool": ["any", "all"], "Pair": ["chain"], "c64": ["sum"]}[name]]
+        if name not in REALS:
+            return [(op, name) for op in {"bool": ["any", "all"], "Pair": ["chain"]}.get(name, ["sum"])]
         found = [("max", name), ("min", name)]
-        if name not in ("u8", "i16"):
+        if name not in NARROW:
             found = [("sum", name)] * 4 + found
         if TYPES[name].kind in "iu":
             found += [("xor", name)] + [("prod", name)] * (TYPES[name].itemsize >= 4)

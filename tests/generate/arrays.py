@@ -1,14 +1,14 @@
 """Random kernels of array statements, with their results worked out by NumPy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from array_expressions import PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions, Index, Inexact, Scope
-from array_expressions import State, apply, axis, exact, take
+from array_expressions import NARROW, PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions, Index, Inexact
+from array_expressions import Scope, State, apply, axis, exact, take
 from choices import Choices
-from programs import Call, Program, indented
+from programs import PARTS, Call, Data, Program, indented, to_bf16
 
 CALLEES = """kernel add_to[T](x: T[..s], y: mut T[..s]) { y = y + x; }
 kernel twice[T](x: T[..s], y: mut T[..s]) { y = y + x; y = max(y, x) - x; }"""
@@ -49,7 +49,7 @@ class Statements(Expressions):
         with self.choices.part():
             forms = [self.assign_indexed] * 6 + [self.assign_whole] * 3 + [self.let_indexed] * 6
             forms += [self.let_whole, self.let_whole, self.var, self.name_view, self.forall, self.call]
-            forms += [self.sweeps] * 4
+            forms += [self.sweeps] * 4 + [self.reshaped, self.groups]
             kind = self.choices.below(len(forms) + 1 + 3 * (depth > 0))
             if kind > len(forms):
                 return self.choices.pick([self.repeat, self.branch])(depth - 1)
@@ -133,7 +133,7 @@ class Statements(Expressions):
         parts = []
         for _ in range(self.choices.pick([1, 2])):
             indices = [Index(self.fresh("i"), size) for size in sizes[:-1]]
-            operation = self.choices.pick(["max", "min"] + ["sum"] * (name not in ("u8", "i16")))
+            operation = self.choices.pick(["max", "min"] + ["sum"] * (name not in NARROW))
             value = self.generator(operation + "(", operation, name, name, sizes[-1:], Scope(indices), 1)
             parts.append(self.define(name, indices, value))
             parts.append(self.against_rows(self.locals[-1], sizes))
@@ -165,6 +165,38 @@ class Statements(Expressions):
             [f"var {array.name}: {name}{f'[{chr(44).join(sizes)}]' * bool(sizes)};"],
             lambda state: state.update({array.name: np.zeros(self.shape(array.sizes), TYPES[name])}),
         )
+
+    def reshaped(self, name: str, sizes: list[str]) -> Statement:
+        """A copy of dense data in another shape, or with a leading dimension added."""
+        if not sizes:
+            return NOTHING
+        dense = self.let_whole(name, sizes, "var")
+        source, more = self.locals[-1], self.more_sizes(self.choices.below(2), self.points(sizes))
+        array = self.declare(name, more + (sizes if more else self.choices.shuffled(sizes)), False)
+        method = "broadcast_to" if more else "reshape"
+
+        def run(state: State) -> None:
+            state[array.name] = np.array(getattr(np, method)(state[source.name], self.shape(array.sizes)))
+
+        line = f"let {array.name} = {source.name}.{method}([{', '.join(array.sizes)}]);"
+        return sequence([dense, Statement([line], run)])
+
+    def groups(self, name: str, sizes: list[str]) -> Statement:
+        """A group for each element, whose threads share out a reduction."""
+        if name not in REALS or len(sizes) != 2 or self.points(sizes[:1]) > 300:
+            return NOTHING
+        array, threads = self.destination(name, sizes[:1]), self.choices.pick([64, 1, 24])
+        row, column = indices = [Index(self.fresh("i"), size) for size in sizes]
+        value = self.expression(name, Scope(indices, unreadable=array.memory), 2)
+
+        def run(state: State) -> None:
+            state[array.name][...] = self.over(state, indices, value).max(-1, initial=0)
+
+        body = [f"var top = {name}(0);"]
+        body += [f"for {column.name} in t..{column.size} step {threads} {{ top = max(top, {value.text}); }}"]
+        body += ["top = group_max(top);", f"if t == 0 {{ {array.name}[{row.name}] = top; }}"]
+        head = f"groups {row.name} in 0..{row.size} threads t in 0..{threads} {{"
+        return Statement([head, *indented(body), "}"], run)
 
     def name_view(self, name: str, sizes: list[str]) -> Statement:
         if not sizes:
@@ -217,6 +249,9 @@ class Statements(Expressions):
                 state[counter.name] = np.array(turn)
                 body.run(state)
 
+        if self.choices.chance(0.3):
+            head = [f"var {counter.name} = 0;", f"while {counter.name} < {count} {{"]
+            return Statement([*head, *body.lines, f"    {counter.name} += 1;", "}"], run)
         return Statement([f"for {counter.name} in 0..{count} {{", *body.lines, "}"], run)
 
     def branch(self, depth: int) -> Statement:
@@ -236,11 +271,9 @@ class Statements(Expressions):
             [f"{array.name} = {local.name};"], lambda state: np.copyto(state[array.name], state[local.name])
         )
 
-    def results(self, statements: list[Statement]) -> State:
-        state = {array.name: argument.value.copy() for array, argument in self.parameters}
-        for statement in statements:
-            statement.run(state)
-        return state
+    def advance(self, state: State, statement: Statement) -> None:
+        state |= {array.name: given.value.copy() for array, given in self.parameters if array.name not in state}
+        statement.run(state)
 
 
 def generate(choices: Choices, budget: int) -> Program:
@@ -251,31 +284,40 @@ def generate(choices: Choices, budget: int) -> Program:
             room = budget // max(int(np.prod(sizes[:1])), 1)
             sizes.append(choices.pick([size for size in choices.pick(kinds) if size <= room] or [1]))
         named = dict(zip("mnk", choices.shuffled(sizes[:2]) + sizes[2:]))
-        types = [choices.pick(REALS[:3] + REALS)] * 3 + [choices.pick([*REALS, "Pair", "Pair", "Pair", "c64"])]
+        types = [choices.pick(REALS[:3] * 2 + REALS)] * 3 + [choices.pick([*REALS, *["Pair"] * 4, *PARTS])]
     maker = Statements(choices, named, budget, types)
     for size in named:
         maker.parameter(types[0], (size,), False)
     statements: list[Statement] = []
+    state: State = {}
     with np.errstate(all="ignore"):
         for _ in range(choices.pick([2, 3, 4, 6, 8])):
             parameters, known = list(maker.parameters), list(maker.locals)
             statement = maker.statement(2)
             try:
-                maker.results([*statements, statement])
+                maker.advance(state, statement)
                 statements.append(statement)
             except Inexact:
-                maker.parameters, maker.locals = parameters, known
-        statements += [maker.publish(local) for local in maker.locals]
-        state = maker.results(statements)
+                maker.parameters, maker.locals, state = parameters, known, {}
+                maker.advance(state, sequence(statements))
+        statements.append(sequence([maker.publish(local) for local in maker.locals]))
+        maker.advance(state, statements[-1])
 
-    expected = {}
-    declared = []
+    arguments, expected, declared = [], {}, []
+    narrowed: dict[int, Data] = {}
     for array, argument in maker.parameters:
         shape = f"[{', '.join(array.sizes)}]" * bool(array.sizes)
         declared.append(f"{array.name}: {'mut ' * array.writable}{array.type}{shape}")
         if argument.written and argument.storage is not None:
             expected[array.name] = argument.storage.copy()
             argument.within(expected[array.name])[...] = state[array.name]
+        if array.type == "bf16":
+            argument = replace(argument, value=to_bf16(argument.value))
+            if array.name in expected:
+                expected[array.name] = to_bf16(expected[array.name])
+            if argument.storage is not None:
+                argument.storage = narrowed.setdefault(id(argument.storage), to_bf16(argument.storage))
+        arguments.append(argument)
     body = indented([line for statement in statements for line in statement.lines])
     source = "\n".join([PRELUDE, CALLEES, f"// {named}", f"kernel main({', '.join(declared)}) {{", *body, "}", ""])
-    return Program(source, [Call([argument for _, argument in maker.parameters], expected)])
+    return Program(source, [Call(arguments, expected)])

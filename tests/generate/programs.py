@@ -17,6 +17,16 @@ DTYPES: dict[str, np.dtype[Any]] = {
         "? i1 i2 i4 i8 u1 u2 u4 u8 f2 V2 f4 f8 c8 c16".split(),
     )
 }
+PARTS = {"c64": "f32", "c128": "f64"}
+
+
+def to_bf16(values: Data) -> Data:
+    """Truncates f32 values."""
+    return np.array(values.view("u4") // np.uint32(1 << 16), "u2").view(DTYPES["bf16"])
+
+
+def from_bf16(values: Data) -> Data:
+    return (values.view("u2").astype("u4") << 16).view("f4")
 
 
 @dataclass
@@ -46,7 +56,7 @@ def lay_out(choices: Choices, name: str, value: Data, written: bool) -> Argument
     for d in reversed(order):
         strides[d] = step
         step *= max(value.shape[d], 1) + padding
-    storage = np.ones(offset + step + 4, value.dtype)
+    storage = np.ones((offset + step + 4) * value.itemsize, "u1").view(value.dtype)
     for d in order:
         if odd and choices.chance(0.15):
             offset += strides[d] * max(value.shape[d] - 1, 0)

@@ -17,7 +17,7 @@ import arrays
 import device
 import numpy as np
 from choices import Choices, Tree, shrink
-from programs import Call, Program
+from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
 GENERATORS = {"arrays": arrays.generate, "device": device.generate}
@@ -25,15 +25,31 @@ GENERATORS = {"arrays": arrays.generate, "device": device.generate}
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
 
 
-def difference(got: Outcome, wanted: Outcome) -> str | None:
+def differs(got: Data, wanted: Data, signed_zeros: bool) -> Data:
+    """For each element. All NaNs are alike, and a struct's padding does not count."""
+    if got.dtype.names:
+        fields = [differs(got[name], wanted[name], signed_zeros).reshape(len(got), -1) for name in got.dtype.names]
+        return np.hstack(fields).any(axis=1)
+    if got.dtype.kind == "c":
+        return differs(got.real, wanted.real, signed_zeros) | differs(got.imag, wanted.imag, signed_zeros)
+    if got.dtype.kind == "b":
+        return np.not_equal(got.view("u1"), wanted.view("u1"))
+    if got.dtype.kind != "f":
+        return np.not_equal(got, wanted)
+    unequal = (got != wanted) | (signed_zeros & (np.signbit(got) != np.signbit(wanted)))
+    return np.where(np.isnan(got), ~np.isnan(wanted), unequal)
+
+
+def difference(got: Outcome, wanted: Outcome, signed_zeros: bool) -> str | None:
     if isinstance(got, str):
-        return None if isinstance(wanted, str) and FAILED_CHECK.search(got) else got
+        return None if isinstance(wanted, str) and FAILED_CHECK.search(got) and FAILED_CHECK.search(wanted) else got
     if isinstance(wanted, str):
         return "no failure, though the reference has " + wanted
-    for name, values in wanted.items():
-        if (wrong := np.flatnonzero(got[name] != values)).size:
+    for name in wanted:
+        ours, right = (from_bf16(v) if v.dtype == DTYPES["bf16"] else v for v in (got[name], wanted[name]))
+        if (wrong := np.flatnonzero(differs(ours, right, signed_zeros))).size:
             at = wrong[0]
-            return f"wrong values: {wrong.size} in {name}, where [{at}] is {got[name][at]} and not {values[at]}"
+            return f"wrong values: {wrong.size} in {name}, where [{at}] is {ours[at]} and not {right[at]}"
     return None
 
 
@@ -49,22 +65,29 @@ class Trial:
         self.options = options
         self.runner = Runner(options.library, options.patience)
         self.calls: Counter[str] = Counter()
+        self.known: tuple[Program, list[Outcome]] | None = None
 
     def generate(self, choices: Choices) -> Program:
         return GENERATORS[self.options.kind](choices, self.options.points)
 
     def settings(self, seed: int) -> list[Setting]:
-        name = self.options.device
+        names: list[str] = self.options.device
         if self.options.kind == "arrays":
-            return [Setting(name), Setting(name, fuse=False, optimise=seed % 2 == 0)]
-        return [Setting(name, subgroup_size=self.options.subgroup_size or [8, 16, 32, 64][seed % 4])]
+            unfused = [Setting(name, False, name != "cpu" and seed % 8 == 0) for name in names]
+            return [Setting(name) for name in names] + [one for one in unfused if one.device == "cpu" or seed % 4 == 0]
+        return [Setting(name, subgroup_size=self.options.subgroup_size or [8, 16, 32, 64][seed % 4]) for name in names]
+
+    def wanted(self, program: Program, setting: Setting) -> list[Outcome]:
+        if self.known is None or self.known[0] is not program:
+            given: list[Outcome] = [call.expected for call in program.calls if call.expected is not None]
+            self.known = program, given or self.runner.run(program, Setting("cpu", False, False, setting.subgroup_size))
+            self.calls.update("failed a check" if isinstance(one, str) else "gave results" for one in self.known[1])
+        return self.known[1]
 
     def fault(self, program: Program, setting: Setting) -> str | None:
-        wanted: list[Outcome] = [call.expected for call in program.calls if call.expected is not None]
-        wanted = wanted or self.runner.run(program, Setting("cpu", False, False, setting.subgroup_size))
-        for call, got, right in zip(program.calls, self.runner.run(program, setting), wanted):
-            self.calls["failed a check" if isinstance(right, str) else "gave results"] += 1
-            if (found := difference(got, right)) is not None:
+        for call, right, got in zip(program.calls, self.wanted(program, setting), self.runner.run(program, setting)):
+            # NumPy has its own rules for the sign of a zero.
+            if (found := difference(got, right, signed_zeros=call.expected is None)) is not None:
                 return f"{found}\n{describe(call)}"
         return None
 
@@ -106,7 +129,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=GENERATORS)
     parser.add_argument("--krn", default="build/bin/krn", help="the command, with its libraries in ../lib")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", type=lambda text: text.split(","), help="one, or several: cpu,hsa")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
@@ -119,23 +142,25 @@ def parse_options() -> argparse.Namespace:
     options.library = Path(shutil.which(options.krn) or options.krn).resolve().parents[1] / "lib" / "libkrn_jit.so"
     if not options.print and not options.library.exists():
         parser.error(f"there is no {options.library}: give --krn")
-    options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16}.get(options.device.split(":")[0])
+    for name in options.device:
+        options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16}.get(name.split(":")[0])
     return options
 
 
 def main() -> int:
     options = parse_options()
+    seeds = range(options.first, options.first + options.count)
+    if options.print:
+        print(*(GENERATORS[options.kind](Choices(seed), options.points).source for seed in seeds), sep="\n")
+        return 0
     trial, started = Trial(options), time.monotonic()
     verdicts = []
-    for seed in range(options.first, options.first + options.count):
+    for seed in seeds:
         if time.monotonic() - started > options.seconds:
             break
-        if options.print:
-            print(trial.generate(Choices(seed)).source)
-        else:
-            verdicts.append(trial.agrees(seed))
+        verdicts.append(trial.agrees(seed))
     calls = ", ".join(f"{count} calls {ending}" for ending, count in trial.calls.items())
-    print(f"{sum(verdicts)} of {len(verdicts)} programs agree on {options.device} ({calls})")
+    print(f"{sum(verdicts)} of {len(verdicts)} programs agree on {' and '.join(options.device)} ({calls})")
     return 0 if all(verdicts) else 1
 
 

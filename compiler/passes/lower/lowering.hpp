@@ -82,6 +82,7 @@ private:
         std::vector<Index> indices;
         std::vector<std::pair<const Expr*, bool>> guards; ///< The conditions under which this code runs.
         Variables locals;                                 ///< Other variables that were bound within the stage.
+        Values ignored;             ///< A reduction's: the extents of the stages around it, if it has none of the same.
         bool repeats_guard = false; ///< A guard is being evaluated again, for a reduction under it.
     };
     /// A reduction that has a stage of its own, or with no stage one that was refused it.
@@ -137,6 +138,7 @@ private:
     std::map<std::string, Value> tables;
     std::unordered_map<const Expr*, Hoisted> hoisted_reductions; ///< As each was last lowered.
     size_t elements_read = 0;
+    size_t unchecked_subscripts = 0;
     std::vector<bool> made_on_host; ///< By id, up to the last change of side.
 
     // context.cpp
@@ -202,6 +204,7 @@ private:
 
     // views.cpp
     using Pick = std::variant<Value, Span>;
+    Value bound(const Expr* expr);
     Span span(Value begin, Value end, Value step);
     Span span(const dsl::Binder& binder);
     Value position(const Span& span, Value trip) { return b.add(span.begin, b.mul(trip, span.step)); }

@@ -197,10 +197,12 @@ private:
             return true;
         };
         if (node.binders.empty()) {
-            if (host_may_run && stage.outer == 0)
+            const auto is_known = [&](Value size) { return self.hoist(size) != nullptr; };
+            const bool is_whole = host_may_run && stage.outer == 0;
+            // The host would check subscripts even if the statement has no points, but only it can wait for a size.
+            if (!is_whole || !point.ignored.empty()) prepare_arrays();
+            if (is_whole && (point.ignored.empty() || !std::ranges::all_of(shape, is_known)))
                 self.on_host([&] { prepare_arrays(); });
-            else
-                prepare_arrays();
             if (shape.empty() || !std::ranges::all_of(shape, add_index)) return std::nullopt;
         }
         for (const Binder& binder : node.binders) {
@@ -233,33 +235,61 @@ private:
         point.repeats_guard = false;
         if (!wanted) holds = b.negate(holds);
         if (Value known = self.hoist(holds)) self.on_host([&] { reached = b.both(reached, known); });
-        Instr* branch = b.function.create(Kind::If, Scalar::Void, {holds}, b.where);
-        branch->blocks.resize(2);
+        ir::Block block;
         std::optional<Values> leaves;
         point.guards.push_back(outer.guards[depth]);
-        b.inside(branch->blocks[0], [&] { leaves = guarded(stage, point, outer, depth + 1); });
+        b.inside(block, [&] { leaves = guarded(stage, point, outer, depth + 1); });
         point.guards.pop_back();
         if (!leaves) return leaves;
-        Values neutral = identity();
-        neutral.resize(leaves->size(), neutral[0]);
+        const Values neutral = identity_if_reached();
+        return only_if(holds, std::move(block), *leaves, [&](size_t k) { return neutral[k < neutral.size() ? k : 0]; });
+    }
+
+    /// Runs `block`, which computes `leaves`, only if the condition holds.
+    Values only_if(Value holds, ir::Block block, Values leaves, const std::function<Value(size_t)>& otherwise) {
         Values variables;
-        for (Value leaf : neutral) {
-            variables.push_back(b.variable(leaf->type));
-            b.set(variables.back(), leaf);
+        for (size_t k = 0; k < leaves.size(); ++k) {
+            variables.push_back(b.variable(leaves[k]->type));
+            b.set(variables[k], otherwise(k));
         }
-        b.inside(branch->blocks[0], [&] {
-            for (size_t k = 0; k < variables.size(); ++k) b.set(variables[k], (*leaves)[k]);
+        b.inside(block, [&] {
+            for (size_t k = 0; k < leaves.size(); ++k) b.set(variables[k], leaves[k]);
         });
+        Instr* branch = b.function.create(Kind::If, Scalar::Void, {holds}, b.where);
+        branch->blocks = {std::move(block), {}};
         b.append(branch);
-        for (size_t k = 0; k < variables.size(); ++k) (*leaves)[k] = b.get(variables[k]);
+        for (size_t k = 0; k < leaves.size(); ++k) leaves[k] = b.get(variables[k]);
         return leaves;
+    }
+
+    /// A stage runs even where an index that it ignores has no values. If it could fail there, it gets no elements.
+    void skip_with_statement(Stage& stage, const Point& point, bool is_unchecked) {
+        const auto may_go_wrong = [](const Instr* instr) {
+            return instr->kind == Kind::Check || instr->kind == Kind::For || instr->kind == Kind::Loop;
+        };
+        Value has_points = b.boolean(true);
+        for (Value extent : point.ignored)
+            if (std::ranges::count(stage.extents(), extent) == 0)
+                has_points = b.both(has_points, b.lt(b.i64(0), extent));
+        Value& last = stage.instr->operands.back();
+        if (is_unchecked || ir::contains(stage.body(), may_go_wrong)) last = b.select(has_points, last, b.i64(0));
+        for (Value extent : point.ignored) reached = b.both(reached, b.lt(b.i64(0), extent));
+    }
+
+    /// The identity, unless nothing will read the result: a program's own may fail a check.
+    Values identity_if_reached() {
+        if (node.kind != Which::Custom || node.identity->as<expr::Constant>() || reached->integer()) return identity();
+        ir::Block block;
+        Values leaves;
+        b.inside(block, [&] { leaves = identity(); });
+        return only_if(reached, std::move(block), leaves, [&](size_t k) { return b.constant(leaves[k]->type, 0); });
     }
 
     void describe_operation(Stage& stage) {
         stage.commutes = node.kind != Which::Custom;
         stage.sums_floats = node.kind == Which::Sum && abi::is_float(type->scalar);
         self.in_stage(stage, Stage::Identity, nullptr, [&] {
-            for (Value leaf : b.emit(Kind::Yield, Scalar::Void, identity())->operands) {
+            for (Value leaf : b.emit(Kind::Yield, Scalar::Void, identity_if_reached())->operands) {
                 stage.instr->results.push_back(leaf->type);
                 stage.left.push_back(self.kernel.argument(leaf->type));
                 stage.right.push_back(self.kernel.argument(leaf->type));
@@ -290,7 +320,10 @@ private:
         }
         self.on_host([&] {
             Stage& stage = self.kernel.add_stage(Stage::Role::Reduce, extents, b.where);
-            Point point;
+            Point point{.ignored = outer.ignored};
+            for (Value extent : outer.stage->extents())
+                if (extent->integer() <= 0 && std::ranges::count(extents, extent) == 0) point.ignored.push_back(extent);
+            const size_t unchecked_before = self.unchecked_subscripts;
             std::optional<Values> leaves;
             self.in_stage(stage, Stage::Body, &point, [&] {
                 for (size_t k = 0; k < used.size(); ++k)
@@ -303,6 +336,7 @@ private:
             const bool is_short = count && *count <= short_extent && used.size() == outer.stage->indices.size() &&
                                   stage.indices.size() - stage.outer >= node.binders.size();
             if (!leaves || is_short) return;
+            skip_with_statement(stage, point, self.unchecked_subscripts != unchecked_before);
             describe_operation(stage);
             self.finish_stage(stage);
             made.stage = &stage;

@@ -170,9 +170,9 @@ void Lowering::loop_body(const dsl::Block& body, Instr* loop) {
 
 void Lowering::run(const Stmt* stmt, const stmt::For& node) {
     const Range& range = *node.binder.range;
-    Value begin = scalar(range.begin);
-    Value end = scalar(range.end);
-    Value step = range.step ? scalar(range.step) : b.i64(1);
+    Value begin = bound(range.begin);
+    Value end = bound(range.end);
+    Value step = range.step ? bound(range.step) : b.i64(1);
     const auto body = [&](Instr* loop, Value index) {
         if (context.on_host) loop->text = node.binder.index->name;
         loop->number = stmt->attributes.unroll;

@@ -18,6 +18,16 @@ std::string describe_dimension(const Expr* base, size_t dimension) {
 
 } // namespace
 
+// An end or the step of a range, as an i64.
+Value Lowering::bound(const Expr* expr) {
+    Value written = scalar(expr);
+    Value value = b.cast(written, Scalar::I64);
+    if (written->type == Scalar::U64 && (context.on_host || !context.unchecked))
+        check_shape(b.le(b.i64(0), value), "{} does not fit in i64, as the ends and the step of a range must",
+                    {written});
+    return value;
+}
+
 Span Lowering::span(Value begin, Value end, Value step) {
     check_shape(b.ne(step, b.i64(0)), "the step of a range must not be 0", {});
     if (step->integer() == 1 && begin->integer() == 0 && kernel.sizes.contains(end)) return {begin, step, end};
@@ -37,9 +47,9 @@ Span Lowering::span(Value begin, Value end, Value step) {
 
 Span Lowering::span(const Binder& binder) {
     if (binder.range) {
-        Value begin = scalar(binder.range->begin);
-        Value end = scalar(binder.range->end);
-        return span(begin, end, binder.range->step ? scalar(binder.range->step) : b.i64(1));
+        Value begin = bound(binder.range->begin);
+        Value end = bound(binder.range->end);
+        return span(begin, end, binder.range->step ? bound(binder.range->step) : b.i64(1));
     }
     const Values sizes = scalars(binder.sizes);
     for (Value size : sizes)
@@ -55,7 +65,11 @@ Value Lowering::index_into(const Operand& array, size_t dimension, const Expr* b
     Value size = array.shape[dimension];
     const bool covers =
         value->kind == Kind::Argument && value->target && value->target->operands[value->number] == size;
-    if (covers || (context.unchecked && !context.on_host)) return value;
+    if (covers) return value;
+    if (context.unchecked && !context.on_host) {
+        ++unchecked_subscripts;
+        return value;
+    }
     const Location outer = b.where;
     locate(index->where);
     check(b.both(b.le(b.i64(0), value), b.lt(value, size)),
@@ -68,9 +82,9 @@ Value Lowering::index_into(const Operand& array, size_t dimension, const Expr* b
 Span Lowering::slice_of(const Operand& array, size_t dimension, const Expr* base, const Range& range) {
     Value size = array.shape[dimension];
     if (!range.begin && !range.end && !range.step) return {b.i64(0), b.i64(1), size};
-    Value begin = range.begin ? scalar(range.begin) : nullptr;
-    Value end = range.end ? scalar(range.end) : nullptr;
-    Value step = range.step ? scalar(range.step) : b.i64(1);
+    Value begin = range.begin ? bound(range.begin) : nullptr;
+    Value end = range.end ? bound(range.end) : nullptr;
+    Value step = range.step ? bound(range.step) : b.i64(1);
     Value rising = b.lt(b.i64(0), step);
     if (!begin) begin = b.select(rising, b.i64(0), b.sub(size, b.i64(1)));
     if (!end) end = b.select(rising, size, b.i64(-1));
@@ -78,7 +92,10 @@ Span Lowering::slice_of(const Operand& array, size_t dimension, const Expr* base
     // With a constant length, the check below rules out the overflow that would make the range empty.
     Value length = b.sub(end, begin);
     if (step->integer() == 1 && length->integer() >= 0) slice.count = length;
-    if (context.unchecked && !context.on_host) return slice;
+    if (context.unchecked && !context.on_host) {
+        ++unchecked_subscripts;
+        return slice;
+    }
 
     const auto within = [&](Value index) { return b.both(b.le(b.i64(0), index), b.lt(index, size)); };
     Value fits = nullptr;
