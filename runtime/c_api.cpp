@@ -2,15 +2,16 @@
 
 #include <krn/chunks.hpp>
 #include <krn/interop.hpp>
-#include <krn/reflect.hpp>
 
-#include <bit>
 #include <pthread.h>
 
+using krn::detail::Arguments;
 using krn::detail::handle_from;
+using krn::detail::list_of;
 using krn::detail::pointer_from;
 using krn::detail::required;
 using krn::detail::status_from;
+using krn::detail::type_of;
 using krn::detail::value_of;
 
 static_assert(int{KRN_STRUCT} == krn::Type::Struct && KRN_MAX_RANK == krn::max_rank);
@@ -28,21 +29,9 @@ std::string& last_error() {
     return *static_cast<std::string*>(pthread_getspecific(key));
 }
 
-krn::Type type_of(krn_type type) {
-    if (type.code < KRN_STRUCT) return static_cast<krn::Type::Code>(type.code);
-    if (type.code > KRN_STRUCT) krn::abi::fail("there is no type with code ", type.code);
-    if (!std::has_single_bit(type.alignment) || type.alignment > 256 || type.size % type.alignment != 0)
-        krn::abi::fail("a struct cannot have size ", type.size, " and alignment ", type.alignment);
-    return krn::Type::structure(type.size, type.alignment);
-}
-
 krn::Memory memory_of(uint32_t memory) {
     if (memory > KRN_MEMORY_UNIFIED) krn::abi::fail("there is no kind of memory with code ", memory);
     return static_cast<krn::Memory>(memory);
-}
-
-template <class T> std::span<T> list_of(T* first, size_t count) {
-    return {count == 0 ? nullptr : required(first, "a list"), count};
 }
 
 std::span<const std::byte> bytes_at(const void* first, size_t count) {
@@ -50,24 +39,6 @@ std::span<const std::byte> bytes_at(const void* first, size_t count) {
 }
 
 krn::Shape shape_of(size_t rank, const int64_t* sizes) { return list_of(sizes, rank); }
-
-/// Needs no heap for the usual counts.
-class Arguments {
-public:
-    Arguments(size_t count, const krn_argument* given) : many(count > few.size() ? count : 0) {
-        list = count > few.size() ? std::span(many) : std::span(few).first(count);
-        std::ranges::transform(list_of(given, count), list.begin(), [](const krn_argument& argument) {
-            if (argument.array != nullptr) return krn::Argument(argument.array->value);
-            return argument.value == nullptr ? krn::Argument() : krn::Argument(type_of(argument.type), argument.value);
-        });
-    }
-
-    std::span<krn::Argument> list;
-
-private:
-    std::array<krn::Argument, 16> few;
-    std::vector<krn::Argument> many;
-};
 
 } // namespace
 
@@ -149,6 +120,10 @@ krn_stream* krn_stream_wrap(const krn_device* device, void* cuda_stream) {
     return handle_from<krn_stream>([&] { return krn::wrap_stream(value_of(device), cuda_stream); });
 }
 
+krn_device* krn_stream_device(const krn_stream* stream) {
+    return handle_from<krn_device>([&] { return value_of(stream).device(); });
+}
+
 krn_status krn_stream_synchronize(const krn_stream* stream) {
     return status_from([&] { value_of(stream).synchronize(); });
 }
@@ -223,8 +198,7 @@ DLManagedTensor* krn_array_to_dlpack(const krn_array* array, const krn_stream* s
 krn_status krn_array_describe(const krn_array* array, krn_array_info* info) {
     return status_from([&] {
         const krn::AnyArray& a = value_of(array);
-        *required(info, "the result") = {
-            a.data(), {a.type().code, a.type().size, a.type().alignment}, static_cast<uint32_t>(a.memory()), a.rank()};
+        *required(info, "the result") = {a.data(), type_of(a.type()), static_cast<uint32_t>(a.memory()), a.rank()};
         std::ranges::copy(a.shape(), info->shape);
         std::ranges::copy(a.strides(), info->strides);
     });
@@ -305,6 +279,14 @@ krn_kernel* krn_module_kernel(const krn_module* module, const char* name) {
 krn_kernel* krn_kernel_with(const krn_kernel* kernel, const char* generic, const char* value) {
     return handle_from<krn_kernel>(
         [&] { return value_of(kernel).with(required(generic, "the name"), required(value, "the value")); });
+}
+
+const char* krn_kernel_name(const krn_kernel* kernel) {
+    return pointer_from([&] { return value_of(kernel).name().c_str(); });
+}
+
+krn_device* krn_kernel_device(const krn_kernel* kernel) {
+    return handle_from<krn_device>([&] { return value_of(kernel).device(); });
 }
 
 krn_status krn_kernel_call(const krn_kernel* kernel, const krn_stream* stream, size_t count,

@@ -5,6 +5,9 @@
 
 #include <krn/graph.hpp>
 #include <krn/krn.h>
+#include <krn/reflect.hpp>
+
+#include <bit>
 
 // clang-format off
 struct krn_device { krn::Device value; };
@@ -27,6 +30,42 @@ template <class T> T* required(T* pointer, std::string_view what) {
 }
 
 const auto& value_of(const auto* handle) { return required(handle, "a handle")->value; }
+
+template <class T> std::span<T> list_of(T* first, size_t count) {
+    return {count == 0 ? nullptr : required(first, "a list"), count};
+}
+
+inline Type type_of(krn_type type) {
+    if (type.code < KRN_STRUCT) return static_cast<Type::Code>(type.code);
+    if (type.code > KRN_STRUCT) abi::fail("there is no type with code ", type.code);
+    if (!std::has_single_bit(type.alignment) || type.alignment > 256 || type.size % type.alignment != 0)
+        abi::fail("a struct cannot have size ", type.size, " and alignment ", type.alignment);
+    return Type::structure(type.size, type.alignment);
+}
+
+inline krn_type type_of(Type type) { return {type.code, type.size, type.alignment}; }
+
+/// Needs no heap for the usual counts.
+class Arguments {
+public:
+    Arguments(size_t count, const krn_argument* given) : many(count > few.size() ? count : 0) {
+        list = count > few.size() ? std::span(many) : std::span(few).first(count);
+        std::ranges::transform(list_of(given, count), list.begin(), [](const krn_argument& argument) {
+            if (argument.array != nullptr) return Argument(argument.array->value);
+            return argument.value == nullptr ? Argument() : Argument(type_of(argument.type), argument.value);
+        });
+    }
+
+    std::span<Argument> list;
+
+private:
+    std::array<Argument, 16> few;
+    std::vector<Argument> many;
+};
+
+KRN_API std::vector<Hint> hints_of(size_t count, const krn_hint* hints);
+/// For `krn_kernel_info_free` to free.
+KRN_API krn_kernel_info* publish(KernelInfo info);
 
 /// Null on failure.
 auto pointer_from(const auto& action) noexcept -> decltype(action()) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CHECK(condition)                                                                                               \
     do {                                                                                                               \
@@ -25,6 +26,8 @@ static void expect(const krn_array* array, float a, float b, float c) {
     OK(krn_array_read(array, values, sizeof values));
     CHECK(values[0] == a && values[1] == b && values[2] == c);
 }
+
+static int same(const char* a, const char* b) { return a != NULL && strcmp(a, b) == 0; }
 
 static void count(void* counter) { ++*(int*)counter; }
 
@@ -75,7 +78,8 @@ static void test_calls(void) {
     const uint32_t access = KRN_MUT;
     double a = 2;
     double milliseconds = -1;
-    krn_array* x = krn_array_upload(device, f32, 1, &three, values, sizeof values);
+    krn_device* home = krn_stream_device(stream);
+    krn_array* x = krn_array_upload(home, f32, 1, &three, values, sizeof values);
     krn_array* y = krn_array_zeros(device, f32, 1, &three, KRN_MEMORY_PINNED);
     const krn_array* streamed = y;
     const krn_argument arguments[] = {{NULL, &a, {KRN_F64}}, {x}, {y}};
@@ -94,6 +98,7 @@ static void test_calls(void) {
     FAILS(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, &a) == KRN_FAILED, "error");
     OK(krn_event_milliseconds(event, event, &milliseconds));
     CHECK(milliseconds == 0);
+    krn_device_free(home);
     krn_event_free(event);
     krn_graph_free(graph);
     krn_array_free(x);
@@ -127,7 +132,108 @@ static void test_host_calls(const krn_options* options) {
     krn_module_free(module);
 }
 
+static const char* const generic_source =
+    "struct Inner { at: i16[2] } struct Body { tag: u8, inner: Inner }"
+    "kernel tile[T](by: Body, x: T[n], y: out T[m, n]) { y[i, j] = x[j] + T(by.tag); }";
+
+static void test_reflection(const krn_options* options) {
+    const int16_t body[3] = {0};
+    const int64_t three = 3;
+    const krn_hint hints[] = {{NULL, -1}, {&f32, 1}, {NULL, 9}};
+    const krn_size rows = {"m", 5};
+    krn_module* module = krn_jit(device, generic_source, options);
+    krn_kernel* tile = krn_module_kernel(module, "tile");
+    krn_device* home = krn_kernel_device(tile);
+    krn_array* x = krn_array_zeros(home, f32, 1, &three, KRN_MEMORY_DEVICE);
+    const krn_argument arguments[] = {{NULL, body, {KRN_STRUCT, 6, 2}}, {x}, {NULL}};
+    krn_kernel_info* open = krn_kernel_outline(tile, 0, NULL);
+    krn_kernel_info* hinted = krn_kernel_outline(tile, 2, hints);
+    krn_kernel_info* resolved = krn_kernel_resolve(tile, 3, arguments, 1, &rows);
+    CHECK(open != NULL && hinted != NULL && resolved != NULL && same(krn_kernel_name(tile), "tile"));
+    FAILS(krn_kernel_outline(tile, 3, hints) == NULL, "at most 8 dimensions");
+    FAILS(krn_kernel_resolve(tile, 3, arguments, 0, NULL) == NULL, "the size `m` of `y` is missing");
+    FAILS(krn_kernel_error_at(tile, "x", "too cold") == KRN_FAILED, ":1:91: error: too cold");
+    krn_array_free(x);
+    krn_device_free(home);
+    krn_kernel_free(tile);
+    krn_module_free(module);
+
+    CHECK(open->parameter_count == 3 && open->generic_count == 1 && same(open->generics[0], "T"));
+    CHECK(open->size_count == 2 && same(open->sizes[0], "n") && same(open->sizes[1], "m"));
+    const krn_parameter_info* y = &open->parameters[2];
+    CHECK(same(y->name, "y") && same(y->declaration, "y: out T[m, n]") && y->access == KRN_OUT && y->is_array);
+    CHECK(y->element == NULL && y->rank == 2 && hinted->parameters[2].element->type.code == KRN_F32);
+    CHECK(resolved->parameters[2].shape[0] == 5 && resolved->parameters[2].shape[1] == 3);
+    const krn_type_info* by = resolved->parameters[0].element;
+    CHECK(same(by->name, "Body") && by->type.size == 6 && by->field_count == 2 && by->fields[1].offset == 2);
+    const krn_field_info* at = by->fields[1].type.fields;
+    CHECK(same(at->name, "at") && at->type.type.code == KRN_I16 && at->rank == 1 && at->shape[0] == 2);
+    krn_kernel_info_free(open);
+    krn_kernel_info_free(hinted);
+    krn_kernel_info_free(resolved);
+}
+
+/* Frees the text. */
+static int holds(krn_bytes* text, const char* part) {
+    const int found = text != NULL && strlen(text->data) == text->size && strstr(text->data, part) != NULL;
+    krn_bytes_free(text);
+    return found;
+}
+
+static void expect_tiling(krn_module* module) {
+    const int16_t body[3] = {10};
+    const float values[] = {1, 2, 3};
+    const int64_t shape[] = {1, 3};
+    krn_kernel* tile = krn_module_kernel(module, "tile");
+    krn_array* x = krn_array_upload(device, f32, 1, shape + 1, values, sizeof values);
+    krn_array* y = krn_array_empty(device, f32, 2, shape, KRN_MEMORY_DEVICE);
+    const krn_argument arguments[] = {{NULL, body, {KRN_STRUCT, 6, 2}}, {x}, {y}};
+    OK(krn_kernel_call(tile, NULL, 3, arguments));
+    expect(y, 11, 12, 13);
+    krn_array_free(x);
+    krn_array_free(y);
+    krn_kernel_free(tile);
+    krn_module_free(module);
+}
+
+static void test_compiler(void) {
+    const krn_generic generic = {"T", "f32"};
+    const krn_instance tile = {"tile", 1, &generic};
+    const krn_listing llvm = {KRN_STAGE_LLVM, 0, 0};
+    const char* const target = "cpu";
+    krn_cache_info cache;
+    krn_program* program = krn_program_create("tile.krn", generic_source, NULL);
+    CHECK(program != NULL && same(krn_program_text(program), generic_source));
+    CHECK(holds(krn_program_kernel_name(program, 0), "tile") && holds(krn_program_file(program, 0), "tile.krn"));
+    CHECK(holds(krn_program_entry(program, &tile, "sm_90", 0), "") && holds(krn_code_ending("sm_90"), ".ptx"));
+    CHECK(holds(krn_program_compile(program, 1, &tile, "sm_90"), ".entry"));
+    CHECK(holds(krn_program_inspect(program, &tile, "sm_90", &llvm), "fadd"));
+    OK(krn_program_check(program, target));
+    FAILS(krn_program_check(program, "abacus") == KRN_FAILED, "abacus");
+    FAILS(krn_program_kernel_name(program, 1) == NULL, "there is no kernel 1");
+    FAILS(krn_program_inspect(program, NULL, target, NULL) == NULL, "the instance is null");
+    FAILS(krn_program_create("absent.krn", NULL, NULL) == NULL, "absent.krn");
+    krn_kernel_info* info = krn_program_outline(program, &tile, target);
+    CHECK(info != NULL && same(info->parameters[1].element->name, "f32"));
+    krn_kernel_info_free(info);
+
+    krn_bytes* bundle = krn_program_bundle(program, 1, &tile, 1, &target);
+    CHECK(bundle != NULL);
+    expect_tiling(krn_load_memory(device, bundle->data, bundle->size));
+    krn_bytes_free(bundle);
+    expect_tiling(krn_program_load(program, device));
+    krn_program_free(program);
+
+    OK(krn_cache_describe(&cache));
+    CHECK(cache.enabled && cache.entries > 0 && cache.bytes > 0 && holds(krn_cache_folder(), "/krn-c-api-"));
+    OK(krn_cache_clear());
+    OK(krn_cache_describe(&cache));
+    CHECK(cache.entries == 0);
+}
+
 int main(void) {
+    char cache[] = "/tmp/krn-c-api-XXXXXX";
+    CHECK(mkdtemp(cache) != NULL && setenv("KRN_CACHE_DIR", cache, 1) == 0 && unsetenv("KRN_CACHE") == 0);
     const krn_options options = {.no_cache = 1};
     int cpus = 0;
     atexit(free_at_exit);
@@ -145,5 +251,7 @@ int main(void) {
     test_arrays();
     test_calls();
     test_host_calls(&options);
-    return 0;
+    test_reflection(&options);
+    test_compiler();
+    return rmdir(cache);
 }

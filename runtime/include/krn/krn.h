@@ -22,6 +22,7 @@ typedef struct krn_array krn_array;
 typedef struct krn_module krn_module;
 typedef struct krn_kernel krn_kernel;
 typedef struct krn_graph krn_graph;
+typedef struct krn_program krn_program;
 struct DLManagedTensor;
 
 typedef int32_t krn_status;
@@ -86,6 +87,7 @@ KRN_C_API krn_stream* krn_stream_default(const krn_device* device);
 KRN_C_API krn_stream* krn_stream_create(const krn_device* device);
 KRN_C_API krn_stream* krn_stream_wrap(const krn_device* device, void* cuda_stream);
 KRN_C_API void krn_stream_free(krn_stream* stream);
+KRN_C_API krn_device* krn_stream_device(const krn_stream* stream);
 KRN_C_API krn_status krn_stream_synchronize(const krn_stream* stream);
 KRN_C_API krn_status krn_stream_copy(const krn_stream* stream, const krn_array* to, const krn_array* from);
 KRN_C_API krn_status krn_stream_zero(const krn_stream* stream, const krn_array* array);
@@ -147,7 +149,7 @@ typedef struct {
     uint32_t no_optimise;
 } krn_options;
 
-/* These two are in libkrn_jit. All else is in libkrn_runtime. */
+/* These two, and the compiler at the end, are in libkrn_jit. All else is in libkrn_runtime. */
 KRN_C_API krn_module* krn_jit(const krn_device* device, const char* source, const krn_options* options);
 KRN_C_API krn_module* krn_jit_file(const krn_device* device, const char* path, const krn_options* options);
 
@@ -166,9 +168,66 @@ KRN_C_API const char* krn_module_kernel_name(const krn_module* module, size_t in
 KRN_C_API krn_kernel* krn_module_kernel(const krn_module* module, const char* name);
 KRN_C_API krn_kernel* krn_kernel_with(const krn_kernel* kernel, const char* generic, const char* value);
 KRN_C_API void krn_kernel_free(krn_kernel* kernel);
+KRN_C_API const char* krn_kernel_name(const krn_kernel* kernel);
+KRN_C_API krn_device* krn_kernel_device(const krn_kernel* kernel);
 /* A null stream is the device's default one. */
 KRN_C_API krn_status krn_kernel_call(const krn_kernel* kernel, const krn_stream* stream, size_t count,
                                      const krn_argument* arguments);
+
+/* Reflection. A description owns all that it points to. */
+
+typedef struct {
+    krn_type type;
+    const char* name;
+    size_t field_count;
+    const struct krn_field_info* fields;
+} krn_type_info;
+
+typedef struct krn_field_info {
+    const char* name;
+    uint64_t offset;
+    krn_type_info type;
+    size_t rank; /* 0 unless the field is a fixed array. */
+    const int64_t* shape;
+} krn_field_info;
+
+typedef struct {
+    const char* name;
+    const char* declaration;
+    uint32_t access;
+    uint32_t is_array;
+    const krn_type_info* element; /* Null if it is not known. */
+    int32_t rank;                 /* -1 if it is not known. */
+    int64_t shape[KRN_MAX_RANK];  /* Set only by krn_kernel_resolve. */
+} krn_parameter_info;
+
+typedef struct {
+    size_t parameter_count;
+    const krn_parameter_info* parameters;
+    size_t generic_count;
+    const char* const* generics;
+    size_t size_count;
+    const char* const* sizes;
+} krn_kernel_info;
+
+typedef struct {
+    const krn_type* element; /* Null if it is not known. */
+    int32_t rank;            /* -1 if it is not known. */
+    uint32_t weak;
+} krn_hint;
+
+typedef struct {
+    const char* name;
+    int64_t value;
+} krn_size;
+
+KRN_C_API krn_kernel_info* krn_kernel_outline(const krn_kernel* kernel, size_t count, const krn_hint* hints);
+/* An argument with neither an array nor a value is missing. */
+KRN_C_API krn_kernel_info* krn_kernel_resolve(const krn_kernel* kernel, size_t count, const krn_argument* arguments,
+                                              size_t size_count, const krn_size* sizes);
+KRN_C_API void krn_kernel_info_free(krn_kernel_info* info);
+/* Always fails, with this message placed at the parameter. */
+KRN_C_API krn_status krn_kernel_error_at(const krn_kernel* kernel, const char* parameter, const char* message);
 
 /* Task graphs. Tasks are numbered from 0, in the order that they are added. */
 
@@ -186,6 +245,71 @@ KRN_C_API krn_status krn_graph_run(const krn_graph* graph);
 KRN_C_API krn_status krn_for_each_chunk(
     const krn_stream* stream, size_t count, const krn_array* const* arrays, const uint32_t* accesses, int64_t rows,
     krn_status (*body)(int64_t first_row, const krn_array* const* chunk, void* user), void* user);
+
+/* The compiler without a device */
+
+/* A zero follows the bytes, so text is also a C string. */
+typedef struct {
+    const char* data;
+    size_t size;
+} krn_bytes;
+
+typedef struct {
+    const char* name;
+    const char* value;
+} krn_generic;
+
+typedef struct {
+    const char* kernel;
+    size_t generic_count;
+    const krn_generic* generics;
+    size_t hint_count;
+    const krn_hint* hints;
+} krn_instance;
+
+/* clang-format off */
+enum {
+    KRN_STAGE_AST, KRN_STAGE_IR, KRN_STAGE_PLAN, KRN_STAGE_LLVM, KRN_STAGE_OPTIMISED_LLVM, KRN_STAGE_ASSEMBLY,
+    KRN_STAGE_STATISTICS
+};
+/* clang-format on */
+
+typedef struct {
+    uint32_t stage;
+    uint32_t with_source;
+    int32_t entry; /* -1 for all. */
+} krn_listing;
+
+typedef struct {
+    uint32_t enabled;
+    uint64_t entries, bytes, limit_bytes;
+} krn_cache_info;
+
+KRN_C_API void krn_bytes_free(krn_bytes* bytes);
+/* With a null text, the file `name` is read. */
+KRN_C_API krn_program* krn_program_create(const char* name, const char* text, const krn_options* options);
+KRN_C_API void krn_program_free(krn_program* program);
+KRN_C_API const char* krn_program_text(const krn_program* program);
+/* These three give null past the last kernel, file or entry. */
+KRN_C_API krn_bytes* krn_program_kernel_name(const krn_program* program, size_t index);
+KRN_C_API krn_bytes* krn_program_file(const krn_program* program, size_t index);
+KRN_C_API krn_bytes* krn_program_entry(const krn_program* program, const krn_instance* instance, const char* target,
+                                       size_t index);
+KRN_C_API krn_module* krn_program_load(const krn_program* program, const krn_device* device);
+KRN_C_API krn_status krn_program_check(const krn_program* program, const char* target);
+KRN_C_API krn_kernel_info* krn_program_outline(const krn_program* program, const krn_instance* instance,
+                                               const char* target);
+KRN_C_API krn_bytes* krn_program_bundle(const krn_program* program, size_t count, const krn_instance* instances,
+                                        size_t target_count, const char* const* targets);
+KRN_C_API krn_bytes* krn_program_compile(const krn_program* program, size_t count, const krn_instance* instances,
+                                         const char* target);
+/* A null listing is the assembly of every entry. */
+KRN_C_API krn_bytes* krn_program_inspect(const krn_program* program, const krn_instance* instance, const char* target,
+                                         const krn_listing* listing);
+KRN_C_API krn_bytes* krn_code_ending(const char* target);
+KRN_C_API krn_bytes* krn_cache_folder(void);
+KRN_C_API krn_status krn_cache_describe(krn_cache_info* info);
+KRN_C_API krn_status krn_cache_clear(void);
 
 #ifdef __cplusplus
 }
