@@ -22,7 +22,7 @@ public:
     }
 
     /// `launch_beside` queues a launch that waits for no more than the launch just before it does.
-    void replay(Queue& queue, const auto& launch_beside) const {
+    void replay(auto& queue, const auto& launch_beside) const {
         for (const Wave& wave : waves) {
             for (const Command& command : wave.launches) {
                 if (&command == &wave.launches.front())

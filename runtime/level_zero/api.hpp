@@ -23,7 +23,9 @@ namespace krn::driver::level_zero {
     X(zeCommandListAppendBarrier) X(zeCommandListAppendLaunchKernel) X(zeCommandListAppendMemoryCopy)                  \
     X(zeCommandListAppendMemoryFill) X(zeCommandListAppendWaitOnEvents) X(zeCommandListAppendWriteGlobalTimestamp)     \
     X(zeEventPoolCreate) X(zeEventPoolDestroy) X(zeEventCreate) X(zeEventDestroy) X(zeEventHostSynchronize)            \
-    X(zeEventQueryStatus) X(zeEventHostReset)
+    X(zeEventQueryStatus) X(zeEventHostReset) X(zeCommandListCreate) X(zeCommandListClose) X(zeCommandQueueCreate)     \
+    X(zeCommandQueueDestroy) X(zeCommandQueueExecuteCommandLists) X(zeFenceCreate) X(zeFenceDestroy) X(zeFenceReset)   \
+    X(zeFenceQueryStatus) X(zeFenceHostSynchronize)
 // clang-format on
 
 struct Api {

@@ -86,6 +86,7 @@ Description describe(ze_device_handle_t device, const ze_device_properties_t& ge
         .max_groups = {compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ},
         .max_work_items = UINT32_MAX, // Level Zero counts a launch's work-items in 32 bits.
         .has_unified_memory = (access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_RW) != 0,
+        .has_graphs = true,
         .has_host_calls = (access.hostAllocCapabilities & live_access) == live_access,
     };
 }
@@ -100,7 +101,7 @@ Device::Device(unsigned index) {
     handle = gpus[index].device;
     const ze_device_properties_t general = properties_of(handle);
     description = describe(handle, general);
-    queue_group = find_queue_group(handle);
+    queue_desc.ordinal = find_queue_group(handle);
     max_plain_allocation = general.maxMemAllocSize;
     ticks_per_second = general.timerResolution;
     timestamp_bits = std::clamp(general.timestampValidBits, 1U, 64U);
@@ -138,6 +139,9 @@ void* Device::allocate(uint64_t bytes, Memory kind) const {
     return address;
 }
 
-void Device::release(void* address) const noexcept { api().zeMemFree(context.get(), address); }
+void Device::release(void* address) const noexcept {
+    ++releases;
+    api().zeMemFree(context.get(), address);
+}
 
 } // namespace krn::driver::level_zero

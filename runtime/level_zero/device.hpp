@@ -3,6 +3,8 @@
 #include "runtime/driver.hpp"
 #include "runtime/level_zero/api.hpp"
 
+#include <atomic>
+
 namespace krn::driver::level_zero {
 
 /// One GPU: what it says of itself, and a context with its memory.
@@ -18,10 +20,12 @@ struct Device {
     ze_device_handle_t handle = nullptr;
     Owned<ze_context_handle_t, &Api::zeContextDestroy> context;
     Description description;
-    uint32_t queue_group = 0;
+    ze_command_queue_desc_t queue_desc{.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+                                       .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
     uint64_t max_plain_allocation = 0;
     uint64_t ticks_per_second = 0;
     uint32_t timestamp_bits = 0;
+    mutable std::atomic<uint64_t> releases = 0; ///< How many allocations have been freed.
 };
 
 } // namespace krn::driver::level_zero

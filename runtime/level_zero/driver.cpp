@@ -1,6 +1,5 @@
 #include "runtime/level_zero/module.hpp"
 #include "runtime/level_zero/queue.hpp"
-#include "runtime/wave_graph.hpp"
 
 namespace krn::driver {
 namespace level_zero {
@@ -21,7 +20,7 @@ public:
     std::unique_ptr<Queue> create_queue() override { return std::make_unique<OrderedQueue>(events); }
     std::unique_ptr<Event> create_event() override { return std::make_unique<TimedEvent>(events); }
     std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
-        return std::make_unique<WaveGraph>(commands);
+        return std::make_unique<RecordedGraph>(events, commands);
     }
 
 private:

@@ -74,11 +74,14 @@ double TimedEvent::milliseconds_since(Event& earlier) {
     return static_cast<double>(ticks) * 1000 / static_cast<double>(pool.device.ticks_per_second);
 }
 
-void TimedEvent::append_signal(ze_command_list_handle_t list) {
-    constexpr std::string_view action = "record an event";
+void TimedEvent::reset() {
     recorded = false;
-    check(api().zeEventHostReset(slot.handle), action); // An event stays signalled until it is reset.
-    check(api().zeCommandListAppendWriteGlobalTimestamp(list, slot.ticks, slot.handle, 0, nullptr), action);
+    check(api().zeEventHostReset(slot.handle), "reset an event");
+}
+
+void TimedEvent::append_signal(ze_command_list_handle_t list) {
+    reset(); // An event stays signalled until it is reset.
+    check(api().zeCommandListAppendWriteGlobalTimestamp(list, slot.ticks, slot.handle, 0, nullptr), "record an event");
     recorded = true;
 }
 

@@ -38,6 +38,12 @@ public:
     void wait() override;
     double milliseconds_since(Event& earlier) override;
 
+    /// For a recorded list, whose commands name the event before it is recorded.
+    ze_event_handle_t handle() const { return slot.handle; }
+    void reset();
+    /// Says that a command that signals the handle has been appended.
+    void expect_signal() { recorded = true; }
+
     /// Appends a command that writes the time and then signals this. Nothing orders it.
     void append_signal(ze_command_list_handle_t list);
     /// Appends a command that holds back those after it until this is signalled.

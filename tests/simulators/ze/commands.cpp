@@ -1,20 +1,26 @@
-// Immediate command lists and events.
-#include "tests/simulators/ze/scheduler.hpp"
+// Command lists and events.
 #include "tests/simulators/ze/simulator.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace krn::simulators::ze {
 namespace {
 
-CommandList& list_of(ze_command_list_handle_t handle) { return *reinterpret_cast<CommandList*>(handle); }
 Event* event_of(ze_event_handle_t handle) { return reinterpret_cast<Event*>(handle); }
 
-ze_result_t append(ze_command_list_handle_t list, Command command, ze_event_handle_t signal, uint32_t wait_count,
+ze_result_t append(ze_command_list_handle_t handle, Command command, ze_event_handle_t signal, uint32_t wait_count,
                    ze_event_handle_t* waits) {
     command.signal = event_of(signal);
     for (uint32_t k = 0; k < wait_count; ++k) command.waits.push_back(event_of(waits[k]));
-    Scheduler::instance().append(list_of(list), std::move(command));
+    List& list = list_of(handle);
+    if (list.closed) fault("a command is appended to a closed list");
+    if (list.immediate) {
+        Scheduler::instance().append(*list.immediate, std::move(command));
+    } else {
+        const auto uses = std::exchange(command.uses, {});
+        list.recorded.push_back({std::move(command), {uses.begin(), uses.end()}});
+    }
     return success;
 }
 
@@ -31,13 +37,28 @@ uint64_t timestamp() {
     return (static_cast<uint64_t>(passed.count() * ticks_per_second) - 100) % (uint64_t{1} << timestamp_bits);
 }
 
-ze_result_t create_list(ze_context_handle_t, ze_device_handle_t, const ze_command_queue_desc_t* desc,
-                        ze_command_list_handle_t* out) {
+ze_result_t create_immediate_list(ze_context_handle_t, ze_device_handle_t, const ze_command_queue_desc_t* desc,
+                                  ze_command_list_handle_t* out) {
     if (desc->ordinal != compute_queue_group || desc->mode != ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS)
         return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
-    auto* list = new CommandList;
-    Scheduler::instance().add(*list);
+    auto* list = new List{std::make_unique<CommandList>()};
+    Scheduler::instance().add(*list->immediate);
     *out = reinterpret_cast<ze_command_list_handle_t>(list);
+    return success;
+}
+
+ze_result_t create_recorded_list(ze_context_handle_t, ze_device_handle_t, const ze_command_list_desc_t* desc,
+                                 ze_command_list_handle_t* out) {
+    if (desc->commandQueueGroupOrdinal != compute_queue_group) return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
+    *out = reinterpret_cast<ze_command_list_handle_t>(new List);
+    return success;
+}
+
+ze_result_t destroy_list(ze_command_list_handle_t handle) {
+    const List& list = list_of(handle);
+    if (list.immediate) Scheduler::instance().remove(*list.immediate);
+    if (!Scheduler::instance().wait(list.ended, 0)) fault("zeCommandListDestroy of a list that is running");
+    delete &list;
     return success;
 }
 
@@ -49,28 +70,29 @@ ze_result_t append_barrier(ze_command_list_handle_t list, ze_event_handle_t sign
 
 ze_result_t append_copy(ze_command_list_handle_t list, void* to, const void* from, size_t bytes,
                         ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t* waits) {
-    const auto work = [=, written = use(to, bytes), read = use(from, bytes)] { std::memmove(to, from, bytes); };
-    return append(list, {work}, signal, wait_count, waits);
+    const auto work = [=] { std::memmove(to, from, bytes); };
+    return append(list, {work, {use(to, bytes), use(from, bytes)}}, signal, wait_count, waits);
 }
 
 ze_result_t append_fill(ze_command_list_handle_t list, void* to, const void* pattern, size_t pattern_bytes,
                         size_t bytes, ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t* waits) {
     if (pattern_bytes != 1) return ZE_RESULT_ERROR_INVALID_SIZE;
     const char byte = *static_cast<const char*>(pattern);
-    return append(list, {[=, written = use(to, bytes)] { std::memset(to, byte, bytes); }}, signal, wait_count, waits);
+    return append(list, {[=] { std::memset(to, byte, bytes); }, {use(to, bytes)}}, signal, wait_count, waits);
 }
 
 ze_result_t append_timestamp(ze_command_list_handle_t list, uint64_t* to, ze_event_handle_t signal, uint32_t wait_count,
                              ze_event_handle_t* waits) {
     // With barriers ignored this stays last, so that the host can still wait for its wrong answer.
-    const Command command{.work = [=, written = use(to, sizeof *to)] { *to = timestamp(); },
+    const Command command{.work = [=] { *to = timestamp(); },
+                          .uses = {use(to, sizeof *to)},
                           .follows_earlier = settings().ignores_barriers};
     return append(list, command, signal, wait_count, waits);
 }
 
 ze_result_t append_launch(ze_command_list_handle_t list, ze_kernel_handle_t kernel, const ze_group_count_t* groups,
                           ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t* waits) {
-    return append(list, {prepare_launch(kernel, *groups)}, signal, wait_count, waits);
+    return append(list, prepare_launch(kernel, *groups), signal, wait_count, waits);
 }
 
 ze_result_t synchronize(ze_event_handle_t event, uint64_t nanoseconds) {
@@ -90,10 +112,11 @@ ze_result_t create_event(ze_event_pool_handle_t handle, const ze_event_desc_t* d
 } // namespace
 
 KRN_ZE_TABLE(CommandList, command_list) {
-    table->pfnCreateImmediate = create_list;
-    table->pfnDestroy = [](ze_command_list_handle_t list) {
-        Scheduler::instance().remove(list_of(list));
-        delete &list_of(list);
+    table->pfnCreateImmediate = create_immediate_list;
+    table->pfnCreate = create_recorded_list;
+    table->pfnDestroy = destroy_list;
+    table->pfnClose = [](ze_command_list_handle_t list) {
+        list_of(list).closed = true;
         return success;
     };
     table->pfnAppendBarrier = append_barrier;

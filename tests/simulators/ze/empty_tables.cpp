@@ -4,12 +4,10 @@
 #define KRN_EMPTY_TABLE(prefix, name)                                                                                  \
     extern "C" __attribute__((visibility("default"))) int prefix##Get##name##ProcAddrTable(int, void*) { return 0; }
 
-KRN_EMPTY_TABLE(ze, CommandQueue)
 KRN_EMPTY_TABLE(ze, DeviceExp)
 KRN_EMPTY_TABLE(ze, EventExp)
 KRN_EMPTY_TABLE(ze, FabricEdgeExp)
 KRN_EMPTY_TABLE(ze, FabricVertexExp)
-KRN_EMPTY_TABLE(ze, Fence)
 KRN_EMPTY_TABLE(ze, ImageExp)
 KRN_EMPTY_TABLE(ze, Image)
 KRN_EMPTY_TABLE(ze, KernelExp)

@@ -146,21 +146,21 @@ ze_result_t set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size,
     return success;
 }
 
-std::vector<std::shared_ptr<Allocation>> memory_used_by(const Kernel& kernel) {
-    std::vector<std::shared_ptr<Allocation>> used;
+std::vector<std::shared_ptr<const void>> used_by(const Kernel& kernel) {
+    std::vector<std::shared_ptr<const void>> used{kernel.code};
     for (size_t k = 0; k < kernel.arguments.size(); ++k) {
         if (!kernel.arguments[k]) fault("a launch whose argument " + std::to_string(k) + " was never set");
         if (!kernel.is_pointer[k] || kernel.arguments[k] == 0) continue;
-        used.push_back(find_allocation(reinterpret_cast<void*>(*kernel.arguments[k]), 1));
-        if (!used.back()) fault("a launch with memory that was freed");
-        if (used.back()->bytes > max_plain_allocation && !kernel.module->has_wide_offsets)
+        const auto memory = find_allocation(reinterpret_cast<void*>(*kernel.arguments[k]), 1);
+        if (!memory) fault("a launch with memory that was freed");
+        used.push_back(memory);
+        if (memory->bytes > max_plain_allocation && !kernel.module->has_wide_offsets)
             fault("a launch with more than 4 GiB in one allocation, of a module built for 32-bit offsets");
     }
     return used;
 }
 
-void run(const Kernel& kernel, const std::array<size_t, 3>& items) {
-    cl_kernel code = kernel.code.get();
+void run(cl_kernel code, const Kernel& kernel, const std::array<size_t, 3>& items) {
     for (cl_uint k = 0; k < kernel.arguments.size(); ++k) {
         const uint64_t bits = *kernel.arguments[k];
         require(kernel.is_pointer[k] ? clSetKernelArgSVMPointer(code, k, reinterpret_cast<void*>(bits))
@@ -175,7 +175,7 @@ void run(const Kernel& kernel, const std::array<size_t, 3>& items) {
 
 } // namespace
 
-std::function<void()> prepare_launch(ze_kernel_handle_t handle, const ze_group_count_t& groups) {
+Command prepare_launch(ze_kernel_handle_t handle, const ze_group_count_t& groups) {
     std::this_thread::yield(); // Lets another thread spoil arguments that no lock protects.
     const Kernel& kernel = kernel_of(handle);
     std::array<size_t, 3> items = {groups.groupCountX, groups.groupCountY, groups.groupCountZ};
@@ -183,7 +183,9 @@ std::function<void()> prepare_launch(ze_kernel_handle_t handle, const ze_group_c
         if (items[d] == 0 || items[d] > max_groups[d]) fault("a launch of " + std::to_string(items[d]) + " groups");
         items[d] *= kernel.group[d];
     }
-    return [kernel, items, used = memory_used_by(kernel)] { run(kernel, items); };
+    Kernel settled = kernel;
+    settled.code = nullptr;
+    return {[code = kernel.code.get(), settled, items] { run(code, settled, items); }, used_by(kernel)};
 }
 
 KRN_ZE_TABLE(Module, module) {

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <random>
 #include <vector>
@@ -18,6 +19,7 @@ struct Event {
 
 struct Command {
     std::function<void()> work;
+    std::vector<std::shared_ptr<const void>> uses; ///< Its kernel and memory, which must not be freed before it ends.
     Event* signal = nullptr;
     std::vector<Event*> waits;
     bool follows_earlier = false;

@@ -2,6 +2,8 @@
 // the specification gives a driver. Each file implements one family of calls.
 #pragma once
 
+#include "tests/simulators/ze/scheduler.hpp"
+
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl.h>
 #include <level_zero/ze_ddi.h>
@@ -53,7 +55,21 @@ struct Allocation {
 std::shared_ptr<Allocation> find_allocation(const void* first, uint64_t bytes);
 
 /// A launch of the kernel with the arguments and the group size that it has now.
-std::function<void()> prepare_launch(ze_kernel_handle_t kernel, const ze_group_count_t& groups);
+Command prepare_launch(ze_kernel_handle_t kernel, const ze_group_count_t& groups);
+
+/// An immediate list, or one that is recorded for a command queue.
+struct List {
+    /// A command that does not keep its kernel and memory from being freed.
+    struct Recorded {
+        Command command;
+        std::vector<std::weak_ptr<const void>> uses;
+    };
+    std::unique_ptr<CommandList> immediate;
+    std::vector<Recorded> recorded;
+    bool closed = false;
+    Event ended{.signalled = true}; ///< Its latest run has.
+};
+inline List& list_of(ze_command_list_handle_t handle) { return *reinterpret_cast<List*>(handle); }
 
 } // namespace krn::simulators::ze
 
