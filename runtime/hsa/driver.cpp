@@ -17,7 +17,6 @@ public:
     const Description& description() const override { return gpu.description(); }
 
     Address allocate(uint64_t bytes, Memory kind) override {
-        if (kind == Memory::Unified) throw Error("error: " + description().product + " has no unified memory in krn");
         gpu.throw_if_failed();
         Block block = gpu.try_allocate(bytes, kind == Memory::Device ? Gpu::Pool::Device : Gpu::Pool::Host);
         return reinterpret_cast<Address>(block.release());

@@ -64,6 +64,8 @@ Description describe_gpu(hsa_agent_t agent, hsa_amd_memory_pool_t memory) {
     const auto grid = agent_info<hsa_dim3_t>(agent, HSA_AGENT_INFO_GRID_MAX_DIM);
     result.max_groups = {grid.x, std::min<uint32_t>(grid.y, UINT16_MAX), std::min<uint32_t>(grid.z, UINT16_MAX)};
     result.max_work_items = grid.x;
+    // Pages move only where XNACK is on, so unified memory stays in the host's fine-grained pool, which both can use.
+    result.has_unified_memory = true;
     return result;
 }
 
