@@ -1,4 +1,6 @@
+#include "runtime/hsa/api.hpp"
 #include "tests/hsa/fixture.hpp"
+#include "tests/runtime/vendor_calls.hpp"
 
 #include <atomic>
 #include <numeric>
@@ -130,6 +132,21 @@ TEST_F(Hsa, BadRequestsAreErrorsThatLeaveTheDeviceUsable) {
     EXPECT_TRUE(
         error_of([&] { queue->zero(reinterpret_cast<Address>(&unknown), 8); }).ends_with("the AMD GPU can reach"));
     EXPECT_EQ(download<uint64_t>(upload(Words{5}), 1)[0], 5U);
+}
+
+// This comes last, since the calls stay watched, which suits only one thread.
+TEST_F(Hsa, AnyCallMayFail) {
+    using test::VendorCalls;
+#define KRN_WATCH(name) VendorCalls::watch<&hsa::Api::name, HSA_STATUS_ERROR>(hsa::api(), #name);
+    KRN_HSA_FUNCTIONS(KRN_WATCH)
+    const abi::Image image = read_image();
+    const abi::Entry entry{.symbol = "mix_in", .threads = 1};
+    VendorCalls::fail_each([&] { test::use_driver(hsa_backend(), image, entry, [](uint64_t x) { return x * 3 + 1; }); },
+                           {{"hsa_amd_memory_pool_free", "hsa_amd_memory_pool_allocate"},
+                            {"hsa_signal_destroy", "hsa_signal_create"},
+                            {"hsa_queue_destroy", "hsa_queue_create"},
+                            {"hsa_code_object_reader_destroy", "hsa_code_object_reader_create_from_memory"},
+                            {"hsa_executable_destroy", "hsa_executable_create_alt"}});
 }
 
 } // namespace

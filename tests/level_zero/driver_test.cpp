@@ -1,10 +1,8 @@
 // The rules that are Level Zero's own. Run under `tests/simulate ze`, whose driver punishes each breach.
-#include "runtime/driver.hpp"
-
-#include <krn/error.hpp>
+#include "runtime/level_zero/api.hpp"
+#include "tests/runtime/vendor_calls.hpp"
 
 #include <fstream>
-#include <gtest/gtest.h>
 #include <sstream>
 #include <thread>
 
@@ -12,6 +10,14 @@ namespace krn::driver {
 namespace {
 
 using abi::Scalar;
+using test::VendorCalls;
+
+void watch_calls() {
+    using level_zero::Api;
+#define KRN_WATCH(name) VendorCalls::watch<&Api::name, ZE_RESULT_ERROR_UNKNOWN>(level_zero::api(), #name);
+    KRN_ZE_FUNCTIONS(KRN_WATCH)
+    VendorCalls::successes.clear();
+}
 
 std::string error_of(const std::function<void()>& action) {
     try {
@@ -136,6 +142,63 @@ TEST_F(LevelZero, MeasuresTimeAcrossAWrap) {
     EXPECT_GE(after->milliseconds_since(*before), 2);
     EXPECT_LE(after->milliseconds_since(*before), around.count());
     EXPECT_EQ(before->milliseconds_since(*after), -after->milliseconds_since(*before));
+}
+
+// These come last, since the calls stay watched, which suits only one thread.
+
+TEST_F(LevelZero, RunsAGraphFromARecordedList) {
+    watch_calls();
+    const std::vector<Command> commands{{.function = advance.get(), .groups = {1, 1, 1}, .arguments = {words, 1}},
+                                        {.function = put.get(), .groups = {1, 1, 1}, .arguments = {words, 2, 7}},
+                                        {Command::Kind::Copy, {}, {}, {}, words + 8, words, 8, {0}}};
+    const auto graph = driver->create_graph(commands);
+    uint64_t expected = word(0) = 0;
+    // Bursts need several recordings, and the longest runs out of them.
+    for (const int burst : {1, 1, 3, 50, 1, 1, 1, 1, 1, 1, 1, 1}) {
+        for (int k = 0; k < burst; ++k) {
+            run(*queue, *advance, {words, 5});
+            queue->replay(*graph);
+            expected = (expected * 31 + 5) * 31 + 1;
+        }
+        queue->finish();
+        ASSERT_EQ(word(1), expected) << "the commands ran out of order";
+    }
+    EXPECT_EQ(word(2), 7);
+    EXPECT_LE(VendorCalls::successes["zeCommandListClose"], 4);
+    EXPECT_GT(VendorCalls::successes["zeCommandQueueExecuteCommandLists"], 4);
+}
+
+TEST_F(LevelZero, RecordsAgainOnceMemoryWasFreed) {
+    const std::vector<Command> commands{{.function = put.get(), .groups = {1, 1, 1}, .arguments = {words, 0, 7}}};
+    const auto graph = driver->create_graph(commands);
+    for (int round = 0; round < 8; ++round) {
+        queue->replay(*graph);
+        queue->finish();
+        EXPECT_EQ(word(0), 7);
+        driver->release(words, Memory::Pinned);
+        if (words = driver->allocate(word_count * 8, Memory::Pinned); words != commands[0].arguments[0])
+            GTEST_SKIP() << "the address did not come back";
+    }
+}
+
+TEST_F(LevelZero, AnyCallMayFail) {
+    watch_calls();
+    const abi::Image image{.bytes = kernels()};
+    const abi::Entry entry{"advance", {Scalar::Pointer, Scalar::U64}, 1};
+    VendorCalls::fail_each(
+        [&] { test::use_driver(level_zero_backend(), image, entry, [](uint64_t x) { return x * 31 + 1; }); },
+        {{"zeContextDestroy", "zeContextCreate"},
+         {"zeMemFree", "zeMemAllocDevice"},
+         {"zeMemFree", "zeMemAllocHost"},
+         {"zeModuleDestroy", "zeModuleCreate"},
+         {"zeModuleBuildLogDestroy", "zeModuleCreate"},
+         {"zeKernelDestroy", "zeKernelCreate"},
+         {"zeEventPoolDestroy", "zeEventPoolCreate"},
+         {"zeEventDestroy", "zeEventCreate"},
+         {"zeCommandListDestroy", "zeCommandListCreate"},
+         {"zeCommandListDestroy", "zeCommandListCreateImmediate"},
+         {"zeCommandQueueDestroy", "zeCommandQueueCreate"},
+         {"zeFenceDestroy", "zeFenceCreate"}});
 }
 
 TEST_F(LevelZero, SaysWhyCodeCannotBeLoaded) {
