@@ -152,8 +152,11 @@ class Package(PackageTest):
         self.environment["CMAKE_PREFIX_PATH"] = ""
         self.build_project(f"""include(FetchContent)
             FetchContent_Declare(krn GIT_REPOSITORY "file://{ROOT}" GIT_TAG {commit})
-            FetchContent_MakeAvailable(krn)""")
+            FetchContent_MakeAvailable(krn)
+            add_executable(heat "{ROOT}/docs/examples/heat_mpi/main.cpp")
+            target_link_libraries(heat PRIVATE krn::jit krn::mpi)""")
         self.assertEqual(self.shell("out/app"), PRINTED)
+        self.assertIn("hottest 5.6", self.shell("out/heat 3 1"))
 
 
 if __name__ == "__main__":
