@@ -2,6 +2,8 @@ krn_test(runtime krn_runtime krn_abi Threads::Threads)
 target_compile_definitions(test_runtime PRIVATE KRN_VERSION_1_BUNDLE="${CMAKE_CURRENT_LIST_DIR}/version1.krnb")
 
 krn_test(conformance krn_jit krn_runtime Threads::Threads)
+add_test(NAME memory_pressure COMMAND test_conformance --gtest_filter=*Pressure.*)
+set_tests_properties(memory_pressure PROPERTIES ENVIRONMENT KRN_MEMORY_LIMIT=256M)
 
 add_executable(test_c_api ${CMAKE_CURRENT_LIST_DIR}/c_api_test.c)
 set_target_properties(test_c_api PROPERTIES C_STANDARD 99)
@@ -29,3 +31,12 @@ endif()
 add_executable(bench_runtime ${PROJECT_SOURCE_DIR}/tools/bench/runtime.cpp)
 target_include_directories(bench_runtime PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_runtime PRIVATE krn_jit krn_runtime ${CMAKE_DL_LIBS})
+
+# See tools/sanitize. The compiler is left as it is, so that the compiler cache has it already.
+set(KRN_SANITIZER "" CACHE STRING "What to give -fsanitize= for the runtime and its tests")
+if(KRN_SANITIZER)
+  foreach(target krn_runtime krn_driver_cpu test_runtime test_conformance test_c_api)
+    target_compile_options(${target} PRIVATE -fsanitize=${KRN_SANITIZER} -fno-sanitize-recover=all -O0 -gline-tables-only)
+    target_link_options(${target} PRIVATE -fsanitize=${KRN_SANITIZER})
+  endforeach()
+endif()
