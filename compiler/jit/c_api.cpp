@@ -27,7 +27,7 @@ struct Bytes : krn_bytes {
 };
 
 krn_bytes* bytes_from(const auto& action) noexcept {
-    return pointer_from([&] { return new Bytes(action()); });
+    return pointer_from([&] { return std::make_unique<Bytes>(action()).release(); });
 }
 
 std::string item_of(const std::vector<std::string>& items, size_t index, std::string_view kind) {

@@ -169,9 +169,13 @@ const Device& Runtime::device() {
     return *opened;
 }
 
+Module Runtime::module_of(abi::Plan plan, bool sanitize) {
+    return detail::make_module(device(), std::make_shared<OnePlan>(std::move(plan), requests), sanitize);
+}
+
 Kernel Runtime::kernel_of(abi::Plan plan, bool sanitize) {
     const std::string name = plan.signature.kernel;
-    return detail::make_module(device(), std::make_shared<OnePlan>(std::move(plan), requests), sanitize)[name];
+    return module_of(std::move(plan), sanitize)[name];
 }
 
 } // namespace krn::test

@@ -54,6 +54,7 @@ protected:
 
     /// Opened at first use, so that a test can set the machine up first.
     const Device& device();
+    Module module_of(abi::Plan plan, bool sanitize = false);
     Kernel kernel_of(abi::Plan plan, bool sanitize = false);
     Array<int32_t> ints(const Ints& values) { return device().upload(values); }
 

@@ -1,4 +1,5 @@
 // The pool, and the lives of handles.
+#include "runtime/abi/services.hpp"
 #include "tests/runtime/fixture.hpp"
 
 #include <krn/chunks.hpp>
@@ -135,7 +136,26 @@ TEST_F(Runtime, HandlesDieInAnyOrder) {
     } while (std::ranges::next_permutation(order).found);
 }
 
-TEST_F(Runtime, AnyDriverCallMayFail) {
+class Faults : public Runtime {
+protected:
+    /// Makes each driver call of the scenario fail in turn. It must then work again, and leave nothing behind.
+    void fail_each_call(const std::function<Ints()>& scenario, const Ints& wanted) {
+        int failures = 0;
+        for (int64_t calls = 0; machine.calls_until_failure < 0; ++calls) {
+            machine.calls_until_failure = calls;
+            const std::string error = error_of([&] { EXPECT_EQ(scenario(), wanted) << calls; });
+            if (error != "no error") EXPECT_TRUE(contains(error, "told to fail"));
+            failures += error != "no error";
+            if (machine.calls_until_failure < 0) EXPECT_EQ(scenario(), wanted) << calls;
+            opened.reset();
+            ASSERT_EQ(machine.live_objects + machine.allocations.size(), 0U) << calls;
+            ASSERT_EQ(machine.violations, std::vector<std::string>()) << calls;
+        }
+        EXPECT_GT(failures, 30);
+    }
+};
+
+TEST_F(Faults, WithCallsAndAGraph) {
     const auto scenario = [&] {
         const Kernel axpy = kernel_of(axpy_plan()), get = kernel_of(get_plan());
         const Stream stream = device().stream();
@@ -150,17 +170,37 @@ TEST_F(Runtime, AnyDriverCallMayFail) {
         device().default_stream().wait(stream.record());
         return y.to_host();
     };
-    int failures = 0;
-    for (int64_t calls = 0; machine.calls_until_failure < 0; ++calls) {
-        machine.calls_until_failure = calls;
-        const std::string error = error_of([&] { EXPECT_EQ(scenario(), (Ints{12, 12, 12})); });
-        if (error != "no error") EXPECT_TRUE(contains(error, "told to fail"));
-        failures += error != "no error";
-        if (machine.calls_until_failure < 0) EXPECT_EQ(scenario(), (Ints{12, 12, 12})) << calls;
-        opened.reset();
-        ASSERT_EQ(machine.live_objects + machine.allocations.size(), 0U) << calls;
-    }
-    EXPECT_GT(failures, 30);
+    fail_each_call(scenario, {12, 12, 12});
+}
+
+TEST_F(Faults, WithAHeapAHostFunctionALoopAndChunks) {
+    machine.code["grow"] = [](driver::Grid, std::span<const uint64_t> arguments) {
+        abi::Heap& heap = *reinterpret_cast<abi::Heap*>(arguments[0]);
+        ++*reinterpret_cast<int32_t*>(arguments[1]);
+        if (heap.capacity <= mebibyte) heap.wanted = mebibyte + 16;
+    };
+    PlanBuilder grow("grow");
+    grow.launch("grow", {abi::heap_register, grow.array("y", abi::Access::Mut, {"n"})});
+    grow.plan.entries[0].allocates = grow.plan.entries[0].calls_host = true;
+    grow.plan.entries[0].written = {1};
+    grow.plan.host_calls.push_back({.name = "tell", .site = grow.site("")});
+    PlanBuilder repeat("repeat");
+    const Register y = repeat.array("y", abi::Access::Mut, {"n"}), one = repeat.constant(1);
+    repeat.loop(repeat.constant(8), [&] { repeat.launch("axpy", {one, y, one, y, one, repeat.sizes["n"]}); });
+
+    const auto scenario = [&] {
+        const Module module = module_of(grow.plan);
+        module.bind("tell", [] {});
+        const Kernel double_often = kernel_of(repeat.plan);
+        const auto host = device().zeros<int32_t>({4}, Memory::Pinned);
+        const auto body = [&](const Chunk& chunk) {
+            module["grow"](chunk.arrays[0]);
+            double_often(chunk.arrays[0]);
+        };
+        for_each_chunk(device().default_stream(), {{host, Access::Mut}}, body, 1);
+        return host.to_host();
+    };
+    fail_each_call(scenario, Ints(4, 256));
 }
 
 TEST_F(Runtime, RecyclesEvents) {

@@ -49,7 +49,9 @@ private:
             static const auto real = function;
             static const std::string name = given;
             function = [](Parameters... arguments) {
-                if (calls_until_failure >= 0 && std::ranges::count(freeing, name) == 0 && calls_until_failure-- == 0) {
+                const bool may_fail = calls_until_failure >= 0 && std::ranges::count(freeing, name) == 0;
+                if (may_fail) --calls_until_failure;
+                if (may_fail && calls_until_failure < 0) {
                     failed = name;
                     return failure;
                 }
