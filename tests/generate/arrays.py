@@ -49,7 +49,7 @@ class Statements(Expressions):
         with self.choices.part():
             forms = [self.assign_indexed] * 6 + [self.assign_whole] * 3 + [self.let_indexed] * 6
             forms += [self.let_whole, self.let_whole, self.var, self.name_view, self.forall, self.call]
-            forms += [self.sweeps] * 4 + [self.reshaped, self.groups]
+            forms += [self.sweeps] * 4 + [self.reshaped, self.groups, self.product]
             kind = self.choices.below(len(forms) + 1 + 3 * (depth > 0))
             if kind > len(forms):
                 return self.choices.pick([self.repeat, self.branch])(depth - 1)
@@ -148,6 +148,24 @@ class Statements(Expressions):
         )
         value = apply("{} - {}", rows.type, np.subtract, self.full(rows.type, Scope(indices), 1), total)
         return self.define(rows.type, indices, value)
+
+    def product(self, name: str, _: list[str]) -> Statement:
+        """A matrix product, which may be sent to the standard library's."""
+        if TYPES[name].kind != "f" or self.points(list(self.sizes)) > self.budget:
+            return NOTHING
+        i, j, p = indices = [Index(self.fresh("i"), size) for size in self.choices.shuffled(list(self.sizes))]
+        array = self.destination(name, [i.size, j.size])
+        left, right = (self.element(name, Scope(pair), full=True) for pair in ([i, p], [p, j]))
+        terms = apply("{} * {}", name, np.multiply, left, right)
+        symbol, combine = self.operator(name)
+
+        def run(state: State) -> None:
+            values = self.over(state, indices, terms)
+            exact(np.abs(values).sum(-1, "f8"), name)
+            state[array.name][...] = combine(state[array.name], values.sum(-1))
+
+        binder = p.name + f" in 0..{p.size}" * (not p.stands_alone)
+        return Statement([f"{array.name}[{i.name}, {j.name}] {symbol} sum({terms.text} for {binder});"], run)
 
     def let_whole(self, name: str, sizes: list[str], word: str = "let") -> Statement:
         value = self.full(name, Scope([Index("", size) for size in sizes], whole=True), 3)

@@ -36,6 +36,20 @@ void name_values_after_lines(llvm::Function& function) {
             instruction.setName(line_prefix + llvm::Twine(instruction.getDebugLoc().getLine()) + ".");
 }
 
+/// The back end makes a mask of a truncation and its extension, and may then leave out the mask's own conversion.
+void mask_extended_truncations(llvm::Function& function) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+        if (!llvm::isa<llvm::ZExtInst>(instruction) || !llvm::isa<llvm::TruncInst>(instruction.getOperand(0))) continue;
+        Value* source = instruction.getOperand(0);
+        const uint64_t mask = llvm::maxUIntN(source->getType()->getScalarSizeInBits());
+        while (auto* truncation = llvm::dyn_cast<llvm::TruncInst>(source)) source = truncation->getOperand(0);
+        Builder builder(&instruction);
+        instruction.replaceAllUsesWith(
+            builder.CreateAnd(builder.CreateZExtOrTrunc(source, instruction.getType()), mask));
+        instruction.eraseFromParent();
+    }
+}
+
 class Spirv final : public GpuTarget {
 public:
     explicit Spirv(const Job& job) : GpuTarget(job) {
@@ -95,7 +109,10 @@ public:
 
     void legalise(llvm::Module& module) override {
         GpuTarget::legalise(module);
-        for (llvm::Function& function : module) spirv::rewrite_atomics(function);
+        for (llvm::Function& function : module) {
+            spirv::rewrite_atomics(function);
+            mask_extended_truncations(function);
+        }
     }
 
     void prepare_listing(llvm::Module& module) override {
