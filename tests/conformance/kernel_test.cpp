@@ -147,6 +147,25 @@ TEST_P(Kernels, StreamsChunks) {
     EXPECT_EQ(y.to_host(), iota(1000, 5));
 }
 
+TEST(AllDevices, PassAnArrayAlong) {
+    Array<int32_t> x = Device::open("cpu").upload(iota(100));
+    Ints wanted = iota(100);
+    std::string route;
+    for (const BackendInfo& backend : backends()) {
+        for (const std::string& name : backend.devices) {
+            const Device device = Device::open(name);
+            const auto y = device.empty<int32_t>({100});
+            device.default_stream().copy(y, x);
+            jit(device, source)["axpy"](2, y, y);
+            x = y;
+            for (int32_t& value : wanted) value *= 3;
+            route += " " + name;
+        }
+    }
+    ASSERT_EQ(x.to_host(), wanted);
+    std::cout << "It came through" << route << '\n';
+}
+
 TEST_P(Kernels, ServesSeveralThreads) {
     const Kernel axpy = jit(device(), source)["axpy"];
     std::vector<std::jthread> threads;

@@ -58,7 +58,7 @@ inline Device device_for(int local_rank) {
 }
 
 inline bool reaches_memory_of(const Device& device) {
-    if (const char* staged = std::getenv("KRN_MPI_STAGED"); staged != nullptr && *staged == '1') return false;
+    if (const char* staged = std::getenv("KRN_MPI_STAGED"); staged != nullptr && *staged != '\0') return *staged == '0';
 #if defined(MPIX_CUDA_AWARE_SUPPORT) && MPIX_CUDA_AWARE_SUPPORT
     if (device.name().starts_with("cuda")) return MPIX_Query_cuda_support() == 1;
 #endif
