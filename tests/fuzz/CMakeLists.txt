@@ -1,19 +1,38 @@
-# A libFuzzer program, with the sources that it tests, under the address and undefined-behaviour sanitizers. Its seeds
-# are in the folder of its name. The test is a short run; for a long one, use `fuzz_NAME NEW_FOLDER tests/fuzz/NAME`.
+# The libFuzzer programs, which only tests/fuzz/run builds. Each has its own copy of SOURCES, under the address and
+# undefined-behaviour sanitizers, and takes whatever else it needs from the ordinary libraries in USES.
 function(krn_fuzzer name)
   cmake_parse_arguments(FUZZER "" "" "SOURCES;USES" ${ARGN})
   list(TRANSFORM FUZZER_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
+  file(GLOB sources ${FUZZER_SOURCES})
+  list(FILTER sources EXCLUDE REGEX "/embedded\\.cpp$")
   set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-  add_executable(fuzz_${name} ${name}.cpp ${FUZZER_SOURCES})
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cpp ${sources})
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                                 EXPORT_COMPILE_COMMANDS OFF)
-  target_compile_options(fuzz_${name} PRIVATE -O0 -gline-tables-only ${sanitizers})
+  target_compile_options(fuzz_${name} PRIVATE -O1 -gline-tables-only ${sanitizers})
+  target_compile_definitions(fuzz_${name} PRIVATE _GLIBCXX_ASSERTIONS)
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(fuzz_${name} PRIVATE ${sanitizers} ${FUZZER_USES})
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  add_test(NAME fuzz.${name} COMMAND fuzz_${name} -seed=1 -runs=20000 ${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name})
 endfunction()
 
 krn_fuzzer(values USES krn_runtime fmt::fmt
            SOURCES tools/krn/elements.cpp tools/krn/generator.cpp tools/krn/literal.cpp tools/krn/messages.cpp
                    tools/krn/npy.cpp)
+
+# The runtime hides its inner symbols, so its objects are linked, as an archive.
+add_library(fuzz_runtime STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:krn_runtime>)
+target_link_libraries(fuzz_runtime PUBLIC krn_driver_cpu krn_driver_cuda krn_driver_hsa krn_driver_level_zero)
+krn_fuzzer(bundle USES fuzz_runtime
+           SOURCES runtime/abi/*.cpp runtime/binding.cpp runtime/interpreter.cpp runtime/kernel.cpp runtime/load.cpp
+                   runtime/program.cpp runtime/reflect.cpp runtime/report.cpp runtime/types.cpp)
+
+find_package(Boost REQUIRED CONFIG)
+krn_fuzzer(source USES krn_codegen Boost::headers
+           SOURCES runtime/abi/message.cpp runtime/abi/scalar.cpp runtime/abi/signature.cpp dsl/*.cpp dsl/*/*.cpp
+                   compiler/ir/*.cpp compiler/passes/*.cpp compiler/passes/*/*.cpp compiler/codegen/*.cpp)
+# The mutator is not under test, and its branches must not count as coverage.
+add_library(fuzz_source_mutator OBJECT EXCLUDE_FROM_ALL source_mutator.cpp)
+set_target_properties(fuzz_source_mutator PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(fuzz_source PRIVATE fuzz_source_mutator)
+target_include_directories(fuzz_source SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_include_directories(fuzz_source PRIVATE ${PROJECT_BINARY_DIR}/codegen)

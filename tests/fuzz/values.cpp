@@ -1,4 +1,5 @@
 // Feeds any bytes to the command's readers of literals, generators and .npy files.
+#include "tests/fuzz/refusal.hpp"
 #include "tools/krn/elements.hpp"
 #include "tools/krn/generator.hpp"
 #include "tools/krn/npy.hpp"
@@ -9,20 +10,13 @@ namespace {
 
 using namespace krn;
 using namespace krn::cli;
+using fuzz::allowing_refusal;
 
 std::vector<TypeInfo> all_types() {
     std::vector<TypeInfo> types;
     for (int code = 0; code < Type::Struct; ++code) types.push_back({Type(static_cast<Type::Code>(code))});
     types.push_back({Type::structure(16, 8), "S", {{"a", 0, {Type::F16}, {2}}, {"b", 8, {Type::C64}}}});
     return types;
-}
-
-template <class Work> void allowing_refusal(const Work& work) {
-    try {
-        work();
-    } catch (const Error&) {
-        return;
-    }
 }
 
 /// What is printed must read back to something that prints the same.
