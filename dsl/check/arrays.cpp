@@ -124,8 +124,9 @@ std::optional<Value> Checker::view_method(const Value& base, const Syntax& call)
                          base.place)
             .at(call.where);
     }
-    Exprs sizes = size_list(call.part(1));
-    const Type* type = array_type(element, shape_of(sizes), call.where);
+    Exprs sizes = size_list(call.part(1), true);
+    const bool computed = sizes.size() == 1 && sizes[0]->type->is_array();
+    const Type* type = array_type(element, computed ? Shape(*sizes[0]->type->shape[0]) : shape_of(sizes), call.where);
     Place place = base.place;
     if (broadcast) {
         Shape kept = from;
@@ -147,7 +148,7 @@ std::vector<unsigned> Checker::permutation(const Syntax& syntax, size_t rank) {
     return {given.begin(), given.end()};
 }
 
-Exprs Checker::size_list(const Syntax& syntax) {
+Exprs Checker::size_list(const Syntax& syntax, bool may_compute) {
     Exprs sizes;
     if (syntax.kind == Syntax::Kind::List) {
         const auto level = descend(syntax.where);
@@ -157,9 +158,11 @@ Exprs Checker::size_list(const Syntax& syntax) {
     const Value value = expression(syntax);
     if (value.is(Value::Kind::Sizes)) return *value.sizes;
     const Expr* list = typed(value);
-    if (!is(list->type, Integers) || list->type->shape.size() != 1 || !is_fixed(list->type->shape) || !is_simple(list))
+    const bool is_list = is(list->type, Integers) && list->type->shape.size() == 1 && is_fixed(list->type->shape);
+    if (!is_list || (!is_simple(list) && !may_compute))
         wrong_kind(value, "a list of integers such as `[m, n]`, or its name");
     if (*list->type->shape[0] > abi::max_rank) fail(syntax.where, RankTooLarge, abi::max_rank);
+    if (!is_simple(list)) return {cast(list, types.i64())};
     for (int64_t k = 0; k < *list->type->shape[0]; ++k)
         sizes.push_back(cast(subscript_of(list, {integer(k, syntax.where)}, syntax.where), types.i64()));
     return sizes;

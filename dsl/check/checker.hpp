@@ -275,7 +275,8 @@ private:
     Value data_member(const Value& base, const Syntax& member, Location where);
     std::optional<Value> view_method(const Value& base, const Syntax& call);
     std::vector<unsigned> permutation(const Syntax& syntax, size_t rank);
-    Exprs size_list(const Syntax& syntax);
+    /// With `may_compute`, a list that must be evaluated only once stays whole, as the only item.
+    Exprs size_list(const Syntax& syntax, bool may_compute = false);
     Shape shape_of(const Exprs& sizes);
     const Expr* size_of(const Value& array, unsigned dimension, Location where);
 

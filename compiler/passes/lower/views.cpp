@@ -289,7 +289,17 @@ Operand Lowering::broadcast(const Operand& array, const Values& shape) {
 
 Operand Lowering::lower(const Expr* /*expr*/, const expr::Reshape& node) {
     const Operand array = refer(node.array);
-    const Values shape = checked_sizes(node.sizes);
+    Values shape;
+    if (node.sizes.size() == 1 && node.sizes[0]->type->is_array()) {
+        // The sizes are one computed list.
+        Operand list = evaluate(node.sizes[0]);
+        if (context.kernel_level && !list.is_stable)
+            list = define(list.element, list.shape, {}, [&](Point&, const Values& k) { return at(list, k); });
+        shape = all_leaves(list);
+        for (Value size : shape) as_size(size);
+    } else {
+        shape = checked_sizes(node.sizes);
+    }
     return node.broadcast ? broadcast(array, shape) : reshape(array, shape);
 }
 
