@@ -5,6 +5,7 @@
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
@@ -44,14 +45,29 @@ bool has_loops(const llvm::Module& module) {
 
 // InstCombine looks at all of a value's users for each of them, which is too slow when hundreds of checks share one.
 constexpr size_t most_blocks_to_combine = 1000;
-constexpr const char* linear_passes =
+constexpr const char* without_combining =
     "sroa<modify-cfg>,early-cse<memssa>,instsimplify,loop-mssa(licm),loop(loop-unroll-full),sroa<modify-cfg>,"
     "early-cse<memssa>,adce,simplifycfg";
+// A loop pass first gives each value a copy at each of the loop's exits, and every check is an exit.
+constexpr size_t most_blocks_to_search = 4000;
+constexpr const char* linear_passes = "sroa<modify-cfg>,early-cse<memssa>,instsimplify,adce,simplifycfg";
+
+bool has_more_blocks(const llvm::Module& module, size_t count) {
+    return llvm::any_of(module, [&](const llvm::Function& function) { return function.size() > count; });
+}
+
+/// Leaves out the optional passes of a code generator whose time grows with the square of the number of blocks.
+struct LinearPassesOnly : llvm::OptPassGate {
+    bool isEnabled() const override { return true; }
+    bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
+        return name != "gvn" && name != "machine-cse" && name != "machine-sink";
+    }
+};
 
 std::string function_passes(const Machine& machine, const llvm::Module& module) {
     if (!machine.passes.empty()) return machine.passes;
-    if (llvm::any_of(module, [](const llvm::Function& function) { return function.size() > most_blocks_to_combine; }))
-        return linear_passes;
+    if (has_more_blocks(module, most_blocks_to_search)) return linear_passes;
+    if (has_more_blocks(module, most_blocks_to_combine)) return without_combining;
     const bool loops = has_loops(module);
     std::vector<llvm::StringRef> steps = {first_cleaning};
     if (loops)
@@ -187,6 +203,9 @@ std::string BackEnd::generate(llvm::Module& module, bool as_text) const {
     llvm::SmallString<0> output;
     llvm::raw_svector_ostream out(output);
     Diagnostics diagnostics(module.getContext());
+    // Never destroyed, since another thread may still be compiling when the process exits.
+    static auto& gate = *new LinearPassesOnly;
+    if (has_more_blocks(module, most_blocks_to_search)) module.getContext().setOptPassGate(gate);
     auto passes = std::make_unique<llvm::legacy::PassManager>();
     passes->add(new llvm::TargetLibraryInfoWrapperPass(no_library(module)));
     const auto kind = as_text ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;

@@ -38,6 +38,17 @@ void tighten(Linear& sum) {
     sum.constant = (sum.constant - ((sum.constant % factor) + factor) % factor) / factor;
 }
 
+/// Newest first. Of many, only the newest and the oldest, which give an index's range, so that a proof's cost does not
+/// grow with the number of checks before it.
+std::vector<size_t> worth_trying(const std::vector<size_t>& facts) {
+    constexpr ptrdiff_t newest = 48;
+    constexpr ptrdiff_t oldest = 16;
+    if (std::ssize(facts) <= newest + oldest) return {facts.rbegin(), facts.rend()};
+    std::vector<size_t> chosen(facts.rbegin(), facts.rbegin() + newest);
+    chosen.insert(chosen.end(), facts.rend() - oldest, facts.rend());
+    return chosen;
+}
+
 bool compares_integers(Value condition) {
     return condition->kind == Kind::Compute && abi::is_comparison(condition->op) &&
            abi::is_integer(condition->operands[0]->type);
@@ -236,9 +247,8 @@ bool Prover::search(Linear goal, unsigned depth) {
         if (own == 0 || (own > 0) != (factor > 0) || !is_tame(bound)) return false;
         return search(goal.plus(bound, -magnitude(factor), magnitude(own)), depth - 1);
     };
-    const std::vector<size_t> assumed = facts_by_last_term[value];
-    for (auto k = assumed.rbegin(); k != assumed.rend(); ++k)
-        if (works(Linear(facts[*k]))) return true;
+    for (const size_t k : worth_trying(facts_by_last_term[value]))
+        if (works(Linear(facts[k]))) return true;
     if (std::ranges::any_of(definitions(value, depth / 2), works) || split_cases(goal, depth - 1)) return true;
     const Interval range = intervals.of(value);
     return works(factor > 0 ? single(value).plus(number(range.low), -1) : number(range.high).plus(single(value), -1));
