@@ -5,6 +5,8 @@
 #include <fmt/args.h>
 #include <fmt/format.h>
 
+#include <locale>
+
 namespace krn::detail {
 
 using abi::Scalar;
@@ -26,7 +28,7 @@ std::string format_site(const abi::Site& site, std::span<const abi::Bits> values
             store.push_back(bits);
     }
     try {
-        return fmt::vformat(site.message, store);
+        return fmt::vformat(std::locale::classic(), site.message, store);
     } catch (const fmt::format_error&) {
         return site.message;
     }

@@ -164,9 +164,15 @@ void Parser::reject_c_statement() {
     if ((at("+") || at("-")) && at(first.text, 1)) fail(report(first.where, Increment, first.text));
     if (!at_name() || peek(1).where.line != first.where.line) return;
     if (at("__shared__")) unexpected("a statement");
-    const bool pointer = at("*", 1) && type_for_habit(first.text) != first.text;
-    if (const size_t declared = pointer ? 2 : 1; at_name(declared))
-        fail(report(first.where, CDeclaration, peek(declared).text, type_for_habit(first.text)));
+    // A C type may take several words, as `unsigned long long` does.
+    std::string type(type_for_habit(first.text));
+    const bool known = type != first.text;
+    size_t declared = 1;
+    for (; known && at_name(declared) && type_for_habit(peek(declared).text) != peek(declared).text; ++declared)
+        if (const std::string_view next = type_for_habit(peek(declared).text); next != "i32")
+            type = type[0] == 'u' ? "u" + std::string(next.substr(1)) : next;
+    if (known && at("*", declared)) ++declared;
+    if (at_name(declared)) fail(report(first.where, CDeclaration, peek(declared).text, type == "auto" ? "T" : type));
 }
 
 } // namespace krn::dsl::syntax

@@ -168,10 +168,10 @@ private:
 
 void validate(const Bundle::Target& target) {
     for (const Bundle::Kernel& kernel : target.kernels) {
+        if (kernel.variants.empty()) fail("some code of `", kernel.name, "` is missing");
         for (const Bundle::Variant& variant : kernel.variants) {
             validate(variant.plan);
-            if (variant.plan.signature.parameters.size() != kernel.outline.parameters.size())
-                fail("the plans of `", kernel.name, "` disagree on its parameters");
+            validate(kernel.outline, variant.plan);
             if (variant.images.size() != variant.plan.entries.size() ||
                 std::ranges::any_of(variant.images, [&](uint32_t image) { return image >= target.images.size(); }))
                 fail("some code of `", kernel.name, "` is missing");

@@ -17,6 +17,9 @@ std::vector<std::string_view> characters_of(std::string_view text) {
     return characters;
 }
 
+/// Whether a terminal gives it two cells, as it does the ideographs, kana and Hangul from U+3000 to U+D7FF.
+bool is_wide(std::string_view character) { return character >= "\xE3" && character < "\xEE"; }
+
 } // namespace
 
 std::string format_message(const Excerpt& where, std::string_view severity, std::string_view message) {
@@ -32,7 +35,7 @@ std::string format_message(const Excerpt& where, std::string_view severity, std:
     for (size_t k = first; k < last; ++k) {
         const bool control = static_cast<unsigned char>(characters[k][0]) < ' ' && characters[k] != "\t";
         line += control ? " " : characters[k];
-        if (k < caret) marks += characters[k] == "\t" ? '\t' : ' ';
+        if (k < caret) marks += characters[k] == "\t" ? "\t" : is_wide(characters[k]) ? "  " : " ";
     }
     if (last < characters.size()) line += "...";
     marks += '^' + std::string(std::max<size_t>(std::min<size_t>(where.length, last - caret), 1) - 1, '~');

@@ -19,7 +19,7 @@ std::vector<Leaf> leaves_of(const DataType& type) {
         const std::vector<Leaf> inner = leaves_of(field.type);
         uint64_t count = 1;
         for (const int64_t size : field.shape) count *= size;
-        for (uint64_t k = 0; k < count; ++k)
+        for (uint64_t k = 0; k < count && !inner.empty(); ++k)
             for (const Leaf& leaf : inner)
                 leaves.push_back({leaf.type, field.offset + k * field.type.size + leaf.offset});
     }

@@ -3,12 +3,14 @@
 #include "runtime/abi/text.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace krn::abi {
 namespace {
 
 constexpr size_t least_view_operands = 4;
 constexpr uint64_t largest_element = UINT32_MAX;
+constexpr uint64_t largest_alignment = 256;
 
 bool is_value(Scalar type) { return type <= Scalar::Pointer; }
 
@@ -41,6 +43,17 @@ public:
         }
     }
 
+    void check(const Outline& outline) {
+        if (outline.parameters.size() != plan.signature.parameters.size())
+            fail("the plans of `", plan.signature.kernel, "` disagree on its parameters");
+        for (const Outline::Parameter& parameter : outline.parameters) {
+            place = concatenate("parameter `", parameter.name, "`: ");
+            require(parameter.access <= Access::Out, "its access is unknown");
+            require(parameter.rank <= max_rank, "it has too many dimensions");
+            if (parameter.element) check(*parameter.element);
+        }
+    }
+
 private:
     void require(bool condition, std::string_view fault) const {
         if (!condition) fail("the launch plan of `", plan.signature.kernel, "` is not valid: ", place, fault);
@@ -52,7 +65,8 @@ private:
 
     /// Gives the number of leaves.
     uint64_t check(const DataType& type) const {
-        require(type.size <= largest_element && type.alignment > 0 && type.alignment <= largest_element,
+        require(type.size <= largest_element && std::has_single_bit(type.alignment) &&
+                    type.alignment <= largest_alignment,
                 "a type has no valid layout");
         if (type.kind == DataType::Kind::Scalar || type.kind == DataType::Kind::Complex) {
             const unsigned parts = type.kind == DataType::Kind::Scalar ? 1 : 2;
@@ -63,7 +77,9 @@ private:
         }
         require(type.kind == DataType::Kind::Struct, "a type is unknown");
         uint64_t leaves = 0;
+        uint64_t end = 0;
         for (const Field& field : type.fields) {
+            require(field.shape.size() <= max_rank, "a field is too large");
             uint64_t count = 1;
             for (const int64_t size : field.shape) {
                 require(static_cast<uint64_t>(size) <= largest_element && count * size <= largest_element,
@@ -73,6 +89,8 @@ private:
             leaves += count * check(field.type);
             require(field.offset <= type.size && count * field.type.size <= type.size - field.offset,
                     "a field lies outside its struct");
+            require(field.offset >= end, "two fields overlap");
+            end = field.offset + count * field.type.size;
         }
         return leaves;
     }
@@ -134,5 +152,7 @@ private:
 } // namespace
 
 void validate(const Plan& plan) { Validator(plan).run(); }
+
+void validate(const Outline& outline, const Plan& plan) { Validator(plan).check(outline); }
 
 } // namespace krn::abi

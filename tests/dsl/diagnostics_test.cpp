@@ -82,6 +82,8 @@ std::vector<Case> cases() {
         {Increment, device("h[i]++;"), "there is no `++`; write `+= 1`"},
         {Power, host("y = x ** 2;"), "there is no `**`; write `pow(x, y)`"},
         {CDeclaration, device("float t = 0;"), "a declaration starts with `let` or `var`, and its type follows its name: `var t: f32`"},
+        {CDeclaration, device("unsigned long long int t = 0;"), "follows its name: `var t: u64`"},
+        {CDeclaration, device("auto t = 0;"), "follows its name: `var t: T`"},
         {CParameter, errors_in("kernel k(float* x) {}"), "a parameter is written `name: type`, as in `x: f32[n]` or `y: mut f32[n]`"},
         {CLoop, device("for (int j = 0; j < n; j++) {}"), "a loop is written `for i in 0..n { ... }`"},
         {CCast, device("y[i] = (float)i;"), "a conversion is written as a call: `f32(x)`"},
@@ -153,6 +155,10 @@ std::vector<Case> cases() {
         {BadOrder, device("atomic_store(h[i], 1, order: acquire);"), "`atomic_store` cannot have the order `acquire`"},
         {BadFormat, device("print(\"{} {}\", i);"), "bad format: no argument is given for `{}`"},
         {BadFormat, device("print(\"{:.3f}\", i);"), "bad format: `{:.3f}` does not suit i64 (precision not allowed for this argument type)"},
+        {BadFormat, device("print(\"{:1000}\", i);"), "bad format: a width or a precision is at most 999"},
+        {BadFormat, device("print(\"{\");"), "bad format: a brace has no partner; write `{{` or `}}` for the character"},
+        {BadFormat, device("print(\"\", i);"), "bad format: no `{}` shows this argument"},
+        {BadFormat, device("var t: f32[300]; print(\"{}\", t);"), "bad format: a line holds at most 256 values"},
         {NoEffect, host("max(a, a);"), "this has no effect; a statement is a call or an assignment"},
         {OutsideLoop, host("for j in 0..2 { forall i in 0..n { break; } }"), "`break` is not inside a loop"},
         {ReturnsNothing, host("return a;"), "a kernel returns no value"},
@@ -189,6 +195,12 @@ TEST(Diagnostics, EachHasItsText) {
     std::set<Diagnostic> covered;
     for (const Case& each : cases()) {
         covered.insert(each.diagnostic);
+        // The case must reach the diagnostic that it names, and not just any.
+        const std::string_view form = text_of(each.diagnostic);
+        for (size_t at = 0, end = 0; at < form.size(); at = std::min(form.find('}', end), form.size()) + 1) {
+            end = std::min(form.find_first_of("{}", at), form.size());
+            EXPECT_NE(each.output.find(form.substr(at, end - at)), std::string::npos) << form;
+        }
         EXPECT_NE((each.output + "\n").find(each.text + "\n"), std::string::npos)
             << "wanted: " << each.text << "\ngot: " << each.output;
     }
@@ -213,6 +225,8 @@ TEST(Diagnostics, EachMistakeIsReportedOnce) {
 TEST(Diagnostics, ColumnsCountCharacters) {
     EXPECT_EQ(errors_in("const Δα = /* \xE9 */ β;"),
               "k.krn:1:20: error: unknown name `β`\n 1 | const Δα = /* \uFFFD */ β;\n   |                    ^");
+    EXPECT_EQ(errors_in("const 日本 = z;"),
+              "k.krn:1:12: error: unknown name `z`\n 1 | const 日本 = z;\n   |              ^");
 }
 
 } // namespace

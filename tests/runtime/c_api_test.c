@@ -62,6 +62,9 @@ static void test_arrays(void) {
     expect(again, 3, 4, 5);
     FAILS(krn_array_reshape(turned, 2, shape) == NULL, "not dense");
     FAILS(krn_array_empty(device, (krn_type){99}, 0, NULL, 0) == NULL, "no type with code 99");
+    FAILS(krn_array_empty(device, (krn_type){KRN_STRUCT, 3, 3}, 0, NULL, 0) == NULL,
+          "a struct cannot have size 3 and alignment 3");
+    FAILS(krn_array_empty(device, f32, 0, NULL, 9) == NULL, "there is no kind of memory with code 9");
     FAILS(krn_array_empty(device, f32, 2, NULL, 0) == NULL, "null");
     FAILS(krn_array_read(NULL, host, 4) == KRN_FAILED, "null");
     krn_array_free(all);
@@ -96,6 +99,8 @@ static void test_calls(void) {
     OK(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, NULL));
     expect(y, 10, 20, 30);
     FAILS(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, &a) == KRN_FAILED, "error");
+    FAILS(krn_for_each_chunk(stream, 1, &streamed, &(uint32_t){9}, 2, double_chunk, NULL) == KRN_FAILED,
+          "there is no access with code 9");
     OK(krn_event_milliseconds(event, event, &milliseconds));
     CHECK(milliseconds == 0);
     krn_device_free(home);
@@ -243,6 +248,7 @@ int main(void) {
     device = krn_device_open("cpu");
     stream = krn_stream_create(device);
     FAILS(krn_jit(device, "kernel (", NULL) == NULL, ":1:");
+    FAILS(krn_jit(device, "", &(krn_options){.fp = 9}) == NULL, "there is no floating-point mode with code 9");
     FAILS(krn_load_memory(device, "text", 4) == NULL, "not a krn bundle");
     krn_module* module = krn_jit(device, "kernel saxpy(a: f32, x: f32[n], y: mut f32[n]) { y = a * x + y; }", &options);
     CHECK(module != NULL && krn_module_kernel_name(module, 1) == NULL);

@@ -108,6 +108,8 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         check(scalar(node.operands[0]), node.text.empty() ? "assertion failed" : escaped(node.text));
         break;
     case Which::Alloc: {
+        // A function whose result has no constant size is run by the host, all but that result's elements.
+        if (context.on_host) kernel.fail(b.where, "this runs only on the device, so put it in a `forall`");
         const Type* element = expr->type->element;
         Value count = scalars({node.operands[0]})[0];
         Value most = b.i64(largest_size / std::max<uint64_t>(element->size, 1));

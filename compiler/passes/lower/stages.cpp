@@ -82,15 +82,7 @@ Operand Lowering::define_indexed(const stmt::Let& let) {
     return define(let.variable->type->element, shape, let.variable->name, [&](Point& point, const Values& indices) {
         for (size_t d = 0; d < spans.size(); ++d) bind_index(point, let.binders[d].index, spans[d], indices[d]);
         keep_in_order(let.value);
-        const Operand value = evaluate(let.value);
-        Values own;
-        for (Value size : value.shape) {
-            Value extent = hoist(size);
-            if (!extent) kernel.fail(b.where, "the size of this element depends on its index or on device data");
-            own.push_back(kernel.add_index(*point.stage, extent));
-            ++point.stage->outer;
-        }
-        return at(value, own);
+        return at(evaluate(let.value));
     });
 }
 

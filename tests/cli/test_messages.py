@@ -1,0 +1,133 @@
+"""The whole text of the messages that the command, the JIT and the code generators give."""
+
+import io
+import os
+import unittest
+
+import numpy as np
+from harness import CommandTest
+
+USAGE = {
+    "run saxpy.krn saxpy other": "name one kernel, not `saxpy` and `other`",
+    "run saxpy.krn --fp quick": "`quick` is no choice for --fp",
+    "run saxpy.krn --subgroup-size 65": "--subgroup-size takes a number from 1 to 64, not `65`",
+    "run keep.krn x=1 --save y.npy": "--save takes NAME=FILE.npy, not `y.npy`",
+    "run k.krnb --unchecked": "a bundle is compiled already, so the compiler's options cannot change it",
+    "compile saxpy.krn -o k.so --header k.hpp": "--header and --embed go with a bundle (.krnb)",
+    "compile saxpy.krn -o k.ptx --target sm_80,sm_90": "only a bundle (.krnb) holds code for several targets",
+    "compile saxpy.krn -o k.ptx": "name the GPU, as in --target sm_90",
+    "compile saxpy.krn -o k.krnb": "name the bundle's targets, as in --target sm_90,gfx942,cpu",
+}
+MANY = " ".join(f"A={k} B={k}" for k in range(33))
+COMMANDS = {
+    "run two.krn": "two.krn has several kernels, so name one of `one` and `two`",
+    "run saxpy.krn a=1 a=2": "`a` is given more than once",
+    "run saxpy.krn a=": "bad value for `a`: nothing follows the `=`",
+    'run keep.krn x={"a":1}': "nothing settles the type in `x: mut T[..s]`; set `T` and `s.rank` with NAME=VALUE",
+    "run keep.krn T=bool x=2": "a bool is `true` or `false`, not `2`",
+    "run keep.krn T=c64 s.rank=0 x=[1,2,3]": "a complex number is `[re, im]`, not a list of 3",
+    'run keep.krn T=Inner x={"flag":true,"hafl":1}': "`Inner` has no field `hafl`; did you mean `half`?",
+    "run keep.krn x=ones:-1": "a size cannot be negative, as -1 is",
+    "run keep.krn x=ones:3,4": "a shape is written as `1000` or `3x4`, not `3,4`",
+    "run keep.krn x=" + "[" * 200: "it is nested more than 100 deep",
+    "run keep.krn x=1 --save z=z.npy": "`keep` has no array named `z` to save",
+    "run saxpy.krn --device gpu": "unknown device `gpu`: use cpu, cuda[:N], hsa[:N] or ze[:N]",
+    "check k.krnb": "k.krnb is a bundle, and this command needs source",
+    "check saxpy.krn --target sm_52": "unknown target `sm_52`; the NVIDIA targets are sm_75, sm_80, sm_86",
+    "check saxpy.krn --target z80": "unknown target `z80`; the targets are sm_75 and later, gfx90a, gfx1100 and their "
+    "kin, spirv and cpu",
+    "check saxpy.krn --subgroup-size 3": "a sub-group on the CPU has 8, 16, 32 or 64 threads, not 3",
+    "compile saxpy.krn Q=1 -o k.so": "there is no parameter, size or generic named `Q`",
+    "compile saxpy.krn --sanitize --target cpu -o k.krnb": "a bundle cannot hold sanitized code; run the source instead",
+    f"compile two.krn two {MANY} --target cpu -o k.krnb": "a kernel has at most 1024 instances in a bundle",
+}
+
+ITEMS = """
+struct Reversed { b: f32, a: i32 }
+fn filled(v: mut f32[k]) -> f32[k] { v[0] = 1; return v; }
+fn fresh(v: f32[k]) -> f32[k] { view t = alloc[f32](k); return t; }
+fn bumped(v: mut f32[k]) -> f32[k] { atomic_add(v[0], 1); return v; }
+"""
+ABS = '"llvm.fabs.f64"'
+KERNELS = {
+    'forall i in 0..n { asm("", "=,{"); }': "the constraints are malformed",
+    'forall i in 0..n { asm("", "*m", i); }': "only registers and constants can be operands",
+    f"forall i in 0..n {{ y[i] = f32(intrinsic[f64]({ABS})); }}": "there are too few operands, in `llvm.fabs.f64`",
+    f"forall i in 0..n {{ y[i] = f32(intrinsic[f64]({ABS}, f64(i), i)); }}": "there are too many operands",
+    f"forall i in 0..n {{ y[i] = intrinsic[f32]({ABS}, f64(i)); }}": "the result type has too few values",
+    f"forall i in 0..n {{ let v = intrinsic[f64[2]]({ABS}, f64(i)); }}": "the result type has too many values",
+    f"forall i in 0..n {{ let v = intrinsic[f64]({ABS}, x[i], x[i]); }}": "`double` needs an operand of its own width",
+    'forall i in 0..n { let v = intrinsic[i64]("llvm.ctpop.i64", x[i], i32(i)); }': "operands that share a register "
+    "must have one type",
+    'forall i in 0..n { y[i] = intrinsic[Reversed]("llvm.ctpop.i64", i).b; }': "results that share a register must "
+    "have one type",
+    'forall i in 0..n { intrinsic("llvm.fptrunc.round"); }': "has a signature that a kernel cannot supply",
+    "y = filled(y);": "this function writes to an array, so call it from a `forall`",
+    "y = fresh(x);": "this runs only on the device, so put it in a `forall`",
+    "y = bumped(y);": "this runs only on the device, so put it in a `forall`",
+    "groups g in 0..1 threads t in 0..1024 { const for q in 0..300 { var a: f32[65000]; a[g] = 1; barrier(); "
+    "y[t] = a[t]; } }": "a group's variables would need more than 64 GiB",
+}
+
+
+def npy(array, **options):
+    stream = io.BytesIO()
+    np.save(stream, array, **options)
+    return stream.getvalue()
+
+
+class Messages(CommandTest):
+    def check_all(self, table, status=1):
+        for words, message in table.items():
+            with self.subTest(message):
+                self.refuses(words, message, status=status)
+
+    def test_usage(self):
+        self.check_all(USAGE, status=2)
+
+    def test_commands(self):
+        self.write("two.krn", "kernel one() {}\nkernel two[const A, const B]() {}")
+        self.check_all(COMMANDS)
+
+    def test_kernels(self):
+        for body, message in KERNELS.items():
+            with self.subTest(message):
+                self.write("k.krn", f"kernel k(x: f32[n], y: mut f32[n]) {{\n{body}\n}}{ITEMS}")
+                self.refuses("inspect k.krn k --emit llvm", "k.krn:", message)
+
+    def test_npy_files(self):
+        good = npy(np.ones(4, "f4"))
+        for contents, words, message in [
+            (npy(np.array([{}])), "", "it holds pickled Python objects, which krn does not read"),
+            (b"\x80\x04", "", "it is a pickle, which krn does not read; save it with np.save"),
+            (b"PK\x03\x04", "", "it is an archive (.npz); save each array with np.save"),
+            (npy(np.array(["text"])), "", "its elements have the NumPy type `U4`, for which krn has none"),
+            (good[:40], "", "cannot use x.npy: it is truncated"),
+            (good[:-1], "", "it is truncated: its elements take 16 bytes, and 15 are there"),
+            (good.replace(b"\x01", b"\x04", 1), "", "it has format version 4, and krn reads 1 to 3"),
+            (good, "T=i32", "x.npy holds f32, but i32 is needed; save it with .astype(np.int32)"),
+            (good, "T=Inner", "holds f32, but Inner is needed; save a structured array with the same fields"),
+            (npy(np.zeros(1, [("flag", "?")])), "T=Inner", "x.npy lacks the field `half` of `Inner`"),
+            (npy(np.zeros(1, [("flag", "?", 2)])), "T=Inner", "has the shape [2], but that of `Inner` has []"),
+        ]:
+            with self.subTest(message):
+                self.write("x.npy", contents)
+                self.refuses(f"run keep.krn x=x.npy {words}", message)
+
+    def test_settings(self):
+        self.write("f.cpp", 'extern "C" void f(float* v) {}')
+        self.write("k.krn", 'import "f.cpp";\nextern fn f(v: mut f32[k]);\n'
+                   "kernel k(y: mut f32[n]) { forall i in 0..1 { f(y); } }")
+        self.refuses("check k.krn", "k.krn:3:", "an array that is passed to an `extern fn` needs a constant size")
+        self.write("k.krn", 'import "f.cpp";\nextern fn f(v: mut f32);\n'
+                   "kernel k(y: mut f32[n]) { forall i in 0..1 { f(y[0]); } }")
+        self.environment["KRN_CLANG"] = os.devnull
+        self.refuses("check k.krn", f"KRN_CLANG is `{os.devnull}`, which is not a program")
+        self.environment["KRN_MEMORY_LIMIT"] = "lots"
+        self.refuses(
+            "run keep.krn x=1", "KRN_MEMORY_LIMIT is `lots`: give bytes, or a whole number with K, M or G, such as 256M"
+        )
+
+
+if __name__ == "__main__":
+    unittest.main()
