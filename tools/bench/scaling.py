@@ -38,7 +38,7 @@ SHAPES: dict[str, Callable[[int], str]] = {
 }
 
 DOUBLING = "fn g0(v: f32) -> f32 { return v * v; }\n" + lines("fn g$(v: f32) -> f32 { return g#(g#(v)); }", 40)
-TOO_MUCH = {
+TOO_MUCH: dict[str, Callable[[], str]] = {
     "source size": lambda: FORALL + lines("v = v * a + #;", 300_000) + END,
     "nesting": lambda: FORALL + "v = " + "(" * 1_000_000 + "v" + ")" * 1_000_000 + ";\n" + END,
     "nested calls": lambda: "fn g0(v: f32) -> f32 { return v; }\n"
