@@ -33,9 +33,13 @@ Recording::Recording(EventPool& events, CommandQueue chosen, const WaveGraph& wa
 }
 
 Recording::~Recording() {
-    try {
-        wait();
-    } catch (const Error&) { // NOLINT(bugprone-empty-catch): the device is lost, and its work with it.
+    // The fence may lag behind the stream, so one failed wait does not show that the list has ended.
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        try {
+            wait();
+            return;
+        } catch (const Error&) { // NOLINT(bugprone-empty-catch): the device is lost, and its work with it.
+        }
     }
 }
 
