@@ -1,20 +1,75 @@
 // Operations on scalars and complex numbers.
 #include "compiler/passes/lower/lowering.hpp"
 
+#include <cmath>
+
 namespace krn::passes {
 
 using namespace dsl;
 
 namespace {
 
+/// A complex number, times a power of four that keeps its length from overflowing or being subnormal.
+struct Scaled {
+    Value larger; ///< The size of the larger part, before scaling.
+    Value factor;
+    Value length;
+
+    Scaled(Builder& b, Value re, Value im)
+        : larger(b.compute(Op::FMax, {b.compute(Op::Abs, {re}), b.compute(Op::Abs, {im})})),
+          factor(of_factor(b, [](double value) { return value; })),
+          length(b.compute(Op::Hypot, {b.mul(re, factor), b.mul(im, factor)})) {}
+
+    /// A function of the factor, computed while compiling.
+    Value of_factor(Builder& b, double (*function)(double)) const {
+        const auto real = [&](double value) { return b.real(larger->type, value); };
+        Value unless_huge = b.select(b.lt(larger, real(0x1p-100)), real(function(0x1p64)), real(function(1)));
+        return b.select(b.lt(real(0x1p100), larger), real(function(0x1p-4)), unless_huge);
+    }
+};
+
 Values complex_sqrt(Builder& b, Value re, Value im) {
     const auto real = [&](double value) { return b.real(re->type, value); };
-    const auto half = [&](Value value) { return b.mul(value, real(0.5)); };
-    Value length = b.compute(Op::Hypot, {re, im});
-    Value large = b.compute(Op::Sqrt, {b.add(half(length), half(b.compute(Op::Abs, {re})))});
-    Value small = b.select(b.eq(large, real(0)), real(0), half(b.div(b.compute(Op::Abs, {im}), large)));
+    const Scaled z(b, re, im);
+    Value mean = b.mul(b.add(z.length, b.mul(b.compute(Op::Abs, {re}), z.factor)), real(0.5));
+    Value large =
+        b.mul(b.compute(Op::Sqrt, {mean}), z.of_factor(b, [](double factor) { return 1 / std::sqrt(factor); }));
+    Value height = b.compute(Op::Abs, {im});
+    Value small = b.select(b.eq(large, real(0)), real(0), b.div(height, b.add(large, large)));
+    Value upright = b.compute(Op::IsInf, {im});
+    large = b.select(upright, height, large);
+    small = b.select(upright, height, small);
     Value right = b.le(real(0), re);
     return {b.select(right, large, small), b.compute(Op::Copysign, {b.select(right, small, large), im})};
+}
+
+Values complex_exp(Builder& b, Value re, Value im) {
+    const auto real = [&](double value) { return b.real(re->type, value); };
+    Value vanishes = b.eq(re, real(-INFINITY));
+    Value no_angle = b.negate(b.lt(b.compute(Op::Abs, {im}), real(INFINITY)));
+    Value angle = b.select(b.both(vanishes, no_angle), real(0), im);
+    Values parts = {b.compute(Op::Cos, {angle}), b.compute(Op::Sin, {angle})};
+    parts[0] = b.select(b.both(b.eq(re, real(INFINITY)), no_angle), real(1), parts[0]);
+    // The length may overflow though a part does not, so it is applied in up to three factors.
+    const double step = re->type == Scalar::F32 ? 88 : 709;
+    for (int k = 0; k < 2; ++k) {
+        Value beyond = b.lt(real(step), re);
+        re = b.select(beyond, b.sub(re, real(step)), re);
+        for (Value& part : parts) part = b.mul(part, b.select(beyond, real(std::exp(step)), real(1)));
+    }
+    Value length = b.compute(Op::Exp, {re});
+    return {b.mul(length, parts[0]), b.select(b.eq(im, real(0)), im, b.mul(length, parts[1]))};
+}
+
+Values complex_log(Builder& b, Value re, Value im) {
+    const auto real = [&](double value) { return b.real(re->type, value); };
+    const Scaled z(b, re, im);
+    Value far = b.sub(b.compute(Op::Log, {z.length}), z.of_factor(b, [](double factor) { return std::log(factor); }));
+    // Near 1, rounding the length would lose the digits of its logarithm.
+    Value excess = b.compute(Op::Fma, {b.sub(re, real(1)), b.add(re, real(1)), b.mul(im, im)});
+    Value near = b.mul(b.compute(Op::Log1p, {excess}), real(0.5));
+    Value is_near = b.both(b.lt(real(-0.5), excess), b.lt(excess, real(4)));
+    return {b.select(is_near, near, far), b.compute(Op::Atan2, {im, re})};
 }
 
 // The textbook formulas, with no fused product.
@@ -35,11 +90,8 @@ Values complex_operation(Builder& b, Op op, const Values& x, const Values& y) {
     case Op::Ne: return {b.either(b.ne(x[0], y[0]), b.ne(x[1], y[1]))};
     case Op::Abs: return {b.compute(Op::Hypot, x)};
     case Op::Sqrt: return complex_sqrt(b, x[0], x[1]);
-    case Op::Exp: {
-        Value length = b.compute(Op::Exp, {x[0]});
-        return {b.mul(length, b.compute(Op::Cos, {x[1]})), b.mul(length, b.compute(Op::Sin, {x[1]}))};
-    }
-    case Op::Log: return {b.compute(Op::Log, {b.compute(Op::Hypot, x)}), b.compute(Op::Atan2, {x[1], x[0]})};
+    case Op::Exp: return complex_exp(b, x[0], x[1]);
+    case Op::Log: return complex_log(b, x[0], x[1]);
     default: return {b.compute(op, {x[0], y[0]}), b.compute(op, {x[1], y[1]})};
     }
 }
