@@ -41,6 +41,20 @@ llvm::CallInst* call_math(Builder& builder, const std::string& name, Operands op
     return call;
 }
 
+llvm::Value* pass_tiny(Builder& builder, llvm::Value* x, llvm::Value* result) {
+    llvm::Value* size = builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x);
+    return builder.CreateSelect(builder.CreateFCmpOLT(size, llvm::ConstantFP::get(x->getType(), 0x1p-60)), x, result);
+}
+
+llvm::Value* with_sign_of_gamma(Builder& builder, llvm::Value* x, llvm::Value* result) {
+    const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    llvm::Value* half = builder.CreateFMul(x, real(0.5));
+    llvm::Value* fraction = builder.CreateFSub(half, builder.CreateUnaryIntrinsic(llvm::Intrinsic::floor, half));
+    llvm::Value* sign =
+        builder.CreateSelect(builder.CreateFCmpOLT(x, real(-1)), builder.CreateFSub(real(0.5), fraction), x);
+    return builder.CreateCopySign(result, sign);
+}
+
 void link_library(llvm::Module& module, std::string_view bitcode, const std::string& library_name) {
     auto loaded = llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(bitcode, library_name), module.getContext());
     if (!loaded) throw Error("error: cannot read " + library_name + ": " + llvm::toString(loaded.takeError()));

@@ -13,6 +13,7 @@
 #include <llvm/IR/PatternMatch.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/TargetParser.h>
+#include <numbers>
 
 namespace krn::codegen {
 namespace {
@@ -75,6 +76,32 @@ void define_library_options(llvm::Module& module, const std::string& chip) {
         option.setInitializer(llvm::ConstantInt::get(option.getValueType(), value));
         option.setLinkage(llvm::GlobalValue::InternalLinkage);
     }
+}
+
+/// ocml reduces a large f64 angle with three pieces of 2 / pi, too few next to a multiple of pi / 2. This adds a
+/// fourth.
+void refine_large_angles(llvm::Module& module) {
+    llvm::Function* reduce = module.getFunction("__ocmlpriv_trigredlarge_f64");
+    const auto is_piece = [](const llvm::Instruction& instruction) {
+        const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+        return call && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_trig_preop;
+    };
+    if (!reduce || reduce->size() != 1 || llvm::count_if(reduce->front(), is_piece) != 3) return;
+    llvm::Instruction* exit = reduce->front().getTerminator();
+    Builder builder(exit);
+    Value* x = reduce->getArg(0);
+    const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    Value* piece =
+        builder.CreateIntrinsic(llvm::Intrinsic::amdgcn_trig_preop, {x->getType()}, {x, builder.getInt32(3)});
+    // For the largest angles, the instruction scales its piece up.
+    Value* scale = builder.CreateSelect(builder.CreateFCmpOGE(x, real(0x1p945)), real(0x1p-128), real(1));
+    Value* missing = builder.CreateFMul(builder.CreateFMul(x, scale), piece);
+    Value* reduced = exit->getOperand(0);
+    Value* low = builder.CreateFMA(missing, real(std::numbers::pi / 2), builder.CreateExtractValue(reduced, 0));
+    Value* high = builder.CreateExtractValue(reduced, 1);
+    Value* sum = builder.CreateFAdd(high, low);
+    reduced = builder.CreateInsertValue(reduced, builder.CreateFSub(low, builder.CreateFSub(sum, high)), 0);
+    exit->setOperand(0, builder.CreateInsertValue(reduced, sum, 1));
 }
 
 /// Unless it is told that they stay in the device's own memory, the back end makes loops of many atomics.
@@ -253,7 +280,15 @@ public:
             return builder.CreateUnaryIntrinsic(*rough, operands[0], flags);
         }
         calls_library = true;
-        return call_math(builder, "__ocml_" + c_name(op) + (single ? "_f32" : "_f64"), operands);
+        // In f32 it overflows inside, and gives 0 below -31.
+        if (op == Op::Tgamma && single) {
+            Value* wide = builder.CreateFPExt(operands[0], builder.getDoubleTy());
+            return builder.CreateFPTrunc(math(builder, op, wide, fast), builder.getFloatTy());
+        }
+        Value* result = call_math(builder, "__ocml_" + c_name(op) + (single ? "_f32" : "_f64"), operands);
+        // The zeros of these come with the wrong sign.
+        if (op == Op::Expm1 || op == Op::Log1p) return pass_tiny(builder, operands[0], result);
+        return op == Op::Tgamma ? with_sign_of_gamma(builder, operands[0], result) : result;
     }
 
     llvm::StringRef scope(ir::Reach reach) const override {
@@ -265,6 +300,7 @@ public:
         if (!calls_library) return;
         link_library(module, embedded_ocml(), "ocml");
         define_library_options(module, chip);
+        refine_large_angles(module);
     }
 
     void legalise(llvm::Module& module) override {

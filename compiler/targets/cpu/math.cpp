@@ -1,6 +1,9 @@
 #include "compiler/targets/cpu/math.hpp"
 
+#include "compiler/codegen/math_library.hpp"
+
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <numbers>
 
@@ -32,16 +35,21 @@ bool needs_c_library(Op op) {
            op == Op::Lgamma || op == Op::Tgamma;
 }
 
+bool is_periodic(Op op) { return op == Op::Sin || op == Op::Cos || op == Op::Tan; }
+
 llvm::Value* call_c_library(Builder& builder, Op op, Operands operands) {
     llvm::Type* type = operands[0]->getType();
-    const std::string name =
-        std::string(op == Op::Rem ? "fmod" : abi::name_of(op)) + (type->getScalarType()->isFloatTy() ? "f" : "");
-    if (!type->isVectorTy()) return call(builder, name, operands);
+    // Only in long double does it reduce every angle well.
+    if (!type->isVectorTy() && is_periodic(op)) {
+        llvm::Value* wide = builder.CreateFPExt(operands[0], llvm::Type::getX86_FP80Ty(builder.getContext()));
+        return builder.CreateFPTrunc(call(builder, c_name(op) + "l", wide), type);
+    }
+    if (!type->isVectorTy()) return call(builder, c_name(op) + (type->isFloatTy() ? "f" : ""), operands);
     llvm::Value* result = llvm::PoisonValue::get(type);
     for (uint64_t lane = 0; lane < length_of(operands[0]); ++lane) {
         Values scalars;
         for (llvm::Value* operand : operands) scalars.push_back(builder.CreateExtractElement(operand, lane));
-        result = builder.CreateInsertElement(result, call(builder, name, scalars), lane);
+        result = builder.CreateInsertElement(result, call_c_library(builder, op, scalars), lane);
     }
     return result;
 }
@@ -52,9 +60,9 @@ llvm::Value* call_sleef(Builder& builder, const simd::VectorUnit& vectors, Op op
     const char* accuracy = op == Op::Hypot ? "_u05" : op == Op::Erfc ? "_u15" : "_u10";
     const unsigned bits = operands[0]->getType()->getPrimitiveSizeInBits();
     const char* extension = bits == 512 ? "avx512f" : bits == 256 ? "avx2" : vectors.level >= 3 ? "avx2128" : "sse2";
-    return call(builder,
-                "Sleef_" + std::string(abi::name_of(op)) + type + std::to_string(length_of(operands[0])) + accuracy +
-                    extension,
+    // In the usual forms of these, a large angle changes the last digit in the other lanes.
+    const char* form = !is_periodic(op) ? "Sleef_" : vectors.level >= 3 ? "Sleef_finz_" : "Sleef_cinz_";
+    return call(builder, form + c_name(op) + type + std::to_string(length_of(operands[0])) + accuracy + extension,
                 operands);
 }
 
@@ -85,6 +93,49 @@ llvm::Value* log1p(Builder& builder, const simd::VectorUnit& vectors, llvm::Valu
     llvm::Value* result = by_registers(builder, vectors, Op::Log1p,
                                        {builder.CreateSelect(huge, builder.CreateFMul(x, real(0x1p-16)), x)});
     return builder.CreateSelect(huge, builder.CreateFAdd(result, real(16 * std::numbers::ln2)), result);
+}
+
+/// The lanes where SLEEF's f64 `result` may be wrong. Its exp and pow overflow a little early, and its trigonometry
+/// loses digits right beside a large multiple of pi / 2.
+llvm::Value* suspects(Builder& builder, Op op, llvm::Value* x, llvm::Value* result) {
+    if (op == Op::Pow)
+        return builder.CreateAnd(builder.createIsFPClass(result, llvm::fcInf),
+                                 builder.createIsFPClass(x, llvm::fcNormal | llvm::fcSubnormal));
+    const auto compare = [&](llvm::Value* value, llvm::CmpInst::Predicate how, double size) {
+        return builder.CreateFCmp(how, builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value),
+                                  llvm::ConstantFP::get(x->getType(), size));
+    };
+    if (op == Op::Exp)
+        return builder.CreateAnd(compare(x, llvm::CmpInst::FCMP_OGT, 709.78),
+                                 compare(x, llvm::CmpInst::FCMP_OLT, 709.79));
+    llvm::Value* beside = compare(result, llvm::CmpInst::FCMP_OLT, 0x1p-30);
+    if (op == Op::Tan) beside = builder.CreateOr(beside, compare(result, llvm::CmpInst::FCMP_OGT, 0x1p30));
+    return builder.CreateAnd(beside, compare(x, llvm::CmpInst::FCMP_OGT, 15));
+}
+
+/// Calls SLEEF, and then the C library if any lane is suspect. It is a function of its own because it branches.
+llvm::Value* with_second_opinion(Builder& builder, const simd::VectorUnit& vectors, Op op, Operands operands) {
+    llvm::Type* type = operands[0]->getType();
+    const llvm::SmallVector<llvm::Type*, 2> types(operands.size(), type);
+    llvm::Function* function =
+        llvm::Function::Create(llvm::FunctionType::get(type, types, false), llvm::Function::InternalLinkage,
+                               "checked." + c_name(op), builder.GetInsertBlock()->getModule());
+    function->addFnAttr(llvm::Attribute::AlwaysInline);
+    const auto block = [&] { return llvm::BasicBlock::Create(builder.getContext(), "", function); };
+    Builder inner(block());
+    Values own;
+    for (llvm::Argument& argument : function->args()) own.push_back(inner.CreateFreeze(&argument));
+    llvm::Value* result = by_registers(inner, vectors, op, own);
+    llvm::Value* suspect = suspects(inner, op, own[0], result);
+    llvm::BasicBlock* again = block();
+    llvm::BasicBlock* done = block();
+    inner.CreateCondBr(type->isVectorTy() ? inner.CreateOrReduce(suspect) : suspect, again, done,
+                       llvm::MDBuilder(builder.getContext()).createUnlikelyBranchWeights());
+    inner.SetInsertPoint(again);
+    inner.CreateRet(inner.CreateSelect(suspect, call_c_library(inner, op, own), result));
+    inner.SetInsertPoint(done);
+    inner.CreateRet(result);
+    return builder.CreateCall(function, operands);
 }
 
 /// exp(x) = 2^n exp(r), where r = x - n ln 2 is at most 0.35 in size, and Taylor's series to r^7 is good to 0.1 ULP.
@@ -131,8 +182,13 @@ llvm::Value* emit_math(Builder& builder, const simd::VectorUnit& vectors, Op op,
         return builder.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
                                   builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
     }
-    if (op == Op::Exp && vectors.level >= 3 && x->getType()->getScalarType()->isFloatTy()) return exp_f32(builder, x);
-    if (op == Op::Log1p) return log1p(builder, vectors, x);
+    const bool single = x->getType()->getScalarType()->isFloatTy();
+    if (op == Op::Exp && single && vectors.level >= 3) return exp_f32(builder, x);
+    if ((op == Op::Exp || op == Op::Pow || op == Op::Sin || op == Op::Cos) && !single)
+        return with_second_opinion(builder, vectors, op, operands);
+    // SLEEF turns the least negative number into +0 in these.
+    if (op == Op::Log1p) return pass_tiny(builder, x, log1p(builder, vectors, x));
+    if (op == Op::Tan && !single) return pass_tiny(builder, x, with_second_opinion(builder, vectors, op, x));
     return needs_c_library(op) ? call_c_library(builder, op, operands) : by_registers(builder, vectors, op, operands);
 }
 

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <llvm/IR/InstIterator.h>
+#include <numbers>
 
 namespace krn::codegen::nvptx {
 namespace {
@@ -12,14 +13,10 @@ using llvm::Value;
 
 Value* real(const Value* like, double value) { return llvm::ConstantFP::get(like->getType(), value); }
 
+Value* magnitude(Builder& builder, Value* x) { return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
+
 Value* call(Builder& builder, Op op, Operands operands) {
     return call_math(builder, opencl_name(c_name(op), operands), operands);
-}
-
-Value* call_in_f64(Builder& builder, Op op, Operands operands) {
-    llvm::SmallVector<Value*, 2> wide;
-    for (Value* operand : operands) wide.push_back(builder.CreateFPExt(operand, builder.getDoubleTy()));
-    return builder.CreateFPTrunc(call_libclc(builder, op, wide), builder.getFloatTy());
 }
 
 /// The f32 forms flush subnormal results, so those are made by squaring.
@@ -31,21 +28,84 @@ Value* exponential(Builder& builder, Op op, Value* x) {
 
 /// Vast exponents overflow inside it. Beyond 2^64, they all give the same result.
 Value* power(Builder& builder, Value* x, Value* y) {
-    Value* vast = builder.CreateFCmpOGT(builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, y), real(y, 0x1p64));
+    Value* vast = builder.CreateFCmpOGT(magnitude(builder, y), real(y, 0x1p64));
     return call(builder, Op::Pow, {x, builder.CreateSelect(vast, builder.CreateCopySign(real(y, 0x1p64), y), y)});
 }
 
-/// It gives infinity for negative operands that are very small or very large.
+/// It overflows as it scales a subnormal divisor up to the largest dividends, so those are halved.
+Value* remainder(Builder& builder, Value* x, Value* y) {
+    Value* divisor = magnitude(builder, y);
+    Value* vast = builder.CreateAnd(builder.CreateFCmpOGE(magnitude(builder, x), real(x, 0x1p1023)),
+                                    builder.CreateFCmpOLT(divisor, real(y, 0x1p-1022)));
+    Value* rest = call(builder, Op::Rem, {builder.CreateSelect(vast, builder.CreateFMul(x, real(x, 0.5)), x), y});
+    Value* size = magnitude(builder, rest);
+    Value* twice = builder.CreateFAdd(size, size);
+    twice = builder.CreateSelect(builder.CreateFCmpOGE(twice, divisor), builder.CreateFSub(twice, divisor), twice);
+    return builder.CreateSelect(vast, builder.CreateCopySign(twice, x), rest);
+}
+
+/// Its own is exp(lgamma(x)), which is only accurate where lgamma(x) is small.
 Value* gamma(Builder& builder, Value* x) {
-    const auto floor = [&](Value* value) { return builder.CreateUnaryIntrinsic(llvm::Intrinsic::floor, value); };
-    Value* result = call(builder, Op::Tgamma, x);
-    Value* half = builder.CreateFMul(x, real(x, 0.5));
-    Value* positive = builder.CreateFCmpOLT(builder.CreateFSub(half, floor(half)), real(x, 0.5));
-    Value* zero = builder.CreateSelect(positive, real(x, 0.0), real(x, -0.0));
-    Value* vanished = builder.CreateSelect(builder.CreateFCmpOEQ(floor(x), x), real(x, NAN), zero);
-    result = builder.CreateSelect(builder.CreateFCmpOLT(x, real(x, -184)), vanished, result);
-    Value* tiny = builder.CreateFCmpOLT(builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), real(x, 0x1p-60));
-    return builder.CreateSelect(tiny, builder.CreateFDiv(real(x, 1), x), result);
+    using std::numbers::pi;
+    const auto number = [&](double value) { return real(x, value); };
+    const auto times = [&](Value* a, Value* b) { return builder.CreateFMul(a, b); };
+    constexpr int reach = 23; // Factorials are exact this far.
+    Value* whole = builder.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, x);
+    Value* fraction = builder.CreateFSub(x, whole);
+    Value* z = magnitude(builder, x);
+    Value* is_near = builder.CreateFCmpOLE(z, number(reach));
+
+    // Near 0, exact steps of 1 lead to gamma(1 + fraction).
+    Value* above = builder.CreateFCmpOGT(whole, number(0));
+    Value* count = builder.CreateSelect(above, builder.CreateFSub(whole, number(1)), builder.CreateFNeg(whole));
+    Value* steps = builder.CreateSelect(above, number(1), z);
+    for (int k = 1; k <= reach; ++k)
+        steps = builder.CreateSelect(builder.CreateFCmpOLE(number(k), count),
+                                     times(steps, builder.CreateFSub(z, number(k))), steps);
+    Value* base = call(builder, Op::Exp, call(builder, Op::Lgamma, builder.CreateFAdd(fraction, number(1))));
+    Value* near = builder.CreateSelect(above, times(base, steps), builder.CreateFDiv(base, steps));
+
+    // Further out is Stirling's series, with z^z in two halves that do not overflow. Past 200 nothing changes.
+    z = builder.CreateSelect(builder.CreateFCmpOGT(z, number(200)), number(200), z);
+    Value* inverse = builder.CreateFDiv(number(1), z);
+    Value* series = number(1.0 / 1188);
+    for (const double term : {-1.0 / 1680, 1.0 / 1260, -1.0 / 360, 1.0 / 12})
+        series = builder.CreateFMA(series, times(inverse, inverse), number(term));
+    Value* root = call(builder, Op::Pow, {z, times(z, number(0.5))});
+    Value* rest =
+        times(times(root, call(builder, Op::Exp, builder.CreateFNeg(z))),
+              times(builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, builder.CreateFDiv(number(2 * pi), z)),
+                    call(builder, Op::Exp, times(series, inverse))));
+    Value* sine = call(builder, Op::Sin, times(fraction, number(pi)));
+    Value* reflected = builder.CreateFDiv(builder.CreateFDiv(number(pi), times(times(z, sine), rest)), root);
+    Value* negative = builder.CreateFCmpOLT(x, number(0));
+    Value* result = builder.CreateSelect(is_near, near, builder.CreateSelect(negative, reflected, times(rest, root)));
+    Value* pole = builder.CreateAnd(negative, builder.CreateFCmpOEQ(whole, x));
+    return builder.CreateSelect(pole, number(NAN), with_sign_of_gamma(builder, x, result));
+}
+
+Value* call_f64(Builder& builder, Op op, Operands operands) {
+    Value* x = operands[0];
+    switch (op) {
+    case Op::Rem: return remainder(builder, x, operands[1]);
+    case Op::Pow: return power(builder, x, operands[1]);
+    case Op::Tgamma: return gamma(builder, x);
+    // These lose the sign of -0.
+    case Op::Expm1:
+    case Op::Sin:
+    case Op::Tan:
+    case Op::Asin:
+    case Op::Atan: return pass_tiny(builder, x, call(builder, op, x));
+    case Op::Erf: return builder.CreateCopySign(call(builder, op, x), x);
+    default: return call(builder, op, operands);
+    }
+}
+
+Value* call_in_f64(Builder& builder, Op op, Operands operands) {
+    llvm::SmallVector<Value*, 2> wide;
+    for (Value* operand : operands) wide.push_back(builder.CreateFPExt(operand, builder.getDoubleTy()));
+    Value* result = op == Op::Tgamma ? gamma(builder, wide[0]) : call(builder, op, wide);
+    return builder.CreateFPTrunc(result, builder.getFloatTy());
 }
 
 /// It indexes tables with floats that it has cast to integers, even when they are NaN or out of range.
@@ -61,10 +121,7 @@ void saturate_casts(llvm::Function& function) {
 } // namespace
 
 Value* call_libclc(Builder& builder, Op op, Operands operands) {
-    if (operands[0]->getType()->isDoubleTy()) {
-        if (op == Op::Pow) return power(builder, operands[0], operands[1]);
-        return op == Op::Tgamma ? gamma(builder, operands[0]) : call(builder, op, operands);
-    }
+    if (operands[0]->getType()->isDoubleTy()) return call_f64(builder, op, operands);
     if (op == Op::Exp || op == Op::Exp2) return exponential(builder, op, operands[0]);
     // In f32, these are wrong for subnormal operands or results.
     if (op == Op::Rem || op == Op::Erfc || op == Op::Lgamma || op == Op::Tgamma)

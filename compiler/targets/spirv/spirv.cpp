@@ -97,8 +97,13 @@ public:
 
     Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
         const bool rough = fast && operands[0]->getType()->isFloatTy() && has_native_form(op);
-        return spirv::use_spir_convention(
+        Value* result = spirv::use_spir_convention(
             call_math(builder, opencl_name((rough ? "native_" : "") + c_name(op), operands), operands));
+        if (op != Op::Rem) return result;
+        // Among the smallest numbers, Intel's library for CPUs may leave a whole divisor over.
+        const auto size = [&](Value* value) { return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value); };
+        Value* zero = builder.CreateCopySign(llvm::ConstantFP::get(result->getType(), 0), result);
+        return builder.CreateSelect(builder.CreateFCmpOEQ(size(result), size(operands[1])), zero, result);
     }
 
     llvm::StringRef scope(ir::Reach reach) const override {
