@@ -3,7 +3,7 @@
 # Debian's NumPy belongs to Debian's Python, which need not be the first on the PATH.
 find_program(KRN_PYTHON python3 HINTS /usr/bin REQUIRED)
 set(test_environment KRN=$<TARGET_FILE:krn> KRN_BUILD_DIR=${PROJECT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1
-                     KRN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+                     OPENBLAS_NUM_THREADS=1 KRN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
 # Status 77 says that the machine lacks what the test needs.
 function(krn_command_test name)

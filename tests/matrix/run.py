@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs std.matrix, std.linalg and the attention example through `krn run`, against NumPy."""
+"""Runs std.matrix, std.linalg and the attention example through `krn run`, against OpenBLAS."""
 
 import argparse
 import fnmatch
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import contractions
 import numpy as np
+import references
+from references import matmul
 
 HERE = Path(__file__).resolve().parent
 EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
@@ -106,7 +108,7 @@ def products(path, element, layout, options, result=None):
         if layout == "repeated":
             a, b = a[:, ::-1], b[:1]
         g, i, j = np.indices(c.shape, sparse=True)
-        expected = a @ b + c + (3 * g + 2 * i + j) % 7
+        expected = matmul(a, b) + c + (3 * g + 2 * i + j) % 7
         after.add(expected, *how)
         slack.add(EPSILON[result] * np.abs(expected) + summing_epsilon(element) * (k + 8), *how)
     generics = {"PATH": PATHS[path], "LAYOUT": LAYOUTS[layout], "T": element, "C": result}
@@ -119,8 +121,8 @@ def products(path, element, layout, options, result=None):
 def nested_batches(options):
     a, b = random("f32", 2, 3, 19, 5), random("f32", 2, 3, 5, 21)
     c, swapped = run(options, "nested_batches", {}, {"a": np.float32(a), "b": np.float32(b)}, ["c", "swapped"])
-    expect("dense", c, a @ b, 1e-5)
-    expect("permuted", swapped, (a @ b).swapaxes(0, 1), 1e-5)
+    expect("dense", c, matmul(a, b), 1e-5)
+    expect("permuted", swapped, matmul(a, b).swapaxes(0, 1), 1e-5)
 
 
 def failing_finish(options):
@@ -150,7 +152,7 @@ def failing_contraction(options):
 def tiles(element, options):
     m, k, n = 53, 71, 29
     a, b, earlier = random(element, m, k), random(element, k, n), random("f64", m, 16)
-    marked = np.pad(a @ b, [(0, 0), (2, 30 - n)]) + 1 + 2 * np.arange(m)[:, None] - np.arange(32)
+    marked = np.pad(matmul(a, b), [(0, 0), (2, 30 - n)]) + 1 + 2 * np.arange(m)[:, None] - np.arange(32)
     peaks = marked.max(axis=1, keepdims=True)
     expected = {"c": (marked - peaks)[:, 2 : 2 + n], "peaks": peaks, "slice": marked[:, 16:] + earlier}
     arrays = {"a_in": a, "b_in": b, "c": np.zeros((m, n)), "peaks": np.zeros((m, 1)), "slice": earlier}
@@ -164,11 +166,11 @@ def attention(element, depth, options):
         q = 16 * random(element, batches, heads, m, depth)
         k = random(element, batches, heads, n, depth)
         v = k[..., ::-1, ::-1].copy()
-        scores = q @ k.swapaxes(2, 3) / np.sqrt(depth)
+        scores = matmul(q, k.swapaxes(2, 3)) / np.sqrt(depth)
         weights = np.exp(scores - scores.max(axis=3, keepdims=True))
         generics = {"T": element, "D": depth}
         (got,) = run(options, "attention", generics, {"q": q, "k": k, "v": v}, ["o"], "attention.krn")
-        expect(f"{m} x {n}", got, weights @ v / weights.sum(axis=3, keepdims=True), EPSILON[element] + 1e-5)
+        expect(f"{m} x {n}", got, matmul(weights, v) / weights.sum(axis=3, keepdims=True), EPSILON[element] + 1e-5)
 
 
 def solve(dtype, sides, options):
@@ -179,6 +181,9 @@ def solve(dtype, sides, options):
         # The residual is small however the matrix is conditioned.
         scale = np.abs(x).max(initial=0) * (n + 8) * 8
         expect(f"size {n}", a @ x.astype(np.complex128), b, np.finfo(dtype).eps * scale)
+        if n > 0:
+            slack = np.finfo(dtype).eps * np.abs(x).max() * np.linalg.cond(a, np.inf) * 8
+            expect(f"the solution of size {n}", x, references.solve(a, b), slack)
 
 
 def all_tests():

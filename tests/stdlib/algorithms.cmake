@@ -1,4 +1,7 @@
 # std.scan, std.sort, std.random and std.fft on every back end.
+add_library(krn_cxx_references MODULE stdlib/cxx_references.cpp)
+# With Clang, the std::stable_sort of GCC 12 warns of its own deprecated call.
+target_compile_options(krn_cxx_references PRIVATE -O0 -Wno-deprecated-declarations)
 set(algorithms ${KRN_PYTHON} tests/stdlib/algorithms.py --krn $<TARGET_FILE:krn>)
 krn_command_test(algorithms.cpu ${algorithms})
 krn_command_test(algorithms.cuda ${algorithms} --device cuda --skip-if-absent)

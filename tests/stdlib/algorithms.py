@@ -1,4 +1,4 @@
-"""Runs std.scan, std.sort, std.random and std.fft through `krn run`, against NumPy and Random123's known answers."""
+"""Runs std.scan, std.sort, std.random and std.fft through `krn run`, against references.py and Random123's answers."""
 
 import argparse
 import subprocess
@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import references
 from numpy.testing import assert_allclose, assert_array_equal
+from references import fft, stable_order, stable_sort
 
 KERNELS = Path(__file__).with_suffix(".krn")
 SEED = 0x9876_5432_10FE_DCBA
@@ -62,34 +64,29 @@ def scan_sums(device):
     cuts = cuts_of([0, 1, 2, 31, 257, 1025, 2048, 2049, 4097, 8193, 12288, 12289, 30011])
     for dtype in device.pick([np.int64], [np.uint8, np.int32]):
         x = any_bits(dtype, cuts[-1])
-        through = each(lambda part: np.cumsum(part, dtype=dtype), x, cuts)
-        assert_array_equal(device.run("sums", "y", cuts=cuts, x=x), through)
-        assert_array_equal(device.run("sums_before", "y", cuts=cuts, x=x), through - x + dtype(7))
+        assert_array_equal(device.run("sums", "y", cuts=cuts, x=x), each(references.sums, x, cuts))
+        before = each(references.sums_before, x, cuts)
+        assert_array_equal(device.run("sums_before", "y", cuts=cuts, x=x), before + dtype(7))
 
 
 def scan_floats_repeat(device):
     x = rng.random(50_021 if device.quick else 3_000_017, np.float32)
     y = device.run("whole_sums", "y", x=x)
-    assert_allclose(y, np.cumsum(x, dtype=np.float64), rtol=1e-5)
+    assert_allclose(y, references.sums(x), rtol=1e-5)
     assert_same_bits(device.run("whole_sums", "y", x=x), y)
 
 
 def scan_in_place_with_strides(device):
     x = any_bits(np.int32, 20_011)
     got = device.run("sums_backwards", "x", x=x)
-    x[::-2] = np.cumsum(x[::-2], dtype=np.int32)
+    x[::-2] = references.sums(x[::-2])
     assert_array_equal(got, x)
 
 
 def scan_keeps_order(device):
     x = any_bits([("slope", "u4"), ("offset", "u4")], 35_023)
     x["slope"] |= 1
-    offsets = [0]
-    for slope, offset in x.tolist():
-        offsets.append((offsets[-1] * slope + offset) % 2**32)
-    y = device.run("compositions", "y", x=x)
-    assert_array_equal(y["slope"], np.cumprod(x["slope"], dtype=np.uint32))
-    assert_array_equal(y["offset"], offsets[1:])
+    assert_array_equal(device.run("compositions", "y", x=x), references.compositions(x))
 
 
 def scan_select(device):
@@ -97,9 +94,10 @@ def scan_select(device):
     x = rng.standard_normal(cuts[-1], np.float32)
     x[-10000:-5000], x[-5000:] = -1, 1
     y, counts = device.run("selections", "y counts", cuts=cuts, x=x, y=np.zeros_like(x))
-    assert_array_equal(counts, [np.sum(part > 0) for part in stretches(x, cuts)])
     for got, part, count in zip(stretches(y, cuts), stretches(x, cuts), counts):
-        assert_array_equal(got[:count], part[part > 0])
+        kept = references.positives(part)
+        assert_array_equal(count, len(kept))
+        assert_array_equal(got[:count], kept)
 
 
 def keys_of(dtype, n):
@@ -111,14 +109,6 @@ def keys_of(dtype, n):
     return np.where(rng.random(n) < 0.3, rng.choice(extremes, n), any_bits(dtype, n))
 
 
-def stable_order(x):
-    return np.argsort(x, kind="stable")
-
-
-def stable_sort(x):
-    return x[stable_order(x)]
-
-
 def sort_keys(device):
     cuts = cuts_of(device.pick([0, 1, 2, 257, 4096, 8193], [4097, 8192, 70_001]))
     more = [np.uint8, np.uint16, np.float16, np.int16, np.int32, np.int64, np.uint64, np.float64]
@@ -126,7 +116,7 @@ def sort_keys(device):
         x = keys_of(dtype, cuts[-1])
         assert_same_bits(device.run("sorts", "x", cuts=cuts, x=x), each(stable_sort, x, cuts))
     x = any_bits(np.uint32, 17_011 if device.quick else 3_000_017)
-    assert_array_equal(device.run("whole_sort", "x", x=x), np.sort(x))
+    assert_array_equal(device.run("whole_sort", "x", x=x), stable_sort(x))
 
 
 def sort_in_portions(device):
@@ -243,13 +233,13 @@ def fft_lengths(device):
         y = device.run("transforms", "y", INVERSE=["false", "true"][inverse], cuts=cuts, x=x)
         for got, part in zip(stretches(y, cuts), stretches(x, cuts)):
             if part.size:
-                assert_near(got, np.fft.ifft(part) if inverse else np.fft.fft(part))
+                assert_near(got, fft(part, inverse))
 
 
 def fft_ranks_and_strides(device):
     for shape in device.pick([(64, 3, 32)], [(128,), (37, 512)]):
         x = signal_of(np.complex64, *shape)
-        assert_near(device.run("transform_both_ends", "x", x=x), np.fft.fft(np.fft.fft(x), axis=0))
+        assert_near(device.run("transform_both_ends", "x", x=x), fft(fft(x).T).T)
 
 
 def main():
