@@ -66,7 +66,7 @@ ir::Value in_word(ir::Builder& b, Scalar type, ir::Value word) {
 bool is_close(const Operation& operation, Bits got, Bits expected) {
     if (!abi::is_approximate(operation.op)) return false;
     if (to_double(operation.result, got) == to_double(operation.result, expected)) return true;
-    const Bits ulps = size_of(operation.result) == 2 ? 1 : operation.op >= Op::Lgamma ? 2048 : 16;
+    const Bits ulps = size_of(operation.result) == 2 ? 1 : operation.op == Op::Lgamma ? 2048 : 16;
     return got - expected + ulps <= 2 * ulps;
 }
 

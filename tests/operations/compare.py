@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every scalar operation of every type on a device and on the CPU, and compares the results."""
+"""Runs every exact scalar operation of every type on a device and on the CPU, and compares the results."""
 
 import argparse
 import json
@@ -17,8 +17,6 @@ INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 # The bits of the significand, and the highest exponent.
 FLOATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127), "f64": (53, 1023)}
 VALUES = 40
-# Both sides may be off, and OpenCL's bound for the least accurate functions is 16 units in the last place.
-APPROXIMATE_ULPS = {"f16": 1, "bf16": 1, "f32": 16, "f64": 16}
 
 
 def integer_values(type_: str) -> list[float]:
@@ -61,18 +59,6 @@ def leaves(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         yield place, value
 
 
-def is_near(got: float, wanted: float, type_: str) -> bool:
-    precision, top = FLOATS[type_]
-    largest = (2 - 2.0 ** (1 - precision)) * 2.0**top
-    # SLEEF's pow overflows a little early.
-    if math.isinf(got) != math.isinf(wanted):
-        return math.isclose(min(got, wanted, key=abs), math.copysign(largest, max(got, wanted, key=abs)), rel_tol=1e-12)
-    if not (math.isfinite(got) and math.isfinite(wanted)):
-        return False
-    unit = max(abs(wanted), 2.0 ** (1 - top)) * 2.0 ** (1 - precision)
-    return abs(got - wanted) <= APPROXIMATE_ULPS[type_] * unit
-
-
 def differences(krn: str, device: str, kernel: str, type_: str) -> list[str]:
     values = float_values(type_) if type_ in FLOATS else integer_values(type_)
     command = [krn, "run", str(SOURCE), kernel, f"T={type_}", f"x=[{','.join(map(repr, values))}]", "--json"]
@@ -86,7 +72,7 @@ def differences(krn: str, device: str, kernel: str, type_: str) -> list[str]:
     found = [
         f"{kernel} {type_}: {place} is {got} on {device}, and {wanted} on the CPU"
         for (place, got), (_, wanted) in zip(*results, strict=True)
-        if got != wanted and not (kernel == "approximate" and is_near(float(got), float(wanted), type_))
+        if got != wanted
     ]
     return [*found[:10], f"({len(found)} differences, with x = {values})"] if found else []
 
@@ -97,7 +83,6 @@ def main() -> int:
     parser.add_argument("--device", required=True)
     options = parser.parse_args()
     runs = [(kernel, type_) for kernel in ("exact", "packed", "casts") for type_ in [*INTEGERS, *FLOATS]]
-    runs += [("approximate", type_) for type_ in FLOATS]
     with ThreadPoolExecutor(2) as pool:
         failures = list(filter(None, pool.map(lambda run: differences(options.krn, options.device, *run), runs)))
     for lines in failures:
