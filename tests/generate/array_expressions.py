@@ -93,6 +93,28 @@ def apply(form: str, name: str, function: Callable[..., Any], *operands: Express
     )
 
 
+def dividing(form: str, finish: Callable[[Any, Any, Any], Any]) -> tuple[str, Callable[..., Any]]:
+    """`finish` takes the quotient rounded down, its remainder and the divisor, which is never 0 or -1."""
+
+    def function(a: Any, b: Any) -> Any:
+        divisor = (b | np.ones_like(b)) << np.ones_like(b)
+        return finish(*np.divmod(a, divisor), divisor)
+
+    return form.replace("D", "(({} | 1) << 1)"), function
+
+
+# The optimised and the unoptimised compiler emit these alike, so only NumPy can tell that they are wrong.
+INTEGER_FORMS: list[tuple[str, Callable[..., Any]]] = [
+    ("({} << {})", np.left_shift),
+    ("({} >> {})", np.right_shift),
+    dividing("floordiv({}, D)", lambda down, rest, _: down),
+    dividing("mod({}, D)", lambda down, rest, _: rest),
+    dividing("cdiv({}, D)", lambda down, rest, _: down + (rest != 0)),
+    dividing("({} / D)", lambda down, rest, _: down + ((rest != 0) & (down < 0))),
+    dividing("({} % D)", lambda down, rest, divisor: np.where((rest != 0) & (down < 0), rest - divisor, rest)),
+]
+
+
 def pair(a: Any, b: Any) -> Data:
     made = np.zeros(np.broadcast(a, b).shape, TYPES["Pair"])
     made["a"], made["b"] = a, b
@@ -335,7 +357,7 @@ class Expressions:
             if self.types[-1] in PARTS and not scope.whole:
                 forms += [("{T}(i64({}.im))", lambda z: z.imag.astype("i8"), self.types[-1:])]
         if TYPES[name].kind in "iu":
-            forms += [("({} ^ {})", np.bitwise_xor, two)]
+            forms += [("({} ^ {})", np.bitwise_xor, two)] + [(*self.choices.pick(INTEGER_FORMS), two)] * 5
         return forms + [("({} ? {} : {})", np.where, ["bool", *two])]
 
     def reduction(self, name: str, scope: Scope, depth: int) -> Expression:
