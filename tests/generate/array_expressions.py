@@ -74,6 +74,7 @@ class Scope:
     indices: list[Index]
     whole: bool = False
     unreadable: str = ""
+    moves: float = 0.25  # How likely a subscript is to be more than an index.
     repeats: int = 1  # How often the enclosing expressions may evaluate this one.
 
 
@@ -98,7 +99,8 @@ def dividing(form: str, finish: Callable[[Any, Any, Any], Any]) -> tuple[str, Ca
 
     def function(a: Any, b: Any) -> Any:
         divisor = (b | np.ones_like(b)) << np.ones_like(b)
-        return finish(*np.divmod(a, divisor), divisor)
+        down, rest = np.divmod(a, divisor)
+        return finish(down, rest, divisor)
 
     return form.replace("D", "(({} | 1) << 1)"), function
 
@@ -256,7 +258,7 @@ class Expressions:
             return apply(f"mod({{}}, {size})", "i64", lambda i: i % n, other)
         index = preferred.pop(self.choices.below(len(preferred)) if self.choices.chance(0.2) else 0)
         i = Expression(index.name, lambda state: state[index.name])
-        if not self.choices.chance(0.25):
+        if not self.choices.chance(scope.moves):
             index.stands_alone = True
             return i
         forms: list[tuple[str, Callable[[Any], Any]]] = [
@@ -283,6 +285,9 @@ class Expressions:
 
         sizes = [size for size in own[-4:] if full or not self.choices.chance(0.3)]
         array = self.find(name, suits, self.choices.shuffled(sizes) if self.choices.chance(0.3) else sizes)
+        return self.element_of(array, scope)
+
+    def element_of(self, array: Array, scope: Scope) -> Expression:
         matching = {size: [index for index in scope.indices if index.size == size] for size in array.sizes}
         guards: list[Expression] = []
         parts = [self.subscript(size, matching[size], scope, guards) for size in array.sizes]
@@ -291,7 +296,7 @@ class Expressions:
             lambda state: take(state[array.name], [part.evaluate(state) for part in parts]),
         )
         for guard in guards:
-            value = apply("({} ? {} : {})", name, np.where, guard, value, self.constant(name))
+            value = apply("({} ? {} : {})", array.type, np.where, guard, value, self.constant(array.type))
         return value
 
     def constant(self, name: str) -> Expression:
@@ -357,7 +362,7 @@ class Expressions:
             if self.types[-1] in PARTS and not scope.whole:
                 forms += [("{T}(i64({}.im))", lambda z: z.imag.astype("i8"), self.types[-1:])]
         if TYPES[name].kind in "iu":
-            forms += [("({} ^ {})", np.bitwise_xor, two)] + [(*self.choices.pick(INTEGER_FORMS), two)] * 5
+            forms += [("({} ^ {})", np.bitwise_xor, two)] + [(*self.choices.pick(INTEGER_FORMS), two)] * 2
         return forms + [("({} ? {} : {})", np.where, ["bool", *two])]
 
     def reduction(self, name: str, scope: Scope, depth: int) -> Expression:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from array_expressions import NARROW, PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions, Index, Inexact
-from array_expressions import Scope, State, apply, axis, exact, take
+from array_expressions import INTEGER_FORMS, NARROW, PRELUDE, REALS, TYPES, WINDOWS, Array, Expression, Expressions
+from array_expressions import Index, Inexact, Scope, State, apply, axis, exact, take
 from choices import Choices
 from programs import PARTS, Call, Data, Program, indented, to_bf16
 
@@ -47,9 +47,11 @@ class Statements(Expressions):
 
     def statement(self, depth: int) -> Statement:
         with self.choices.part():
-            forms = [self.assign_indexed] * 6 + [self.assign_whole] * 3 + [self.let_indexed] * 6
+            forms: list[Callable[[str, list[str]], Statement]] = [self.assign_indexed] * 6
+            forms += [self.assign_whole] * 3 + [self.let_indexed] * 6
             forms += [self.let_whole, self.let_whole, self.var, self.name_view, self.forall, self.call]
-            forms += [self.sweeps] * 4 + [self.reshaped, self.groups, self.product]
+            forms += [self.sweeps, self.neighbours] * 4 + [self.reshaped, self.groups, self.product]
+            forms += [self.integers] * 2
             kind = self.choices.below(len(forms) + 1 + 3 * (depth > 0))
             if kind > len(forms):
                 return self.choices.pick([self.repeat, self.branch])(depth - 1)
@@ -139,6 +141,21 @@ class Statements(Expressions):
             parts.append(self.against_rows(self.locals[-1], sizes))
         return sequence(parts + [self.assign_indexed(name, sizes)])
 
+    def neighbours(self, name: str, sizes: list[str]) -> Statement:
+        """Two statements with the same extents, of which one writes what the other reads at another point."""
+        if not sizes:
+            return NOTHING
+        written, copy = self.destination(name, sizes), self.parameter(name, tuple(sizes), True)
+        indices = [Index(self.fresh("i"), size) for size in sizes]
+
+        def assignment(array: Array, value: Expression) -> Statement:
+            line = f"{array.name}[{', '.join(index.name for index in indices)}] = {value.text};"
+            return Statement([line], lambda state: np.copyto(state[array.name], self.over(state, indices, value)))
+
+        write = assignment(written, self.full(name, Scope(indices, unreadable=written.memory), 0))
+        read = assignment(copy, self.element_of(written, Scope(indices, moves=0.9 / len(sizes))))
+        return sequence(self.choices.shuffled([write, read]))
+
     def against_rows(self, rows: Array, sizes: list[str]) -> Statement:
         indices = [Index(self.fresh("i"), size) for size in sizes]
         names = [index.name for index in indices[:-1]]
@@ -166,6 +183,18 @@ class Statements(Expressions):
 
         binder = p.name + f" in 0..{p.size}" * (not p.stands_alone)
         return Statement([f"{array.name}[{i.name}, {j.name}] {symbol} sum({terms.text} for {binder});"], run)
+
+    def integers(self, _: str, sizes: list[str]) -> Statement:
+        """Each shift and division, in a type of its own."""
+        name = self.choices.pick([name for name in REALS if TYPES[name].kind in "iu"])
+        scope = Scope([Index("", size) for size in sizes], whole=True)
+        array = self.destination(name, sizes)
+        operands = [self.view(name, scope.indices, scope)[1], self.full(name, scope, 0)]
+        value = self.constant(name)
+        for form, function in INTEGER_FORMS:
+            value = apply("({} - {})", name, np.subtract, apply(form, name, function, *operands), value)
+        line = f"{array.name} = {value.text};"
+        return Statement([line], lambda state: np.copyto(state[array.name], value.evaluate(state)))
 
     def let_whole(self, name: str, sizes: list[str], word: str = "let") -> Statement:
         value = self.full(name, Scope([Index("", size) for size in sizes], whole=True), 3)

@@ -49,7 +49,7 @@ class Maker(Expressions):
     def statement(self, context: Context, depth: int) -> list[str]:
         with self.choices.part():
             forms: list[Callable[[], list[str]]] = [list, self.declare, self.declare, self.assign, self.assign]
-            forms += [self.store, self.aggregate, self.atomic, lambda: self.leave(context)]
+            forms += [self.store, self.aggregate, self.atomic, lambda: self.leave(context), self.probe, self.probe]
             if depth > 0:
                 forms += [lambda: self.branch(context, depth - 1), lambda: self.loop(context, depth - 1)] * 2
             if context.together:
@@ -74,6 +74,20 @@ class Maker(Expressions):
         symbol = self.choices.pick(symbols + ["^=", ">>="] * (place.type in INTEGERS))
         value = self.position(1) if place in self.counters else self.value(place.type, 3)
         return [f"{place.text} {symbol} {value};"]
+
+    def probe(self) -> list[str]:
+        """Branches on what a proof might claim of index arithmetic, so that a false claim changes the hash."""
+        first, second = self.fresh(), self.fresh()
+        lines = [f"let {first} = {self.position(0)} - {self.choices.pick([0, 5])};"]
+        lines += [f"let {second} = {self.position(0)};"]
+        for _ in range(3):
+            with self.choices.part():
+                value = self.index_operation(first, second)
+                bounds = ["0", self.choices.pick([first, second, "1", "2", "3", "4", "7"])]
+                claims = [f"{value} {self.choices.pick(['<', '<', '<='])} {bound}" for bound in bounds]
+                lines += [f"if {claim} {{ hash ^= {1 << len(lines) + k}; }}" for k, claim in enumerate(claims)]
+        guard = self.choices.pick(["true", "true", f"{first} >= 0", f"{second} > 0", f"{first} < {second}"])
+        return [*lines[:2], f"if {guard} {{", *indented(lines[2:]), "}"]
 
     def store(self) -> list[str]:
         guards: list[str] = []

@@ -74,13 +74,15 @@ class Expressions:
             if kind < 3:
                 others = [name.text for name in self.names if name.type == "i64" and (name.uniform or not uniform)]
                 return self.choices.pick([*others, "i64(r)", "i64(1)", "i64(2)", "i64(4)"])
-            forms = "A + K;A - K;A + B;A - B;A * K;A * K + B;A / K;A % K;A >> K;A << K;A & K;A ^ K;A | K;K - A;A * B"
-            forms += ";min(A, B);max(A, B);abs(A);cdiv(A, K);floordiv(A, K);mod(A, K);n - 1 - A;A < B ? A : B;A & B"
-            forms += ";i64(i32(A));i64(u8(A));i64(u32(A));i64(i8(A) * 50);i64(i32(A) + r);A * 1073741824;A / -K"
-            forms += ";A + i64.max;i64(u64(A) / K);A % max(B, 1);A / max(B, 1);A * n + B;clamp(A, 0, B)"
-            form = self.choices.pick(forms.split(";")).replace("K", str(self.choices.pick([1, 2, 3, 4, 7])))
-            form = form.replace("A", "{0}").replace("B", "{1}")
-            return "(" + form.format(self.position(depth - 1, uniform), self.position(depth - 1, uniform)) + ")"
+            return self.index_operation(self.position(depth - 1, uniform), self.position(depth - 1, uniform))
+
+    def index_operation(self, first: str, second: str) -> str:
+        forms = "A + K;A - K;A + B;A - B;A * K;A * K + B;A / K;A % K;A >> K;A << K;A & K;A ^ K;A | K;K - A;A * B"
+        forms += ";min(A, B);max(A, B);abs(A);cdiv(A, K);floordiv(A, K);mod(A, K);n - 1 - A;A < B ? A : B;A & B"
+        forms += ";i64(i32(A));i64(u8(A));i64(u32(A));i64(i8(A) * 50);i64(i32(A) + r);A * 1073741824;A / -K"
+        forms += ";A + i64.max;i64(u64(A) / K);A % max(B, 1);A / max(B, 1);A * n + B;clamp(A, 0, B)"
+        form = self.choices.pick(forms.split(";")).replace("K", str(self.choices.pick([1, 2, 3, 4, 7])))
+        return "(" + form.replace("A", "{0}").replace("B", "{1}").format(first, second) + ")"
 
     def subscript(self, size: str, guards: list[str]) -> str:
         """Unless the program takes a risk here, `guards` keep it in range."""

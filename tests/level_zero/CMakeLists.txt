@@ -40,4 +40,5 @@ krn_ze_test(without_host_calls WITH KRN_ZE_NO_CONCURRENT_ACCESS=1
             EXPECT "ze:0 cannot call host function `lookup`")
 krn_ze_test(tensor_ops COMMAND ${KRN_PYTHON} tests/tensor_ops/run.py --krn ${krn} --device ze --types f32)
 krn_ze_test(extern WITH KRN_DEVICE=ze COMMAND ${KRN_PYTHON} tests/cli/test_extern.py)
+krn_ze_test(generated_arrays COMMAND ${generate} arrays --device ze --first 200 --count 5)
 krn_ze_test(generated_device COMMAND ${generate} device --device ze --first 200 --count 8)
