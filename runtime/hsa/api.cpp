@@ -1,6 +1,20 @@
 #include "runtime/hsa/api.hpp"
 
+#include <atomic>
+#include <cstdlib>
+
 namespace krn::driver::hsa {
+namespace {
+
+std::atomic<bool> exiting = false;
+
+} // namespace
+
+void watch_for_exit() {
+    std::atexit([] { exiting = true; });
+}
+
+bool is_exiting() { return exiting; }
 
 const Api& api() {
     // Never destroyed: a device in a static variable may outlive it.

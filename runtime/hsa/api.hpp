@@ -34,6 +34,16 @@ struct Api {
 /// Throws if the library or one of its functions is missing.
 const Api& api();
 
+/// From now on, `release` does nothing once the process exits. A device in a static variable may outlive ROCR's own
+/// statics, whose locks its destroying functions take.
+void watch_for_exit();
+bool is_exiting();
+
+/// Gives something back through one of ROCR's destroying functions.
+void release(auto Api::* destroy, auto object) {
+    if (!is_exiting()) (api().*destroy)(object);
+}
+
 std::string describe(hsa_status_t status);
 
 /// Throws `error: cannot <action>: <reason>` unless the call succeeded.

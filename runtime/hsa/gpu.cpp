@@ -89,6 +89,7 @@ void start_runtime() {
                                                  : "there is no AMD GPU, or the amdgpu driver is not loaded"));
     }
     check(status, "start the AMD runtime");
+    watch_for_exit();
 }
 
 std::deque<Gpu>& find_gpus() {

@@ -11,7 +11,7 @@
 namespace krn::driver::hsa {
 
 struct FreeBlock {
-    void operator()(std::byte* block) const { api().hsa_amd_memory_pool_free(block); }
+    void operator()(std::byte* block) const { hsa::release(&Api::hsa_amd_memory_pool_free, block); }
 };
 using Block = std::unique_ptr<std::byte, FreeBlock>;
 

@@ -12,8 +12,8 @@ public:
     CodeObject& operator=(const CodeObject&) = delete;
 
     ~CodeObject() override {
-        if (executable.handle != 0) api().hsa_executable_destroy(executable);
-        if (reader.handle != 0) api().hsa_code_object_reader_destroy(reader);
+        if (executable.handle != 0) release(&Api::hsa_executable_destroy, executable);
+        if (reader.handle != 0) release(&Api::hsa_code_object_reader_destroy, reader);
     }
 
     void load() {

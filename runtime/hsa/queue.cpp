@@ -28,7 +28,7 @@ constexpr uint16_t header_of(hsa_packet_type_t type, bool in_order = true) {
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
 struct DestroyQueue {
-    void operator()(hsa_queue_t* queue) const { api().hsa_queue_destroy(queue); }
+    void operator()(hsa_queue_t* queue) const { release(&Api::hsa_queue_destroy, queue); }
 };
 using AqlQueue = std::unique_ptr<hsa_queue_t, DestroyQueue>;
 

@@ -15,7 +15,7 @@ Signal::Signal(const Gpu& gpu) : gpu(gpu) { check(api().hsa_signal_create(0, 0, 
 
 Signal::~Signal() {
     // After a failure, a stuck copy may poll the signal for ever.
-    if (!gpu.has_failed()) api().hsa_signal_destroy(signal);
+    if (!gpu.has_failed()) release(&Api::hsa_signal_destroy, signal);
 }
 
 void Signal::arm() { api().hsa_signal_silent_store_relaxed(signal, 1); }

@@ -65,6 +65,20 @@ protected:
     }
 };
 
+// ROCR's statics are gone before one of the caller's that is older than they are.
+TEST(HsaExit, LeavesRocrAloneOnceItsStaticsAreGone) {
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    const auto exit_with_a_queue = [] {
+        static std::unique_ptr<Driver> driver;
+        static std::unique_ptr<Queue> queue;
+        driver = hsa_backend().open(0);
+        queue = driver->create_queue();
+        const_cast<hsa::Api&>(hsa::api()).hsa_queue_destroy = [](hsa_queue_t*) -> hsa_status_t { std::_Exit(1); };
+        std::exit(0);
+    };
+    EXPECT_EXIT(exit_with_a_queue(), testing::ExitedWithCode(0), "");
+}
+
 TEST_F(HsaFailure, Trap) { expect_failure_of("trap", 0, "the kernel trapped", "HSA_STATUS_ERROR_EXCEPTION"); }
 
 TEST_F(HsaFailure, UnknownInstruction) {
