@@ -229,7 +229,12 @@ Value Checker::call_item(const Callable& callable, Arguments given, Location whe
         for (size_t k = 0; k < values.size(); ++k)
             if (!patterns[k].is_function())
                 passed.push_back(pass(values[k], item.parameters[k], patterns[k], actuals[k]));
+        const uint64_t before = spent;
         function = &instance(item, patterns, actuals, where);
+        // Most of a library kernel's operations fold away, and a program may want dozens of them.
+        constexpr uint64_t discount = 4;
+        if (item.kind == ItemKind::Kernel && function->in_library && !in_library(where))
+            spent = before + (spent - before) / discount;
     }
     return Value::of(with(std::move(lets), call_instance(*function, std::move(passed), where)));
 }

@@ -79,7 +79,7 @@ private:
 
     bool is_allowed() const {
         // The library's own code must not bring a program up against a limit.
-        const bool has_room = self.spent < limits::expanded_size / 4 &&
+        const bool has_room = self.spent < limits::expanded_size / 2 &&
                               self.depth + self.frame->nesting + assign.value->depth < limits::nesting / 2;
         return assign.binders.size() >= 2 && assign.binders.size() <= abi::max_rank &&
                !assign.place->type->is_array() && self.settings.optimise && !self.settings.sanitize &&

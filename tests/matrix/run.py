@@ -18,12 +18,12 @@ from references import matmul
 
 HERE = Path(__file__).resolve().parent
 EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
-PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5}
+PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5, "streamed": 6}
 LAYOUTS = {"rows": 0, "columns": 1, "repeated": 2}
 # Batches, m, k and n. The larger ones wrap each ring of slabs, and make Hopper take each of its widths.
 SMALL = [(1, 0, 3, 5), (1, 5, 0, 20), (0, 20, 4, 20), (1, 1, 1, 1), (3, 17, 5, 19), (1, 129, 67, 7), (1, 9, 33, 131)]
 WHOLE = [(1, 128, 80, 128)]
-MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263)]
+MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263), (2, 131, 165, 260)]
 LARGE = [(1, 1000, 712, 2000), (1, 1000, 333, 3000), (1, 1500, 640, 2800), (2, 2304, 200, 4096), (300, 40, 70, 72)]
 SIZES = {"small": SMALL + WHOLE, "medium": SMALL + WHOLE + MEDIUM, "large": SMALL + WHOLE + MEDIUM + LARGE}
 
