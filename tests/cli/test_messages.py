@@ -95,6 +95,11 @@ class Messages(CommandTest):
                 self.write("k.krn", f"kernel k(x: f32[n], y: mut f32[n]) {{\n{body}\n}}{ITEMS}")
                 self.refuses("inspect k.krn k --emit llvm", "k.krn:", message)
 
+    def test_a_size_from_device_memory(self):
+        for parameters in ["counts: i64[2], y: out f32[counts[0]]", "y: out f32[count], count: mut i64"]:
+            self.write("k.krn", f"kernel k({parameters}) {{}}")
+            self.refuses("check k.krn", "k.krn:1:", "may use values and other sizes, but not device memory or `print`")
+
     def test_npy_files(self):
         good = npy(np.ones(4, "f4"))
         for contents, words, message in [

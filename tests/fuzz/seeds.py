@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Iterator
 
 ROOT = Path(__file__).resolve().parents[2]
+CORNERS = ROOT / "tests/fuzz/corners.krn"
 ITEM = re.compile(r"^(?:@\w+(?:\(\d+\))?\s+)*(?:host |extern )?(kernel|fn|struct|const|import) (\w*)", re.MULTILINE)
 
 
 def programs() -> Iterator[str]:
     """Each kernel with only the items that it names, since a small input runs faster and mutates better."""
-    for path in sorted([*ROOT.glob("tests/cases/**/*.krn"), *ROOT.glob("docs/examples/**/*.krn")]):
+    for path in sorted([*ROOT.glob("tests/cases/**/*.krn"), *ROOT.glob("docs/examples/**/*.krn"), CORNERS]):
         text = re.sub(r" *//.*", "", path.read_text(encoding="utf-8"))
         heads = list(ITEM.finditer(text))
         ends = [head.start() for head in heads[1:]] + [len(text)]
@@ -30,6 +31,8 @@ def programs() -> Iterator[str]:
 def main() -> None:
     fuzzer, krn, folder = sys.argv[1:]
     for number, program in enumerate(programs()):
+        if len(program) > 2000:
+            continue
         if fuzzer == "source":
             Path(folder, f"seed{number}.krn").write_text(f"{program}//{number % 8}", encoding="utf-8")
         elif number % 16 == 0 or "struct " in program or "host fn" in program:

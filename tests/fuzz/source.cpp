@@ -2,6 +2,7 @@
 #include "compiler/codegen/codegen.hpp"
 #include "compiler/passes/pipeline.hpp"
 #include "dsl/program.hpp"
+#include "runtime/abi/validate.hpp"
 #include "tests/fuzz/refusal.hpp"
 
 #include <array>
@@ -48,6 +49,11 @@ void compile(const dsl::Program& program, const std::string& kernel, uint8_t cho
         for (abi::ArgumentClass& argument : request.arguments) argument.layout = {};
     const passes::Lowered lowered(*checked, request, settings, locate);
     lowered.describe_plan();
+    try {
+        abi::validate(lowered.plan());
+    } catch (const Error& error) {
+        throw std::logic_error(error.what());
+    }
     // A plan may have dozens of entries that differ little, so one input takes only a few.
     constexpr size_t most_entries = 3;
     const size_t entries = lowered.plan().entries.size();

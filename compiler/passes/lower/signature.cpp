@@ -1,9 +1,24 @@
 // The kernel that the caller sees: its parameters, and the sizes that they must have.
 #include "compiler/passes/lower/lowering.hpp"
 
+#include <algorithm>
+
 namespace krn::passes {
 
 using namespace dsl;
+
+namespace {
+
+bool is_computed(const Parameter::Dimension& dimension) {
+    return dimension.size != nullptr && dimension.size->as<expr::Constant>() == nullptr;
+}
+
+// Shapes are checked before a call touches its stream.
+bool needs_device(const Instr* instr) {
+    return instr->kind == Kind::Load || instr->kind == Kind::Stage || instr->kind == Kind::Print;
+}
+
+} // namespace
 
 Operand Lowering::array_parameter(const Parameter& parameter, Value pointer, const Values& strides, const Values& shape,
                                   abi::Layout layout) {
@@ -58,22 +73,27 @@ void Lowering::declare_parameters(const Function& function, const abi::Request& 
         }
         kernel.signature.parameters.push_back(std::move(described));
     }
-    for (const Parameter& parameter : function.parameters) {
-        Values& shape = kernel.dimensions.emplace_back();
-        for (const Parameter::Dimension& dimension : parameter.dimensions) {
-            shape.push_back(dimension.name ? bindings.at(dimension.name).leaves[0] : scalars({dimension.size})[0]);
-            kernel.sizes.insert(shape.back());
+    // A size may measure an array that comes before it, or any whose own sizes need no computing.
+    kernel.dimensions.resize(function.parameters.size());
+    for (const bool computed : {false, true}) {
+        for (size_t k = 0; k < function.parameters.size(); ++k) {
+            const Parameter& parameter = function.parameters[k];
+            if (!parameter.is_array || std::ranges::any_of(parameter.dimensions, is_computed) != computed) continue;
+            Values& shape = kernel.dimensions[k];
+            for (const Parameter::Dimension& dimension : parameter.dimensions) {
+                shape.push_back(dimension.name ? bindings.at(dimension.name).leaves[0] : scalars({dimension.size})[0]);
+                kernel.sizes.insert(shape.back());
+                if (is_computed(dimension) && ir::contains(host.body, needs_device))
+                    kernel.fail(dimension.size->where, "a parameter's size may use values and other sizes, but not "
+                                                       "device memory or `print`");
+            }
+            const abi::Parameter& described = kernel.signature.parameters[k];
+            const auto pointer = host.parameters.begin() + described.first;
+            const Values strides(pointer + 1, pointer + 1 + static_cast<ptrdiff_t>(shape.size()));
+            bindings[parameter.variable] = array_parameter(parameter, *pointer, strides, shape, described.layout);
         }
     }
     kernel.shape_instrs.insert(host.body.begin(), host.body.end());
-    for (size_t k = 0; k < function.parameters.size(); ++k) {
-        const abi::Parameter& described = kernel.signature.parameters[k];
-        if (!described.is_array) continue;
-        const auto pointer = host.parameters.begin() + described.first;
-        const Values strides(pointer + 1, pointer + 1 + static_cast<ptrdiff_t>(described.dimensions.size()));
-        bindings[function.parameters[k].variable] =
-            array_parameter(function.parameters[k], *pointer, strides, kernel.dimensions[k], described.layout);
-    }
 }
 
 void Lowering::lower(const Checked& program, const abi::Request& request) {

@@ -47,6 +47,15 @@ bool overwrites_input(const std::vector<Access>& writer, const std::vector<Acces
         writer, [&](const Access& access) { return access.writes && touches(reader, access.root, false); });
 }
 
+/// Partial results meet away from any one point, where nothing that the launch has written is to be had.
+bool operation_reads(const Stage& stage, const std::vector<Access>& writer) {
+    const auto reads = [&](const Instr* instr) {
+        return instr->kind == Kind::Load && touches(writer, instr->operands[0], true);
+    };
+    return stage.role == Role::Reduce && (ir::contains(stage.instr->blocks[Stage::Combine], reads) ||
+                                          ir::contains(stage.instr->blocks[Stage::Identity], reads));
+}
+
 } // namespace
 
 Movement movement(Accesses& accesses, const Stage& stage, const Access& access, size_t index) {
@@ -99,7 +108,7 @@ std::optional<unsigned> Fusion::phase_for(const Stage& stage, size_t row_rank) {
         const auto stays = [](const std::vector<Access>& all, const std::vector<Access>& writes) {
             return std::ranges::all_of(all, [&](const Access& access) { return stays_at_its_point(access, writes); });
         };
-        if (!stays(own, other) || !stays(other, own)) return std::nullopt;
+        if (!stays(own, other) || !stays(other, own) || operation_reads(stage, other)) return std::nullopt;
         const bool member_sweeps = member.stage->indices.size() > row_rank;
         const bool writes_row = is_row || stage.role == Role::Reduce;
         if (writes_row && (reduces() || stage.role == Role::Reduce) && overwrites_input(own, other))
