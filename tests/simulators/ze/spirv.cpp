@@ -10,12 +10,28 @@ namespace {
 
 // From the SPIR-V specification.
 constexpr size_t header_words = 5;
+constexpr size_t id_bound_word = 3;
 constexpr uint32_t op_entry_point = 15;
 constexpr uint32_t op_capability = 17;
+constexpr uint32_t op_type_float = 22;
 constexpr uint32_t op_type_pointer = 32;
+constexpr uint32_t op_constant = 43;
 constexpr uint32_t op_function = 54;
 constexpr uint32_t op_function_parameter = 55;
+constexpr uint32_t op_variable = 59;
+constexpr uint32_t op_load = 61;
+constexpr uint32_t op_float_negate = 127;
+constexpr uint32_t op_float_multiply = 133;
+constexpr uint32_t op_control_barrier = 224;
 constexpr uint32_t capability_float64 = 10;
+constexpr uint32_t storage_constant = 0;
+constexpr uint32_t access_volatile = 1;
+
+std::vector<uint32_t> words_of(std::string_view bytes) {
+    std::vector<uint32_t> words(bytes.size() / 4);
+    std::memcpy(words.data(), bytes.data(), words.size() * 4);
+    return words;
+}
 
 std::string validate(const std::vector<uint32_t>& words) {
     std::string problem;
@@ -28,8 +44,7 @@ std::string validate(const std::vector<uint32_t>& words) {
 } // namespace
 
 Spirv read_spirv(std::string_view bytes) {
-    std::vector<uint32_t> words(bytes.size() / 4);
-    std::memcpy(words.data(), bytes.data(), words.size() * 4);
+    const std::vector<uint32_t> words = words_of(bytes);
     Spirv module{.problem = validate(words)};
     if (!module.problem.empty()) return module;
     std::map<uint32_t, std::string> names;
@@ -51,6 +66,42 @@ Spirv read_spirv(std::string_view bytes) {
         }
     }
     return module;
+}
+
+std::string hide_negations(std::string_view bytes) {
+    const std::vector<uint32_t> words = words_of(bytes);
+    std::vector<uint32_t> made(words.begin(), words.begin() + header_words);
+    const auto emit = [&](uint32_t op, const std::vector<uint32_t>& operands) {
+        made.push_back(static_cast<uint32_t>(operands.size() + 1) << 16 | op);
+        made.insert(made.end(), operands.begin(), operands.end());
+    };
+    std::map<uint32_t, uint32_t> minus_ones; // For each float type, a variable.
+    std::set<uint32_t> seen;
+    for (size_t at = header_words; at < words.size(); at += words[at] >> 16) {
+        const uint32_t op = words[at] & 0xffff;
+        const uint32_t* operands = &words[at] + 1;
+        seen.insert(op);
+        if (op == op_float_negate && minus_ones.contains(operands[0])) {
+            const uint32_t factor = made[id_bound_word]++;
+            emit(op_load, {operands[0], factor, minus_ones[operands[0]], access_volatile});
+            emit(op_float_multiply, {operands[0], operands[1], operands[2], factor});
+            continue;
+        }
+        emit(op, {operands, &words[at] + (words[at] >> 16)});
+        if (op != op_type_float) continue;
+        const uint32_t type = operands[0];
+        const uint32_t constant = made[id_bound_word]++;
+        const uint32_t pointer = made[id_bound_word]++;
+        minus_ones[type] = made[id_bound_word]++;
+        if (operands[1] == 64)
+            emit(op_constant, {type, constant, 0, 0xbff00000});
+        else
+            emit(op_constant, {type, constant, operands[1] == 32 ? 0xbf800000 : 0xbc00});
+        emit(op_type_pointer, {pointer, storage_constant, type});
+        emit(op_variable, {pointer, minus_ones[type], storage_constant, constant});
+    }
+    if (!seen.contains(op_float_negate) || !seen.contains(op_control_barrier)) return std::string(bytes);
+    return {reinterpret_cast<const char*>(made.data()), made.size() * 4};
 }
 
 } // namespace krn::simulators::ze

@@ -18,4 +18,8 @@ struct Spirv {
 
 Spirv read_spirv(std::string_view bytes);
 
+/// The OpenCL runtime takes a negated float for the same in every thread, and so keeps only one across a barrier. This
+/// multiplies instead, by a -1 that the runtime cannot see. The module must be valid.
+std::string hide_negations(std::string_view bytes);
+
 } // namespace krn::simulators::ze
