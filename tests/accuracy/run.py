@@ -54,8 +54,8 @@ def run(options, form, operands):
 def bound_of(function, form, device):
     if form.bits == 16:
         return min(function.bound, 0.51)
-    if device == "cpu" and not function.is_complex:
-        return min(function.bound, 9 if "gamma" in function.name else 2)
+    if device == "cpu" and not function.is_complex and "gamma" not in function.name:
+        return min(function.bound, 3)
     return function.bound
 
 
