@@ -31,7 +31,6 @@ public:
     void emit(const std::function<void()>& as_written) {
         for (const Axis* axis : outer) require_filled(*axis);
         require_inside(assign.place, outer);
-        require_reads_inside(assign.value);
         const Block by_library = self.collect([&] {
             Replacements totals;
             for (const Contraction& each : found) {
@@ -194,13 +193,6 @@ private:
         }
     }
 
-    /// A plain subscript that would fail is left to the statement as written, whose report names the user's indices.
-    void require_reads_inside(const Expr* value) {
-        require_inside(value, outer);
-        if (value->as<expr::Operation>() || value->as<expr::Call>())
-            for_operands(value, [&](const Expr* operand) { require_reads_inside(operand); });
-    }
-
     /// An element of a new array.
     const Expr* temporary(std::string_view name, const Type* element, const Axes& over) {
         const Variable* variable = self.new_variable(name, self.types.array(element, Shape(over.size())), where);
@@ -298,7 +290,9 @@ private:
                 batch = compute(Op::Div, batch, size);
             }
             totals.emplace_back(product.sum, passed[0].expr);
-            return self.with(std::move(indices), replace(assign.value, totals));
+            const auto order = [&](const auto& let) { return axis_named(self.name_of(let.first, where), outer); };
+            std::ranges::sort(indices, {}, order);
+            return self.make(assign.value->type, where, expr::With{indices, replace(assign.value, totals), true});
         });
     }
 

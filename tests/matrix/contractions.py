@@ -51,5 +51,5 @@ def failures():
     a, b, bias = whole("f4", M, K), whole("f4", K, N), whole("f4", N)
     return [
         ({"a": a, "b": b[1:], "bias": bias}, f"`p` runs over dimensions of different sizes, {K} and {K - 1}"),
-        ({"a": a, "b": b, "bias": bias[1:]}, f"j = {N - 1}"),
+        ({"a": a, "b": b, "bias": bias[1:]}, f", j = {N - 1})"),
     ]

@@ -91,6 +91,14 @@ Operand Lowering::call_extern(const Function& function) {
     return result;
 }
 
+void Lowering::enter(const Function& function) {
+    // The library counts on its own zeros and registers, whatever its caller asks for.
+    if (function.in_library && !context.in_library) context.launch_attributes = {};
+    context.in_library = function.in_library;
+    b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;
+    apply(function.attributes);
+}
+
 Operand Lowering::inline_call(const Function& function, const std::vector<Operand>& arguments) {
     const Saved saved(*this);
     context.kernel_level = false;
@@ -98,9 +106,7 @@ Operand Lowering::inline_call(const Function& function, const std::vector<Operan
     if (function.kind == Function::Kind::Extern) return call_extern(function);
     if (function.kind == Function::Kind::Host) return call_host(function, arguments);
     context.point = nullptr;
-    context.in_library = function.in_library;
-    b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;
-    apply(function.attributes);
+    enter(function);
     Frame frame{.result_type = function.result, .result = immediate(function.result, {})};
     run_body(function.body, frame);
     return frame.scope ? snapshot(frame.result, {}) : frame.result;
@@ -183,10 +189,18 @@ void Lowering::call_kernel(const expr::Call& call) {
     for (size_t k = 0; k < call.arguments.size(); ++k) {
         const Expr* written = call.arguments[k];
         Operand argument = is_written(k) ? refer(written) : evaluate(written);
-        const bool on_device = is_written(k) || placement.on_device(written);
-        if (!is_written(k) && on_device && (!argument.view || argument.rank() == 0))
-            argument = define(argument.element, argument.shape, function.parameters[k].variable->name,
+        const std::string& name = function.parameters[k].variable->name;
+        const bool in_memory = argument.view && argument.view->storage->pointer;
+        const bool needs_memory = argument.rank() > 0 && !in_memory && placement.needs_places(&function);
+        const bool on_device = is_written(k) || needs_memory || placement.on_device(written);
+        if (needs_memory) {
+            const Operand copy = temporary(argument.element, argument.shape, name);
+            update(copy, argument);
+            argument = copy;
+        } else if (!is_written(k) && on_device && (!argument.view || argument.rank() == 0)) {
+            argument = define(argument.element, argument.shape, name,
                               [&](Point&, const Values& indices) { return at(argument, indices); });
+        }
         arguments.push_back(std::move(argument));
         placement.place(function.parameters[k].variable, on_device);
     }
@@ -213,9 +227,7 @@ void Lowering::call_kernel(const expr::Call& call) {
 
     const Saved saved(*this);
     bind_parameters(function, arguments);
-    context.in_library = function.in_library;
-    b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;
-    apply(function.attributes);
+    enter(function);
     placement.place_locals(function.body);
     Frame frame;
     run_body(function.body, frame);

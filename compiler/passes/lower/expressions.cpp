@@ -233,8 +233,10 @@ Operand Lowering::lower(const Expr* expr, const expr::List& node) {
 }
 
 Operand Lowering::lower(const Expr* /*expr*/, const expr::With& node) {
+    if (node.names_point) context.item.clear();
     for (const auto& [variable, value] : node.lets) {
         let(variable, value);
+        if (node.names_point) context.item.emplace_back(variable->name, bindings.at(variable).leaves[0]);
         if (context.point) context.point->locals.insert(variable);
     }
     return refer(node.value);

@@ -224,6 +224,7 @@ private:
     Operand lower(const Expr* expr, const dsl::expr::Call& node);
     void bind_parameters(const dsl::Function& function, const std::vector<Operand>& arguments);
     Operand call_extern(const dsl::Function& function);
+    void enter(const dsl::Function& function);
     Operand inline_call(const dsl::Function& function, const std::vector<Operand>& arguments);
     void run_body(const dsl::Block& body, Frame& frame);
     void call_kernel(const dsl::expr::Call& call);

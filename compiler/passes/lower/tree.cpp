@@ -65,9 +65,12 @@ const Placement::Summary& Placement::summarise(const Function* function) {
             const Summary& inner = summarise(callee);
             summary.captures.insert(inner.captures.begin(), inner.captures.end());
             summary.needs_device |= inner.needs_device;
+            summary.needs_places |= inner.needs_places;
             summary.has_effects |= inner.has_effects;
         }
         summary.has_effects |= is_effect(e);
+        const auto* builtin = e->as<expr::Builtin>();
+        summary.needs_places |= e->as<expr::Atomic>() || (builtin && builtin->kind == expr::Builtin::Kind::Address);
         summary.needs_device |= is_device_operation(e) || (has_fixed_size(e->type) && !fits_host(e->type));
         for_operands(e, expression);
     };

@@ -26,6 +26,8 @@ public:
     bool on_device(const dsl::Expr* expr);
     /// Whether evaluating it may print, call foreign code or change what another expression reads.
     bool has_effects(const dsl::Expr* expr);
+    /// Whether it takes an address or uses an atomic, so that a computed array cannot stand for one in memory.
+    bool needs_places(const dsl::Function* function) { return summarise(function).needs_places; }
     /// Adds every variable that `expr` names, with those that its lambdas capture.
     void collect_names(const dsl::Expr* expr, Variables& names);
 
@@ -33,6 +35,7 @@ private:
     struct Summary {
         Variables captures;
         bool needs_device = false;
+        bool needs_places = false;
         bool has_effects = false; ///< Other than through its parameters.
     };
     Variables device;
