@@ -18,6 +18,7 @@ def cases():
     x, w, bias = whole("f2", 3, M, K), whole("f2", N, K), whole("f4", N)
     q, k, scores = whole("f4", 2, 3, M, K), whole("f4", 2, 3, N, K), whole("f4", 2, 3, M, N)
     g, e, i, j = np.indices(scores.shape, sparse=True)
+    masked = np.where(j <= i, q @ k.swapaxes(2, 3), 10 * g + e)
     window = c.copy()
     window[2:-1, 1:] = (np.float32(x[1, :, 3:]) @ b[3:] + c * (i - j)[0, 0])[2:-1, 1:]
     tiny, u = whole("f4", 40, 3, 3), whole("f4", M)
@@ -26,7 +27,7 @@ def cases():
         "plain": (FUSED, ab, {"c": a @ b}),
         "transposed": (FUSED, {"a": np.float64(a.T), "b": np.float64(b.T)}, {"c": (a @ b).T}),
         "layer": (FUSED, {"x": x, "w": w, "bias": bias}, {"c": np.maximum(x @ w.T + bias, 0)}),
-        "heads": (FUSED, {"q": q, "k": k, "c": scores}, {"c": scores - np.where(j <= i, q @ k.swapaxes(2, 3), 10 * g + e)}),
+        "heads": (FUSED, {"q": q, "k": k, "c": scores}, {"c": scores - masked}),
         "window": (FUSED, {"a": np.float32(x), "b": b, "at": 1, "c": c}, {"c": window}),
         "computed": (FUSED, ab, {"c": np.maximum(a[:, 1:], 0) @ (2 * b[:-1])}),
         "chained": (FUSED, ab, {"c": (a @ b + 1) @ b.T}),
