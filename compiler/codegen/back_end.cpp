@@ -60,7 +60,8 @@ bool has_more_blocks(const llvm::Module& module, size_t count) {
 struct LinearPassesOnly : llvm::OptPassGate {
     bool isEnabled() const override { return true; }
     bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
-        return name != "gvn" && name != "machine-cse" && name != "machine-sink";
+        return !llvm::is_contained(
+            {"gvn", "Loop Strength Reduction", "early-machinelicm", "machine-cse", "machine-sink"}, name);
     }
 };
 

@@ -69,11 +69,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::string text(data, data + size);
     // No import may find a file: a relative path starts from what is no folder, and an absolute one is not tried.
     if (text.empty() || text.find("\"/") != std::string::npos) return -1;
-    fuzz::allowing_refusal([&] {
+    const std::string refusal = fuzz::allowing_refusal([&] {
         const dsl::Program program("/dev/null/fuzz.krn", text);
         program.print_tree("");
         program.check(settings_for(data[size - 1]));
         for (const std::string& kernel : program.kernels()) compile(program, kernel, data[size - 1]);
     });
+    // A message quotes the source, so the source may not be where these words come from.
+    constexpr std::string_view fault = "internal compiler error";
+    if (refusal.find(fault) != std::string::npos && text.find("internal") == std::string::npos)
+        throw std::logic_error(refusal);
     return 0;
 }

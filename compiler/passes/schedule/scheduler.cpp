@@ -290,7 +290,7 @@ Scheduler::Vectors Scheduler::vectors_along(const Task& task, size_t axis) {
                 return {};
             const int64_t size = abi::size_of(access.type);
             // The first scalar of an element must start a vector.
-            if (static_cast<uint64_t>(access.position.constant_term() * size) % vector_bytes >=
+            if (static_cast<uint64_t>(access.position.constant_term()) * size % vector_bytes >=
                 static_cast<uint64_t>(*step * size))
                 return {};
             widest = std::max(widest, *step * size);
