@@ -119,6 +119,14 @@ class Messages(CommandTest):
                 self.write("x.npy", contents)
                 self.refuses(f"run keep.krn x=x.npy {words}", message)
 
+    def test_a_damaged_toolkit(self):
+        self.environment["CUDA_HOME"] = str(self.folder)
+        self.write("bin/ptxas", "#!/bin/sh\ncat >/dev/null; echo no >&2").chmod(0o755)
+        self.refuses("inspect saxpy.krn --target sm_90 --emit stats", "ptxas refuses the generated code:\nno")
+        self.write("nvvm/libdevice/libdevice.10.bc", "no bitcode")
+        self.write("k.krn", "kernel k(y: mut f64[n]) { y = erf(y); }")
+        self.refuses("inspect k.krn --target sm_90", "error: cannot read ", "libdevice")
+
     def test_settings(self):
         self.write("f.cpp", 'extern "C" void f(float* v) {}')
         self.write("k.krn", 'import "f.cpp";\nextern fn f(v: mut f32[k]);\n'

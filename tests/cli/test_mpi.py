@@ -45,7 +45,10 @@ class Mpi(PackageTest):
             self.environment["KRN_MPI_STAGED"] = staged
             for ranks in 1, 2, 4:
                 self.assertEqual(self.mpirun(ranks, *heat).stdout, wanted)
-        self.assertIn("3 rows over 4 ranks", self.mpirun(4, heat[0], "3", status=1).stderr)
+        self.assertIn(
+            "3 rows over 4 ranks leave a block with fewer than its halo of 1",
+            self.mpirun(4, heat[0], "3", status=1).stderr,
+        )
 
     def test_a_rank_that_fails_ends_the_job(self):
         self.write("fail.cpp", FAILING)

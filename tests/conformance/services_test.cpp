@@ -151,6 +151,8 @@ TEST_P(HostCalls, AHandlerThatThrowsFailsTheCall) {
     EXPECT_ERROR(module["look"](y), "host function `lookup` failed: no");
     EXPECT_ERROR(module["rotate"](y.reshape({100, 64})), "host function `lookup` failed: no");
     EXPECT_EQ(calls, 200);
+    module.bind("lookup", [](int64_t) -> int32_t { throw 1; });
+    EXPECT_ERROR(module["look"](y), "host function `lookup` failed: it threw an exception");
     module.bind("lookup", value_for);
     module["look"](y);
     EXPECT_EQ(y.to_host(), table(6400, value_for));

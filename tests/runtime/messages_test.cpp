@@ -1,6 +1,7 @@
 // The whole text of each way in which a bundle, a plan or a call of the API can be wrong.
 #include "runtime/abi/bundle.hpp"
 #include "runtime/abi/validate.hpp"
+#include "runtime/vendor_library.hpp"
 #include "tests/runtime/fixture.hpp"
 
 #include <krn/chunks.hpp>
@@ -86,6 +87,11 @@ TEST(Messages, OfDamagedBundles) {
     EXPECT_ERROR(abi::decode_image("\x05"), "a list has no end");
     EXPECT_ERROR(abi::decode_image(abi::encode_image({}) + "x"), "it has bytes left over");
     EXPECT_ERROR(abi::decode_image(std::string("\0\1\0\0\xff\xff\xff\xff\x7f", 9)), "a number is out of range");
+}
+
+TEST(Messages, OfVendorLibraries) {
+    EXPECT_ERROR(driver::VendorLibrary("libabsent.so"), "error: cannot load libabsent.so: ");
+    EXPECT_ERROR(driver::VendorLibrary("libm.so.6").require<void*>("launch"), "libm.so.6 is too old: it has no launch");
 }
 
 TEST_F(Runtime, MessagesOfArrays) {
