@@ -38,7 +38,10 @@ Source::Source(uint32_t id, std::string path, std::string_view saved) : id(id), 
 abi::Excerpt Source::excerpt(abi::Location where) const {
     if (where.line == 0 || where.line > line_starts.size()) return {.path = path};
     const size_t start = line_starts[where.line - 1];
-    return {path, where.line, where.column, where.length, text.substr(start, text.find('\n', start) - start)};
+    const size_t bytes = (where.line < line_starts.size() ? line_starts[where.line] - 1 : text.size()) - start;
+    // Each check keeps its line, so a generated program of one long line would otherwise be copied for each.
+    constexpr size_t longest_quoted = 2048;
+    return {path, where.line, where.column, where.length, text.substr(start, bytes <= longest_quoted ? bytes : 0)};
 }
 
 } // namespace krn::dsl

@@ -26,6 +26,10 @@ std::string format_message(const Excerpt& where, std::string_view severity, std:
     const std::string summary = std::string(severity) + ": " + std::string(message);
     if (where.line == 0) return where.path.empty() ? summary : where.path + ": " + summary;
 
+    const std::string number = std::to_string(where.line);
+    std::string heading = where.path + ":" + number + ":" + std::to_string(where.column) + ": " + summary;
+    if (where.text.empty()) return heading;
+
     const auto characters = characters_of(where.text);
     const size_t caret = std::min<size_t>(std::max(where.column, 1U) - 1, characters.size());
     const size_t first = caret < widest_line ? 0 : caret - widest_line / 2;
@@ -40,9 +44,7 @@ std::string format_message(const Excerpt& where, std::string_view severity, std:
     if (last < characters.size()) line += "...";
     marks += '^' + std::string(std::max<size_t>(std::min<size_t>(where.length, last - caret), 1) - 1, '~');
 
-    const std::string number = std::to_string(where.line);
-    return where.path + ":" + number + ":" + std::to_string(where.column) + ": " + summary + "\n " + number + " | " +
-           line + "\n " + std::string(number.size(), ' ') + " | " + marks;
+    return heading + "\n " + number + " | " + line + "\n " + std::string(number.size(), ' ') + " | " + marks;
 }
 
 } // namespace krn::abi

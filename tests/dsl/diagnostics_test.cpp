@@ -222,6 +222,10 @@ TEST(Diagnostics, EachMistakeIsReportedOnce) {
     EXPECT_EQ(errors_among(host("y = 1.0f * x;")), 1);
 }
 
+TEST(Diagnostics, AVeryLongLineIsNotQuoted) {
+    EXPECT_EQ(errors_in(std::string(5000, ' ') + "const A = z;"), "k.krn:1:5011: error: unknown name `z`");
+}
+
 TEST(Diagnostics, ColumnsCountCharacters) {
     EXPECT_EQ(errors_in("const Δα = /* \xE9 */ β;"),
               "k.krn:1:20: error: unknown name `β`\n 1 | const Δα = /* \uFFFD */ β;\n   |                    ^");

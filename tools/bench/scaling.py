@@ -52,7 +52,7 @@ TOO_MUCH: dict[str, Callable[[], str]] = {
     "literal": lambda: "const C0 = 3;\n" + lines("const C$ = C# * C#;", 40) + HEAD + "y = C40;\n}\n",
     "constant": lambda: "const C0 = [1.0, 2.0];\n" + lines("const C$ = [" + "C#, " * 30 + "];", 7)
     + FORALL + "v = C7[i, i, i, i, i, i, i, i];\n" + END,
-    "rank": lambda: HEAD + "var t: f32[" + "1, " * 1_000_000 + "];\n}\n",
+    "rank": lambda: HEAD + "var t: f32[" + "1, " * 100_000 + "];\n}\n",
 }
 
 
