@@ -48,7 +48,7 @@ struct Expr;
 struct Function;
 
 struct Range {
-    const Expr* begin = nullptr; ///< All are i64. Null where left out, which only a slice may do with its ends.
+    const Expr* begin = nullptr; ///< An i64, or a u64 that is no constant. Only a slice may leave out an end.
     const Expr* end = nullptr;
     const Expr* step = nullptr;
 };
