@@ -88,8 +88,9 @@ Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool f
     case Op::Max:
     case Op::FMin:
     case Op::FMax:
-        return target.native.min_max ? builder.CreateBinaryIntrinsic(extreme_intrinsic(op), a, b)
-                                     : extreme_by_comparison(builder, op, a, b);
+        if (op == Op::Min || op == Op::Max ? target.native.min_max : target.native.fmin_fmax)
+            return builder.CreateBinaryIntrinsic(extreme_intrinsic(op), a, b);
+        return extreme_by_comparison(builder, op, a, b);
     case Op::Floor: return builder.CreateUnaryIntrinsic(intrinsic::floor, a);
     case Op::Ceil: return builder.CreateUnaryIntrinsic(intrinsic::ceil, a);
     case Op::Trunc: return builder.CreateUnaryIntrinsic(intrinsic::trunc, a);

@@ -38,7 +38,8 @@ struct Native {
     bool bf16_fma = false;        ///< `llvm.fma` of `bfloat` rounds once.
     bool half_division = true;    ///< Division and `sqrt` of `half` and `bfloat` are correctly rounded.
     bool narrow_atomics = true;   ///< Atomics of 16 bits.
-    bool min_max = true;          ///< `llvm.minimum`, `llvm.minimumnum` and their opposites.
+    bool min_max = true;          ///< `llvm.minimum` and `llvm.maximum`.
+    bool fmin_fmax = true;        ///< `llvm.minimumnum` and `llvm.maximumnum`.
     bool saturating_casts = true; ///< `llvm.fptosi.sat` and `llvm.fptoui.sat`.
     bool wide_integers = true;    ///< `i128` products and `llvm.bitreverse`.
 };

@@ -75,7 +75,7 @@ void expect_reference(Folder& folder, const Operation& operation, Scalar second_
 
 constexpr codegen::Native everything = {.f16 = true, .bf16 = true, .f16_fma = true};
 constexpr codegen::Native nothing = {
-    .half_division = false, .min_max = false, .saturating_casts = false, .wide_integers = false};
+    .half_division = false, .min_max = false, .fmin_fmax = false, .saturating_casts = false, .wide_integers = false};
 
 TEST(Arithmetic, EveryExactOperationAgreesWithTheReference) {
     for (const codegen::Native& native : {everything, nothing}) {

@@ -34,6 +34,8 @@ public:
         native.f16 = level >= 3;
         // The back end would do these one lane at a time.
         native.saturating_casts = false;
+        // With AVX-512, the back end lets a NaN win if it knows that the other scalar is a number.
+        native.fmin_fmax = false;
     }
 
     Machine machine() const override {

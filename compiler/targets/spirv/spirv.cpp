@@ -54,7 +54,7 @@ class Spirv final : public GpuTarget {
 public:
     explicit Spirv(const Job& job) : GpuTarget(job) {
         native.f16 = true;
-        native.half_division = native.narrow_atomics = native.min_max = false;
+        native.half_division = native.narrow_atomics = native.min_max = native.fmin_fmax = false;
         native.saturating_casts = native.wide_integers = false;
         for (const ir::Instr* instr : foreign_code(job))
             if (instr->kind == ir::Kind::Assembly)
