@@ -2,6 +2,7 @@
 
 #include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
+#include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -102,6 +103,16 @@ llvm::TargetLibraryInfoImpl no_library(const llvm::Module& module) {
     library.disableAllFunctions();
     return library;
 }
+
+/// On AMD GPUs, sinking may move the use of a scalar register out of a loop that lanes leave at different trips, and
+/// each lane then reads the last trip's value.
+class WithoutSinking final : public llvm::legacy::PassManager {
+public:
+    void add(llvm::Pass* pass) override {
+        std::unique_ptr<llvm::Pass> owned(pass);
+        if (pass->getPassID() != &llvm::MachineSinkingLegacyID) PassManager::add(owned.release());
+    }
+};
 
 void keep_first(const llvm::DiagnosticInfo* info, void* kept) {
     std::optional<Refusal>& first = *static_cast<std::optional<Refusal>*>(kept);
@@ -207,7 +218,8 @@ std::string BackEnd::generate(llvm::Module& module, bool as_text) const {
     // Never destroyed, since another thread may still be compiling when the process exits.
     static auto& gate = *new LinearPassesOnly;
     if (has_more_blocks(module, most_blocks_to_search)) module.getContext().setOptPassGate(gate);
-    auto passes = std::make_unique<llvm::legacy::PassManager>();
+    auto passes = module.getTargetTriple().isAMDGPU() ? std::make_unique<WithoutSinking>()
+                                                      : std::make_unique<llvm::legacy::PassManager>();
     passes->add(new llvm::TargetLibraryInfoWrapperPass(no_library(module)));
     const auto kind = as_text ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
     if (target_machine->addPassesToEmitFile(*passes, out, nullptr, kind))

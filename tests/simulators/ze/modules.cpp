@@ -100,7 +100,7 @@ ze_result_t create_module(ze_context_handle_t, ze_device_handle_t, const ze_modu
     if (module->spirv.uses_f64 && !settings().has_f64) log = "this device has no double precision";
     const bool exact = has("-ze-fp32-correctly-rounded-divide-sqrt");
     if (log.empty())
-        module->program = build(hide_negations(code), exact ? "-cl-fp32-correctly-rounded-divide-sqrt" : "", log);
+        module->program = build(suit_runtime(code), exact ? "-cl-fp32-correctly-rounded-divide-sqrt" : "", log);
     if (log_out) *log_out = reinterpret_cast<ze_module_build_log_handle_t>(new std::string(log));
     if (!module->program) return ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
     *out = reinterpret_cast<ze_module_handle_t>(module.release());

@@ -20,11 +20,13 @@ constexpr uint32_t op_function = 54;
 constexpr uint32_t op_function_parameter = 55;
 constexpr uint32_t op_variable = 59;
 constexpr uint32_t op_load = 61;
+constexpr uint32_t op_in_bounds_pointer_chain = 70;
 constexpr uint32_t op_float_negate = 127;
 constexpr uint32_t op_float_multiply = 133;
 constexpr uint32_t op_control_barrier = 224;
 constexpr uint32_t capability_float64 = 10;
 constexpr uint32_t storage_constant = 0;
+constexpr uint32_t storage_function = 7;
 constexpr uint32_t access_volatile = 1;
 
 std::vector<uint32_t> words_of(std::string_view bytes) {
@@ -68,7 +70,7 @@ Spirv read_spirv(std::string_view bytes) {
     return module;
 }
 
-std::string hide_negations(std::string_view bytes) {
+std::string suit_runtime(std::string_view bytes) {
     const std::vector<uint32_t> words = words_of(bytes);
     std::vector<uint32_t> made(words.begin(), words.begin() + header_words);
     const auto emit = [&](uint32_t op, const std::vector<uint32_t>& operands) {
@@ -76,11 +78,19 @@ std::string hide_negations(std::string_view bytes) {
         made.insert(made.end(), operands.begin(), operands.end());
     };
     std::map<uint32_t, uint32_t> minus_ones; // For each float type, a variable.
-    std::set<uint32_t> seen;
+    std::set<uint32_t> private_ids;          // Of pointer types, and of pointers to elements.
+    bool has_barrier = false;
+    for (size_t at = header_words; at < words.size(); at += words[at] >> 16)
+        has_barrier |= (words[at] & 0xffff) == op_control_barrier;
     for (size_t at = header_words; at < words.size(); at += words[at] >> 16) {
         const uint32_t op = words[at] & 0xffff;
         const uint32_t* operands = &words[at] + 1;
-        seen.insert(op);
+        if (op == op_type_pointer && operands[1] == storage_function) private_ids.insert(operands[0]);
+        if (op == op_in_bounds_pointer_chain && private_ids.contains(operands[0])) private_ids.insert(operands[1]);
+        if (op == op_load && private_ids.contains(operands[2])) {
+            emit(op_load, {operands[0], operands[1], operands[2], access_volatile});
+            continue;
+        }
         if (op == op_float_negate && minus_ones.contains(operands[0])) {
             const uint32_t factor = made[id_bound_word]++;
             emit(op_load, {operands[0], factor, minus_ones[operands[0]], access_volatile});
@@ -88,7 +98,7 @@ std::string hide_negations(std::string_view bytes) {
             continue;
         }
         emit(op, {operands, &words[at] + (words[at] >> 16)});
-        if (op != op_type_float) continue;
+        if (op != op_type_float || !has_barrier) continue;
         const uint32_t type = operands[0];
         const uint32_t constant = made[id_bound_word]++;
         const uint32_t pointer = made[id_bound_word]++;
@@ -100,7 +110,6 @@ std::string hide_negations(std::string_view bytes) {
         emit(op_type_pointer, {pointer, storage_constant, type});
         emit(op_variable, {pointer, minus_ones[type], storage_constant, constant});
     }
-    if (!seen.contains(op_float_negate) || !seen.contains(op_control_barrier)) return std::string(bytes);
     return {reinterpret_cast<const char*>(made.data()), made.size() * 4};
 }
 

@@ -18,8 +18,10 @@ struct Spirv {
 
 Spirv read_spirv(std::string_view bytes);
 
-/// The OpenCL runtime takes a negated float for the same in every thread, and so keeps only one across a barrier. This
-/// multiplies instead, by a -1 that the runtime cannot see. The module must be valid.
-std::string hide_negations(std::string_view bytes);
+/// The same valid module, in a form that the OpenCL runtime does not miscompile.
+/// - It takes a negated float for the same in every thread, and so keeps only one across a barrier. Such a negation
+///   becomes a product with a -1 that it cannot see.
+/// - It loads from a private array even where a branch rules the index out. Such a load becomes volatile.
+std::string suit_runtime(std::string_view bytes);
 
 } // namespace krn::simulators::ze
