@@ -82,7 +82,7 @@ private:
                               self.depth + self.frame->nesting + assign.value->depth < limits::nesting / 2;
         return assign.binders.size() >= 2 && assign.binders.size() <= abi::max_rank &&
                !assign.place->type->is_array() && self.settings.optimise && !self.settings.sanitize &&
-               !in_library(where) && has_room;
+               !self.frame->context.device && !in_library(where) && has_room;
     }
 
     const Expr* number(int64_t value) { return self.integer(value, where); }

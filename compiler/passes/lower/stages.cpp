@@ -79,6 +79,17 @@ Operand Lowering::define_indexed(const stmt::Let& let) {
         spans.push_back(span(binder));
         shape.push_back(spans.back().count);
     }
+    if (!context.kernel_level) {
+        // In device code the sizes are constant, and the array is the thread's own.
+        shape = fixed_shape(let.variable->type);
+        Operand array = local(let.variable->type->element, shape, let.variable->name);
+        for_each(shape, [&](const Values& indices) {
+            for (size_t d = 0; d < spans.size(); ++d) bind(let.binders[d].index, indices[d]);
+            write(array, indices, at(evaluate(let.value)));
+        });
+        array.is_stable = true;
+        return array;
+    }
     return define(let.variable->type->element, shape, let.variable->name, [&](Point& point, const Values& indices) {
         for (size_t d = 0; d < spans.size(); ++d) bind_index(point, let.binders[d].index, spans[d], indices[d]);
         keep_in_order(let.value);
