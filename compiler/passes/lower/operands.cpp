@@ -36,8 +36,9 @@ Operand Lowering::listed(const Type* element, const Values& shape, Values leaves
         const size_t width = layout.size();
         const size_t count = width == 0 ? 0 : all->size() / width;
         const auto item = [&](size_t k) {
+            if (k >= count) return zero(element);
             const auto first = all->begin() + static_cast<ptrdiff_t>(k * width);
-            return k < count ? Values(first, first + static_cast<ptrdiff_t>(width)) : zero(element);
+            return Values(first, first + static_cast<ptrdiff_t>(width));
         };
         Value position = dense_index(b, shape, indices);
         if (const auto known = position->integer()) return item(*known);
