@@ -39,6 +39,7 @@ def cases():
         "guarded": (FUSED, {"a": a[:30], "b": b, "c": c}, {"c": np.where(i[0, 0] < 30, a @ b, -1)}),
         "implicit": (REDUCTION, {"u": u, "b": b}, {"c": (u[:, None] + np.arange(K)) @ b}),
         "small": (REDUCTION, {"a": tiny}, {"c": tiny @ tiny}),
+        "in_device_code": (REDUCTION, {"a": a[:17, :4]}, {"c": a[:17, :4] @ a[16, :4]}),
         "effects": (REDUCTION, ab | {"count": np.zeros(1, "i4")}, {"c": a @ b, "count": np.array([M * K * N])}),
     }
 
