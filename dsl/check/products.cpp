@@ -328,7 +328,6 @@ void Checker::emit_indexed(Location where, const stmt::Assign& assign, const Pla
 
 void Checker::emit_indexed(Location where, const stmt::Let& let) {
     const Expr* array = name_of(let.variable, where);
-    if (let.value->type->is_array()) return emit(where, let);
     Subscripts indices;
     for (const Binder& binder : let.binders) indices.emplace_back(name_of(binder.index, where));
     const stmt::Assign assign{let.binders, subscript_of(array, std::move(indices), where), let.value};
