@@ -1,6 +1,7 @@
 """A full disk, a kill and Ctrl-C, each in the middle of writing a file."""
 
 import json
+import os
 import signal
 import unittest
 
@@ -10,6 +11,7 @@ from harness import KRN, CommandTest
 FAULTS = r"""
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +32,15 @@ static ssize_t pass(long call, int file, const void* data, size_t size, off_t at
 }
 ssize_t write(int file, const void* data, size_t size) { return pass(SYS_write, file, data, size, 0); }
 ssize_t pwrite(int file, const void* data, size_t size, off_t at) { return pass(SYS_pwrite64, file, data, size, at); }
+#ifdef NO_UNNAMED_FILES
+#include <stdarg.h>
+int open(const char* path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    if ((flags & O_TMPFILE) == O_TMPFILE) return errno = EOPNOTSUPP, -1;
+    return syscall(SYS_openat, AT_FDCWD, path, flags, va_arg(rest, int));
+}
+#endif
 """
 SAXPY = ["run", "saxpy.krn", "a=2", "x=[1,2]", "y=[1,1]", "--json"]
 RESULT = '{"y": [3, 5]}\n'
@@ -46,7 +57,10 @@ class Faults(CommandTest):
     def setUp(self):
         super().setUp()
         self.write("faults.c", FAULTS)
-        self.execute("gcc", "-shared", "-fPIC", "faults.c", "-o", "faults.so")
+        self.build_faults()
+
+    def build_faults(self, *flags):
+        self.execute("gcc", "-shared", "-fPIC", *flags, "faults.c", "-o", "faults.so")
 
     def with_fault(self, folder, sent, words, status):
         return self.execute(
@@ -70,17 +84,34 @@ class Faults(CommandTest):
         self.krn("cache", "clear")
         self.assertEqual(list(self.cache.iterdir()), [])
 
-    def test_an_output_that_is_cut_short_keeps_the_old_file(self):
+    def check_that_the_old_file_stays(self, *more_faults):
         for name, words in WRITERS.items():
             old = self.write(name, "old")
             for sent, status, message in [
                 (0, 1, f"error: cannot write {name}: No space left on device\n"),
                 (signal.SIGINT, -signal.SIGINT, "error: interrupted\n"),
+                *more_faults,
             ]:
                 with self.subTest(name=name, sent=sent):
                     self.assertEqual(self.with_fault("out", sent, words, status).stderr, message)
                     self.assertEqual((list(old.parent.iterdir()), old.read_text()), ([old], "old"))
             old.unlink()
+
+    def test_an_output_that_is_cut_short_keeps_the_old_file(self):
+        (self.folder / "out").mkdir()
+        try:
+            os.close(os.open(self.folder / "out", os.O_TMPFILE | os.O_WRONLY))
+        except OSError:
+            self.skipTest("this file system has no unnamed files")
+        self.check_that_the_old_file_stays((signal.SIGKILL, -signal.SIGKILL, ""))
+
+    def test_a_file_system_without_unnamed_files(self):
+        self.build_faults("-DNO_UNNAMED_FILES")
+        self.check_that_the_old_file_stays()
+        self.with_fault("out", signal.SIGKILL, WRITERS["out/y.npy"], -signal.SIGKILL)
+        (draft,) = (self.folder / "out").iterdir()
+        self.with_fault("elsewhere", 0, WRITERS["out/y.npy"], 0)
+        self.assertEqual(sorted(path.name for path in draft.parent.iterdir()), [draft.name, "y.npy"])
 
 
 if __name__ == "__main__":

@@ -26,11 +26,17 @@ void interrupt(int signal) {
     std::raise(signal);
 }
 
-mode_t default_mode() {
-    const mode_t mask = umask(0);
-    umask(mask);
-    return 0666 & ~mask;
+std::string path_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// A file with no name, which even a kill does not leave behind. -1 where there are none, or it could not be named.
+int create_unnamed(const std::string& folder, mode_t mode) {
+    const int descriptor = open((folder + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    if (descriptor < 0 || access(path_to(descriptor).c_str(), F_OK) == 0) return descriptor;
+    close(descriptor);
+    return -1;
 }
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
 } // namespace
 
@@ -51,7 +57,7 @@ std::string read_file(const std::string& path, bool (*is_hopeless)(std::string_v
 OutputFile::OutputFile(std::string name) : path(std::move(name)) {
     struct stat facts;
     const bool exists = stat(path.c_str(), &facts) == 0;
-    if (exists && !S_ISREG(facts.st_mode)) {
+    if (path.empty() || (exists && !S_ISREG(facts.st_mode))) {
         descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
         if (descriptor < 0) give_up();
         return;
@@ -59,11 +65,20 @@ OutputFile::OutputFile(std::string name) : path(std::move(name)) {
     if (exists && access(path.c_str(), W_OK) != 0) give_up();
     char resolved[PATH_MAX];
     destination = realpath(path.c_str(), resolved) ? resolved : path;
-    draft = destination.substr(0, destination.rfind('/') + 1) + ".krn-XXXXXX";
-    descriptor = mkostemp(draft.data(), O_CLOEXEC);
-    if (descriptor < 0) give_up();
+    const mode_t mode = exists ? facts.st_mode & 0777 : 0666;
+    descriptor = create_unnamed(folder_of(destination), mode);
+    if (descriptor < 0)
+        name_draft([&] { return descriptor = open(draft.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode); });
+    if (exists) fchmod(descriptor, mode);
+}
+
+void OutputFile::name_draft(const std::function<int()>& create) {
+    for (unsigned attempt = 0;; ++attempt) {
+        draft = fmt::format("{}.krn-{}-{}", folder_of(destination), getpid(), attempt);
+        if (create() >= 0) break;
+        if (errno != EEXIST) give_up();
+    }
     unfinished = draft.c_str();
-    fchmod(descriptor, exists ? facts.st_mode & 0777 : default_mode());
 }
 
 OutputFile::~OutputFile() {
@@ -80,6 +95,10 @@ void OutputFile::write(std::string_view bytes) {
 }
 
 void OutputFile::commit() {
+    // A link cannot replace a file, so it goes by way of a draft's name.
+    if (!destination.empty() && draft.empty())
+        name_draft(
+            [&] { return linkat(AT_FDCWD, path_to(descriptor).c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW); });
     if (close(std::exchange(descriptor, -1)) != 0) give_up();
     if (!draft.empty() && rename(draft.c_str(), destination.c_str()) != 0) give_up();
     unfinished = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -23,10 +24,12 @@ public:
 
 private:
     std::string path;
-    std::string destination; ///< `path`, with links followed.
-    std::string draft;       ///< Empty for a pipe or a device, which is written directly.
+    std::string destination; ///< `path`, with links followed. Empty for a pipe or a device, which is written directly.
+    std::string draft;       ///< The file's name until it is whole, if it has one.
     int descriptor = -1;
 
+    /// Tries names beside the destination until `create`, a system call that makes `draft`, finds one free.
+    void name_draft(const std::function<int()>& create);
     [[noreturn]] void give_up() const;
 };
 
