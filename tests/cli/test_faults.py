@@ -81,7 +81,7 @@ class Faults(CommandTest):
         self.assertGreater(half.stat().st_size, 0)
         self.assertEqual(self.entries(), 0)
         self.assertEqual((self.krn(*SAXPY), self.entries()), (RESULT, 1))
-        self.krn("cache", "clear")
+        self.assertEqual(json.loads(self.krn("cache", "clear", "--json"))["entries"], 0)
         self.assertEqual(list(self.cache.iterdir()), [])
 
     def check_that_the_old_file_stays(self, *more_faults):

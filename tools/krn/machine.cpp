@@ -50,11 +50,17 @@ int devices(const Invocation& invocation) {
 }
 
 int cache(const Invocation& invocation) {
-    const CacheInfo info = cache_info();
+    CacheInfo info = cache_info();
     if (invocation.action == "clear") {
         clear_cache();
-        print(fmt::format("removed {} entries ({}) from {}\n", info.entries, format_bytes(info.bytes), info.folder));
-    } else if (invocation.json) {
+        if (!invocation.json) {
+            print(fmt::format("removed {} {} ({}) from {}\n", info.entries, info.entries == 1 ? "entry" : "entries",
+                              format_bytes(info.bytes), info.folder));
+            return 0;
+        }
+        info = cache_info();
+    }
+    if (invocation.json) {
         print(fmt::format(R"({{"folder": {}, "enabled": {}, "entries": {}, "bytes": {}, "limit_bytes": {}}})"
                           "\n",
                           quote(info.folder), info.enabled, info.entries, info.bytes, info.limit_bytes));

@@ -49,8 +49,10 @@ struct KRN_API Type {
         return type;
     }
     template <class T> static constexpr Type of() {
-        static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::is_same_v<T, long double>,
+        static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>,
                       "an element is a number or a plain struct");
+        static_assert(!std::is_arithmetic_v<T> || (sizeof(T) <= 8 && (std::is_integral_v<T> || sizeof(T) >= 4)),
+                      "krn has no such number; its floats of 16 bits are krn::f16 and krn::bf16");
         constexpr int width = sizeof(T) == 1 ? 0 : sizeof(T) == 2 ? 1 : sizeof(T) == 4 ? 2 : 3;
         if constexpr (std::is_same_v<T, bool>) return Bool;
         if constexpr (std::is_enum_v<T>) return of<std::underlying_type_t<T>>();
