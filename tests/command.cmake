@@ -37,5 +37,7 @@ foreach(script IN LISTS scripts)
   krn_command_test(${name} ${KRN_PYTHON} ${script})
 endforeach()
 
+krn_command_test(messages ${KRN_PYTHON} tests/messages/audit.py)
+
 krn_test(jit krn_jit ${CMAKE_DL_LIBS})
 set_tests_properties(jit PROPERTIES ENVIRONMENT "${test_environment}")

@@ -49,7 +49,11 @@ public:
         target->prepare_listing(module);
         return lines->annotate(target->listing(generate(true)), back_end.machine.comment);
     }
-    abi::Image image() { return {target->image(generate(back_end.machine.emits_text)), std::move(symbols)}; }
+    abi::Image image() {
+        std::string bytes = generate(back_end.machine.emits_text);
+        guard([&] { bytes = target->image(std::move(bytes)); });
+        return {std::move(bytes), std::move(symbols)};
+    }
     std::vector<Resources> resources() { return target->measure(generate(true)); }
 
 private:

@@ -279,10 +279,11 @@ void blame(const Job& job, const Refusal& refusal) {
             message.contains(llvm::Intrinsic::getBaseName(llvm::Intrinsic::lookupIntrinsicID(instr->text))))
             fail(job, instr->where, "`" + instr->text + "` is not available on " + target + ": " + reason);
     }
+    const bool has_others =
+        llvm::any_of(suspects, [&](const ir::Instr* instr) { return instr->where != suspects[0]->where; });
     fail(job, suspects[0]->where,
          std::string("LLVM cannot compile this") +
-             (suspects.size() > 1 ? ", or a later `intrinsic`, `asm` or `extern fn`," : "") + " for " + target + ": " +
-             reason);
+             (has_others ? ", or a later `intrinsic`, `asm` or `extern fn`," : "") + " for " + target + ": " + reason);
 }
 
 } // namespace krn::codegen

@@ -38,7 +38,7 @@ std::string find_helper() {
     for (const char* place : {"/", "/../bin/"})
         if (std::string path = own_folder + place + program_name; is_executable(path)) return path;
     throw Error("error: cannot find the program " + std::string(program_name) + " in " + own_folder +
-                " or in ../bin from there");
+                " or in ../bin from there; it must be installed with libkrn_jit");
 }
 
 std::string serve(char** arguments) {

@@ -3,8 +3,6 @@
 #include "compiler/codegen/back_end.hpp"
 #include "compiler/codegen/process.hpp"
 
-#include <krn/error.hpp>
-
 #include <lld/Common/Driver.h>
 #include <llvm/Plugins/PassPlugin.h>
 
@@ -16,6 +14,16 @@ llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
 LLD_HAS_DRIVER(elf)
 
 namespace krn::codegen {
+namespace {
+
+/// The linker's name, and that of its input, would tell the user nothing.
+std::string without_names(llvm::StringRef errors, const std::string& input) {
+    errors.consume_front("ld.lld: error: ");
+    if (errors.starts_with(input)) errors = errors.split("): ").second;
+    return errors.str();
+}
+
+} // namespace
 
 std::string link_shared_object(std::string_view object, const std::vector<std::string>& options) {
     const MemoryFile input(object);
@@ -28,7 +36,7 @@ std::string link_shared_object(std::string_view object, const std::vector<std::s
     llvm::raw_string_ostream error_stream(errors);
     const std::lock_guard lock(global_state_mutex());
     if (lld::lldMain(arguments, error_stream, error_stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
-        throw Error("error: cannot link the generated code: " + llvm::StringRef(errors).trim().str());
+        throw Refusal{without_names(errors, path)};
     return output.take();
 }
 

@@ -70,7 +70,7 @@ void link_library(llvm::Module& module, std::string_view bitcode, const std::str
         }
     };
     if (llvm::Linker::linkModules(module, std::move(*loaded), llvm::Linker::LinkOnlyNeeded, make_private))
-        throw Error("error: cannot link " + library_name);
+        fail_internally("cannot link " + library_name);
     for (llvm::Function& function : module)
         if (function.hasLocalLinkage()) adopt(function);
 }

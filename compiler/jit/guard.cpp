@@ -63,9 +63,9 @@ void enter() {
     } catch (const std::bad_alloc&) {
         throw Error("error: the compiler ran out of memory");
     } catch (const std::exception& other) {
-        throw Error(std::string("error: a fault in the compiler: ") + other.what());
+        throw Error(std::string("error: internal compiler error: ") + other.what());
     } catch (...) {
-        throw Error("error: a fault in the compiler");
+        throw Error("error: internal compiler error: an unknown exception");
     }
 }
 

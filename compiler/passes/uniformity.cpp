@@ -323,8 +323,13 @@ void require_uniform(const ir::Function& function, const ir::Locator& locate) {
     ir::walk(function.body, [&](const Instr* instr) {
         const bool whole_group = instr->kind == Kind::Barrier || instr->kind == Kind::Shared;
         if (!together(instr) || uniformity.control(instr) <= (whole_group ? Level::Group : Level::Subgroup)) return;
-        const std::string message = fmt::format("not every thread of the {} reaches this {}",
-                                                whole_group ? "group" : "sub-group", describe(instr->kind));
+        // The barriers that guard reused memory are the compiler's, and stand where it is declared.
+        const bool is_implied = ir::contains(function.body, [&](const Instr* other) {
+            return other->kind == Kind::Shared && other->where == instr->where;
+        });
+        const std::string message =
+            fmt::format("not every thread of the {} reaches this {}", whole_group ? "group" : "sub-group",
+                        describe(is_implied ? Kind::Shared : instr->kind));
         throw Error(abi::format_message(locate ? locate(instr->where) : abi::Excerpt{}, "error", message) +
                     explain(uniformity.divergence(instr), locate));
     });

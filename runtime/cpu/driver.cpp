@@ -4,6 +4,8 @@
 #include "runtime/cpu/launch.hpp"
 #include "runtime/cpu/sanitizer.hpp"
 
+#include <krn/error.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <cpuid.h>
@@ -53,7 +55,12 @@ public:
     std::string take_finding() override { return std::exchange(report, {}); }
     void mark(Address first, uint64_t element_bytes, std::span<const int64_t> shape, std::span<const int64_t> strides,
               bool written) override {
-        cpu::mark(unwritten, first, element_bytes, shape, strides, written);
+        try {
+            cpu::mark(unwritten, first, element_bytes, shape, strides, written);
+        } catch (const std::bad_alloc&) {
+            unwritten = {}; // Or a part of this view would stay marked, and be reported in a later call.
+            throw Error(sanitizer_out_of_memory);
+        }
     }
 
 private:

@@ -36,11 +36,13 @@ void* find_own(const std::string& name) {
     return found == functions.end() ? nullptr : found->second;
 }
 
+bool is_sleef(const std::string& name) { return name.starts_with("Sleef_"); }
+
 // The libraries are asked by name, since the process may hold other functions of the same names.
 void* find_in_library(const std::string& name) {
     static void* const sleef = dlopen("libsleef.so.3", RTLD_LAZY | RTLD_LOCAL);
     static void* const c_library = dlopen(LIBM_SO, RTLD_LAZY | RTLD_LOCAL);
-    void* library = name.starts_with("Sleef_") ? sleef : c_library;
+    void* library = is_sleef(name) ? sleef : c_library;
     return library ? dlsym(library, name.c_str()) : nullptr;
 }
 
@@ -49,7 +51,8 @@ void* find_in_library(const std::string& name) {
 void* find_import(const std::string& name) {
     if (void* own = find_own(name)) return own;
     if (void* found = find_in_library(name)) return found;
-    throw Error("error: the CPU code calls `" + name + "`, which this machine's libraries do not have");
+    throw Error("error: the CPU code calls `" + name + "`, which this machine's libraries do not have" +
+                (is_sleef(name) ? "; install SLEEF, as libsleef.so.3" : ""));
 }
 
 } // namespace krn::driver::cpu

@@ -64,7 +64,7 @@ public:
 
     std::unique_ptr<driver::Function> function(const abi::Entry& /*entry*/, const abi::Image::Symbol& symbol) override {
         const auto& info = *static_cast<const abi::cpu::EntryInfo*>(find(symbol.name + abi::cpu::info_suffix));
-        if (info.version != abi::cpu::version) refuse("it was compiled by another version of krn");
+        if (info.version != abi::cpu::version) refuse("it was compiled by another version of krn; compile it again");
         if (info.level > abi::cpu::host_level())
             refuse("it was compiled for x86-64-v" + std::to_string(info.level) + ", and this machine is x86-64-v" +
                    std::to_string(abi::cpu::host_level()));

@@ -173,7 +173,7 @@ std::string Sanitizer::report() const {
         return message(race.access, "error",
                        fmt::format("race: {} {}", does(race.access), element_of(*sites[race.access.site]))) +
                "\n" + message(race.other, "note", does(race.other) + " it here, and nothing orders the two");
-    if (out_of_memory) return "error: the sanitizer ran out of memory; try smaller arrays";
+    if (out_of_memory) return sanitizer_out_of_memory;
     const Access read = unwritten_read.access;
     if (read.time == 0) return {};
     std::string error =

@@ -10,6 +10,8 @@ namespace krn::driver::cpu {
 /// Which bytes of global memory hold nothing yet. It lasts from launch to launch.
 using Unwritten = Shadow<bool>;
 
+constexpr const char* sanitizer_out_of_memory = "error: the sanitizer ran out of memory; try smaller arrays";
+
 class Sanitizer {
 public:
     Sanitizer(const abi::cpu::EntryInfo& info, Unwritten& unwritten);

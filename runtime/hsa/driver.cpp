@@ -43,8 +43,7 @@ private:
 unsigned count() { return static_cast<unsigned>(gpus().size()); }
 
 std::unique_ptr<Driver> open(unsigned index) {
-    if (index >= count()) throw Error("error: there is no device hsa:" + std::to_string(index));
-    Gpu& gpu = gpus()[index];
+    Gpu& gpu = gpus().at(index);
     gpu.throw_if_failed();
     gpu.claim();
     return std::make_unique<HsaDriver>(gpu);

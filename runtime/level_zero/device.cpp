@@ -69,7 +69,7 @@ Description describe(ze_device_handle_t device, const ze_device_properties_t& ge
     const auto access =
         ask(api().zeDeviceGetMemoryAccessProperties, device, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES);
     if (module.spirvVersionSupported < ZE_MAKE_VERSION(1, 2))
-        throw Error(fmt::format("error: {} does not take SPIR-V 1.2", general.name));
+        throw Error(fmt::format("error: {} does not take SPIR-V 1.2; update its driver", general.name));
     const std::vector<uint32_t> sizes = subgroup_sizes_of(compute);
     const bool has_usual_size = std::ranges::find(sizes, usual_subgroup_size) != sizes.end();
     return {
@@ -97,8 +97,7 @@ unsigned Device::count() { return find_gpus().size(); }
 
 Device::Device(unsigned index) {
     const std::vector<Found> gpus = find_gpus();
-    if (index >= gpus.size()) throw Error(fmt::format("error: there is no Level Zero device {}", index));
-    handle = gpus[index].device;
+    handle = gpus.at(index).device;
     const ze_device_properties_t general = properties_of(handle);
     description = describe(handle, general);
     queue_desc.ordinal = find_queue_group(handle);

@@ -58,12 +58,12 @@ bool TimedEvent::done() {
     if (!recorded) return true;
     const ze_result_t result = api().zeEventQueryStatus(slot.handle);
     if (result == ZE_RESULT_NOT_READY) return false;
-    check(result, "query an event");
+    check(result, "finish its work");
     return true;
 }
 
 void TimedEvent::wait() {
-    if (recorded) check(api().zeEventHostSynchronize(slot.handle, UINT64_MAX), "finish the work");
+    if (recorded) check(api().zeEventHostSynchronize(slot.handle, UINT64_MAX), "finish its work");
 }
 
 double TimedEvent::milliseconds_since(Event& earlier) {

@@ -5,7 +5,6 @@
 namespace krn::driver::level_zero {
 namespace {
 
-constexpr std::string_view recording = "record a graph";
 constexpr std::string_view running = "run a graph";
 /// With this many runs unfinished the host is ahead of the device, and has time to append the commands themselves.
 constexpr size_t most_recordings = 4;
@@ -14,7 +13,7 @@ constexpr size_t most_recordings = 4;
 
 CommandQueue create_command_queue(const Device& device) {
     ze_command_queue_handle_t created = nullptr;
-    check(api().zeCommandQueueCreate(device.context.get(), device.handle, &device.queue_desc, &created), recording);
+    check(api().zeCommandQueueCreate(device.context.get(), device.handle, &device.queue_desc, &created), running);
     return {created, Destroyer<&Api::zeCommandQueueDestroy>()};
 }
 
@@ -22,13 +21,13 @@ Recording::Recording(EventPool& events, CommandQueue chosen, const WaveGraph& wa
     : device(events.device), releases(device.releases), queue(std::move(chosen)), start(events), end(events),
       passed(events), list(OrderedList::recorded(device)) {
     ze_event_handle_t awaited = start.handle();
-    check(api().zeCommandListAppendWaitOnEvents(list.handle(), 1, &awaited), recording);
+    check(api().zeCommandListAppendWaitOnEvents(list.handle(), 1, &awaited), running);
     list.append(waves);
-    check(api().zeCommandListAppendBarrier(list.handle(), end.handle(), 0, nullptr), recording);
-    check(api().zeCommandListClose(list.handle()), recording);
+    check(api().zeCommandListAppendBarrier(list.handle(), end.handle(), 0, nullptr), running);
+    check(api().zeCommandListClose(list.handle()), running);
     const ze_fence_desc_t desc{.stype = ZE_STRUCTURE_TYPE_FENCE_DESC};
     ze_fence_handle_t created = nullptr;
-    check(api().zeFenceCreate(queue.get(), &desc, &created), recording);
+    check(api().zeFenceCreate(queue.get(), &desc, &created), running);
     fence.reset(created);
 }
 

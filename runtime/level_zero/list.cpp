@@ -20,7 +20,7 @@ OrderedList OrderedList::recorded(const Device& device) {
     const ze_command_list_desc_t desc{.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
                                       .commandQueueGroupOrdinal = device.queue_desc.ordinal};
     ze_command_list_handle_t created = nullptr;
-    check(api().zeCommandListCreate(device.context.get(), device.handle, &desc, &created), "record a graph");
+    check(api().zeCommandListCreate(device.context.get(), device.handle, &desc, &created), "run a graph");
     return OrderedList(created);
 }
 

@@ -18,18 +18,20 @@ class Usage(CommandTest):
     def test_bad_usage_gives_status_2(self):
         for words, phrase in [
             ("", "name a command"),
-            ("rnu saxpy.krn", "did you mean `run`?"),
+            ("rnu saxpy.krn", "there is no command `rnu`; did you mean `run`?"),
             ("run", "FILE"),
-            ("run saxpy.krn --jsno", "did you mean `--json`?"),
+            ("run saxpy.krn --jsno", "there is no option `--jsno`; did you mean `--json`?"),
             ("run saxpy.krn --fp quick", "`strict` and `fast`"),
             ("run saxpy.krn --seed -1", "--seed"),
-            ("run saxpy.krn a=1 x", "`x` is not NAME=VALUE"),
-            ("run saxpy.krn a = 1", "no spaces"),
+            ("run saxpy.krn a=1 x", "`x` is not NAME=VALUE; the kernel's name comes first, and a value with spaces or "
+             "braces needs quotes"),
+            ("run saxpy.krn a = 1", "`=` is not NAME=VALUE; write no spaces around the `=`"),
             ("inspect saxpy.krn --emit lvm", "did you mean `llvm`?"),
             ("cache claer", "did you mean `clear`?"),
             ("compile saxpy.krn --target sm_90", "--output"),
             ("compile saxpy.krn -o k.ptx", "--target sm_90"),
-            ("compile saxpy.krn --target sm_90 -o k.txt", ".ptx, .hsaco, .spv, .so or .krnb"),
+            ("compile saxpy.krn --target sm_90 -o k.txt",
+             "the output's name must end in .ptx, .hsaco, .spv, .so or .krnb, unlike `k.txt`"),
             ("compile saxpy.krn --target gfx942 -o k.ptx", "goes in a .hsaco file"),
             ("compile saxpy.krn --target sm_80,sm_90 -o k.ptx", "bundle"),
         ]:
@@ -44,9 +46,9 @@ class Usage(CommandTest):
             ("run .", "directory"),
             ("run empty.krn", "has no kernel"),
             ("run two.krn", "name one of `saxpy` and `fill`"),
-            ("run two.krn saxpi", "did you mean `saxpy`?"),
+            ("run two.krn saxpi", "two.krn has no kernel named `saxpi`; did you mean `saxpy`?"),
             ("run saxpy.krn x=[1]", "missing values for `a` and `y`"),
-            ("run saxpy.krn a=1 X=[1] y=[1]", "did you mean `x`?"),
+            ("run saxpy.krn a=1 X=[1] y=[1]", "`saxpy` has no parameter, size or generic named `X`; did you mean `x`?"),
             ("run saxpy.krn a=1 a=2", "more than once"),
             ("run saxpy.krn a=[1] x=[1] y=[1]", "a list of 1 where one f32 should be"),
             ("run saxpy.krn a=1 x=1 y=[1]", "it has rank 0, but the parameter has rank 1"),
@@ -63,7 +65,7 @@ class Usage(CommandTest):
             ("compile saxpy.krn --target sm_9 -o k.ptx", "sm_9"),
             ("compile saxpy.krn Q=1 -o k.spv", "named `Q`"),
             ("compile saxpy.krn -o absent/k.spv", "cannot write absent/k.spv"),
-            ("compile saxpy.krn --sanitize -o k.spv", "only on the CPU"),
+            ("compile saxpy.krn --sanitize -o k.spv", "the sanitizer works only on the CPU, not on spirv"),
             ("inspect saxpy.krn --entry 99", "there is no entry 99"),
         ]:
             with self.subTest(words=words):
@@ -123,7 +125,7 @@ class Commands(CommandTest):
     def test_run_takes_the_sizes_of_a_shape(self):
         source = "kernel k(y: out i8[..s]) { y = 1; }"
         self.assertEqual(self.results("-", "s.rank=2", "s[0]=2", "s[1]=1", input=source), {"y": [[1], [1]]})
-        self.refuses("run - s.rank=1 s[0]=2 s[1]=1", "no size named `s[1]`", input=source)
+        self.refuses("run - s.rank=1 s[0]=2 s[1]=1", "has no size named `s[1]`", input=source)
 
     def test_input_with_no_end_is_refused(self):
         self.refuses("run keep.krn x=/dev/zero", "not a NumPy file")

@@ -26,6 +26,43 @@ BODIES = [
     "float (*pick)(float) = [](float v) { return v + 1; }; return pick(x);",
     "return \"0123456789\"[std::abs(int(x)) % 10];",
 ]
+MISTAKES = {
+    "double f(float x) { return x; }": "differs from the definition at f.cpp:1: the result is f32 here, and f64 there",
+    "float f(int x) { return x; }": "parameter 1 is f32 here, and i32 there",
+    "float f(float x, float y) { return x; }": "its number of parameters is 1 here, and 2 there",
+    "float f(float x, ...) { return x; }": "it takes a variable number of arguments there",
+    "float* f(float x) { return 0; }": "the result is a pointer or a reference there",
+    "float f(float& x) { return x; }": "can be written there; make it `const` there, or `mut` or `out` here",
+    "float f(void* x) { return 1; }": "a type that krn lacks",
+    "float f(float x); namespace n { float f(float x) { return x; } }":
+        "has no definition in f.cpp; it must be outside any namespace and no template",
+    "float g(float); float f(float x) { return g(x); }":
+        "calls `g(float)`, which no imported file defines and kernels do not have",
+    "float g(float x, ...) { return x; } float f(float x) { return g(x, 1); }": ", which cannot be inlined",
+    "float f(float x) { if (x < 0) throw 1; return x; }": "__cxa_",
+    "float f(float x) { return x < 1 ? 1 : x * f(x - 1) + f(x - 2); }":
+        "is recursive or too large to inline, at a call of `f(float)`",
+    "float total; float f(float x) { return total += x; }":
+        "uses the variable `total`, which kernels cannot share with the host; make it a constant, or a parameter",
+    "extern const float t[]; float f(float x) { return t[int(x)]; }": "uses `t`, which no imported file defines",
+    'const char* const t[] = {"a", "b"}; float f(float x) { return *t[int(x)]; }': "`t`, a table that holds pointers",
+    "float f(float x) { if (x < 0) __builtin_trap(); return x; }": "needs `llvm.trap`, which kernels do not have",
+    'float f(float x) { asm("ud2"); return x; }': "has inline assembly; write that with krn's `asm`",
+    "float f(float x) { return __builtin_ldexpf(x, x); }": "ldexp",
+    "float f(float x) { static const float first = x; return first; }": "the variable",
+    "float f(float x) { return x * 1.1L; }": "uses a floating-point type other than `float` and `double`",
+    "float f(float x) { return long((__int128(long(x)) << 70) / long(x + 3)); }":
+        "divides or calls a math function in `i128`, which krn lacks",
+    "float f(float x) { float a[int(x)]; a[0] = x; return a[int(x) / 2]; }": "has an array whose size is not constant",
+    "float f(float x) { float a[1 << 24]; a[int(x)] = x; return a[int(x) / 2]; }":
+        "has more than 256 KiB of local variables",
+    "float f(float x) { int v[4] = {}; __atomic_fetch_add(&v[int(x)], 1, 0); return v[1]; }":
+        "has an atomic operation; write that with krn's own",
+    "float f(float x) { void* t[] = {&&a, &&b}; goto *t[int(x)]; a: return 1; b: return x; }": "has a computed `goto`",
+    "float g(float x) { return 1; } float f(float x) { return (x > 0 ? f : g)(x); }":
+        "calls through a pointer that is not known when compiling",
+    "void g() {} float f(float x) { return long(&g) % int(x); }": "keeps a pointer to the function `g()`",
+}
 HEADERS = "".join(f"#include <{name}>\n" for name in "algorithm array bit cmath complex cstdint cstdio".split())
 
 
@@ -113,6 +150,12 @@ class Results(ExternTest):
         self.program("float f(float x) { if (x > 5) return 7 / int(x - 6); if (x < 0) return 1; }")
         self.assertEqual(self.results("k.krn", "x=[6,0,-1]")["y"][2], 1)
 
+    @unittest.skipUnless(DEVICE == "ze", "only the simulated Intel GPU can be made to lack f64")
+    def test_a_device_without_f64(self):
+        self.program("float f(float x) { return x * 1.1; }")
+        self.environment["KRN_ZE_NO_F64"] = "1"
+        self.refuses("run k.krn x=[1]", "k.krn:3:", "`extern fn f` uses `double`, which this device lacks")
+
     def test_the_example_runs_from_a_bundle_without_clang(self):
         examples = ROOT / "docs/examples"
         self.krn("compile", examples / "noise.krn", "--target", "gfx90a,spirv,cpu", "-o", "noise.krnb")
@@ -125,31 +168,36 @@ class Results(ExternTest):
 @unittest.skipUnless(DEVICE == "cpu", "nothing here depends on the device")
 class Mistakes(ExternTest):
     def test_each_is_a_located_error(self):
-        for code, phrase in [
-            ("double f(float x) { return x; }", "f.cpp:1: the result is f32 here, and f64 there"),
-            ("float f(int x) { return x; }", "parameter 1 is f32 here, and i32 there"),
-            ("float f(float x, float y) { return x; }", "parameters is 1 here, and 2 there"),
-            ("float f(float x, ...) { return x; }", "variable number"),
-            ("float f(float& x) { return x; }", "can be written there"),
-            ("float f(void* x) { return 1; }", "a type that krn lacks"),
-            ("float f(float x); namespace n { float f(float x) { return x; } }", "has no definition in f.cpp"),
-            ("float g(float); float f(float x) { return g(x); }", "calls `g(float)`"),
-            ("float f(float x) { if (x < 0) throw 1; return x; }", "__cxa_"),
-            ("float f(float x) { return x < 1 ? 1 : x * f(x - 1) + f(x - 2); }", "recursive"),
-            ("float total; float f(float x) { return total += x; }", "the variable `total`"),
-            ("extern const float t[]; float f(float x) { return t[int(x)]; }", "no imported file defines"),
-            ("float f(float x) { if (x < 0) __builtin_trap(); return x; }", "llvm.trap"),
-            ('float f(float x) { asm("ud2"); return x; }', "inline assembly"),
-            ("float f(float x) { return __builtin_ldexpf(x, x); }", "ldexp"),
-            ("float f(float x) { static const float first = x; return first; }", "the variable"),
-            ("float f(float x) { return x * 1.1L; }", "floating-point type"),
-            ("float f(float x) { float a[int(x)]; a[0] = x; return a[int(x) / 2]; }", "`extern fn f`"),
-            ("float f(float x) { float a[1 << 24]; a[int(x)] = x; return a[int(x) / 2]; }", "256 KiB"),
-            ("float g(float x) { return 1; } float f(float x) { return (x > 0 ? f : g)(x); }", "through a pointer"),
-        ]:
+        for code, phrase in MISTAKES.items():
             with self.subTest(code):
                 self.program(code)
-                self.refuses("check k.krn", "k.krn:3:", phrase)
+                self.refuses("check k.krn", "k.krn:3:", "`extern fn f` ", phrase)
+
+    def test_what_spirv_lacks(self):
+        for body, phrase in [
+            ("__int128 v = long(x); return long(v * v >> 64);", "uses an integer of 128 bits, which spirv lacks"),
+            ("float a[3] = {x, x * x, 1}; const float* p[2] = {t, a}; return p[int(x)][int(x) / 2];",
+             "stores a pointer to a constant, or mixes it with one to a local, which spirv cannot do"),
+        ]:
+            self.program(f"const float t[] = {{1, 2, 3}}; float f(float x) {{ {body} }}")
+            self.refuses("check k.krn --target spirv", "k.krn:3:", phrase)
+
+    def test_parameters_that_cannot_be_passed(self):
+        for definition, parameter, phrase in [
+            ("void f(Two t)", "mut Two",
+             "parameter 1 is written here, so it must be a pointer or a reference there, and not `const`"),
+            ("__attribute__((swiftcall)) void f(Two t)", "Two", "has a calling convention that krn does not know"),
+        ]:
+            self.write("f.cpp", f"struct Two {{ float a, b; }}; {definition} {{}}")
+            self.write("k.krn", f'import "f.cpp"; struct Two {{ a: f32, b: f32 }} extern fn f(t: {parameter});\n'
+                       "kernel k(y: mut Two[n]) { forall i in 0..n { f(y[i]); } }")
+            self.refuses("check k.krn", "k.krn:2:", phrase)
+
+    def test_a_clang_that_is_too_new(self):
+        self.program("float f(float x) { return x; }")
+        self.write("clang", "#!/bin/sh\necho BC of the future").chmod(0o755)
+        self.environment["KRN_CLANG"] = str(self.folder / "clang")
+        self.refuses("check k.krn", "cannot be read from what Clang made of f.cpp; is that Clang newer than krn's LLVM?")
 
     def test_clangs_errors_are_shown(self):
         self.write("h.hpp", "\ninline float g() { return oops; }")
@@ -171,7 +219,7 @@ class Mistakes(ExternTest):
         self.environment["KRN_CLANG"] = "true"
         self.refuses("run k.krn x=[1]", "made nothing of f.cpp")
         self.environment.update(KRN_CLANG="", PATH=str(self.folder))
-        self.refuses("run k.krn x=[1]", "`clang` is on the PATH")
+        self.refuses("run k.krn x=[1]", " nor `clang` is on the PATH; install it, or set KRN_CLANG")
 
     def test_headers_are_in_the_cache_key_and_the_depfile(self):
         self.program('#include <scale é.h>\nfloat f(float x) { return SCALE * x; }')

@@ -27,28 +27,33 @@ ERRORS = {
     "y = f32(n / p);": "integer division by zero",
     "for i in 0..3 step p { y = 1; }": "the step of a range must not be 0",
     "for i in i64.max..p - 2 step -1 { y = 1; }": "the ends of the range 9223372036854775807..-2 are 2^63 or more apart",
+    "y = sum(x[0..u64(p - 1)]);": "18446744073709551615 does not fit in i64, as the ends and the step of a range must",
     "var t: f32[p - 1];": "-1 is not a valid size",
     "var t: f32[p + (1 << 60)]; y = t[0];": "cannot make a temporary array",
     "y = sum(x.reshape([p, 3]));": "cannot reshape 4 elements into 0",
-    "y = sum(a.transpose().reshape([6]));": "`reshape` needs dense data, and this view is strided",
+    "y = sum(a.transpose().reshape([6]));": "`reshape` needs dense data, and this view is strided; copy it into a "
+    "`var` first",
     "y = x.broadcast_to([m]);": "cannot broadcast a size of 4 to 5",
     "pair(y[0..3], y[2..5]);": "`u` and `v` of `pair` are both written, and share an element",
     "assert(p > 0);": "assertion failed",
     'assert(p > 0, "{p} is small");': "{p} is small",
     "forall i in 0..1 { view t = alloc[f32](p - 1); }": "cannot allocate -1 elements",
-    "forall i in 0..1 { y[1..m] = y[0..m - 1]; }": "reads elements of its destination other than the one being written",
+    "forall i in 0..1 { y[1..m] = y[0..m - 1]; }": "this assignment reads elements of its destination other "
+    "than the one being written; use a loop",
     "forall i in 0..1 { y[p..p + n] = y[1..n + 1]; }": "reads elements of its destination other than the one being",
-    "forall i in 0..1 { var v: i32; raise(v); }": "needs a place in global or shared memory",
+    "forall i in 0..1 { var v: i32; raise(v); }": "`atomic_add` needs a place in global or shared memory",
     "forall i in 0..1 { var v: i32; y[0] = f32(where(v)); }": "`address` needs a place in global or shared memory",
-    "forall i in 0..1 { y = either(y, p > 0); }": "a function whose result has no constant size must have one `return`",
-    "var w: Wide[2]; w[0] = w[1];": "a value of more than 4096 scalars cannot be used whole here",
+    "forall i in 0..1 { y = either(y, p > 0); }": "a function whose result has no constant size must have one "
+    "`return`, at its end",
+    "var w: Wide[2]; w[0] = w[1];": "a value of more than 4096 scalars cannot be used whole here; index it, or use a "
+    "loop",
     "groups g in 0..1 threads t in 0..8 { "
     + " ".join(f"shared s{k}: f32[60000];" for k in range(99))
-    + " }": "bytes of shared memory, and `cpu` has",
+    + " }": "these groups need 23760000 bytes of shared memory, and `cpu` has",
     " ".join(f"let h{k} = f32(p + {k});" for k in range(500))
     + " forall i in 0..m { "
     + " ".join(f"y[i] += h{k};" for k in range(500))
-    + " }": "of the host's scalars, and the limit is 480",
+    + " }": "this launch uses 506 of the host's scalars, and the limit is 480; pass large values as arrays",
 }
 
 
@@ -69,6 +74,19 @@ class Lowering(CommandTest):
             with self.subTest(message):
                 self.kernel(body)
                 self.refuses(f"run k.krn k {VALUES}", "k.krn:", message)
+
+    def test_threads_that_part_are_told_where(self):
+        declaration = "this `shared` declaration, which may need a barrier"
+        for body, subject, note in [
+            ("if t > 1 { barrier(); }", "this barrier", "this condition differs between threads"),
+            ("for j in 0..t { barrier(); }", "this barrier", "this loop's range differs between threads"),
+            ("if t > 1 { return; } barrier();", "this barrier", "only some threads return here"),
+            ("if t > 1 { shared s: f32[8]; s[t] = 1; y[t] = s[t]; }", declaration, "this condition differs"),
+            ("for j in 0..t { shared s: f32[8]; s[t] = 1; y[t] = s[t]; }", declaration, "this loop's range differs"),
+        ]:
+            with self.subTest(body):
+                self.kernel(f"groups g in 0..1 threads t in 0..8 {{ {body} }}")
+                self.refuses("check k.krn", f"not every thread of the group reaches {subject}", f"note: {note}")
 
     def test_a_long_array_expression(self):
         self.assertEqual(self.y_after(f"y = {chain(100, 'y * THIS', ' + ')};"), [4950] * 5)
@@ -97,7 +115,8 @@ class Lowering(CommandTest):
         items = "fn g0(v: f32[k]) -> f32[k] { return v * v; }"
         items += chain(40, "fn gNEXT(v: f32[k]) -> f32[k] { return g0(gTHIS(v)); }")
         self.kernel("forall i in 0..1 { y = g40(x); }", items)
-        self.refuses(f"run k.krn k {VALUES}", "k.krn:", "exceeds the limit of 1500000 instructions")
+        message = "with its short arrays unrolled, this kernel exceeds the limit of 1500000 instructions"
+        self.refuses(f"run k.krn k {VALUES}", "k.krn:", message)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import io
 import os
 import unittest
+from pathlib import Path
 
 import numpy as np
-from harness import CommandTest
+from harness import KRN, ROOT, CommandTest
 
 USAGE = {
     "run saxpy.krn saxpy other": "name one kernel, not `saxpy` and `other`",
@@ -95,10 +96,35 @@ class Messages(CommandTest):
                 self.write("k.krn", f"kernel k(x: f32[n], y: mut f32[n]) {{\n{body}\n}}{ITEMS}")
                 self.refuses("inspect k.krn k --emit llvm", "k.krn:", message)
 
+    def test_code_that_cannot_be_linked(self):
+        for target, file, text, reason in [
+            ("cpu", "k.so", "call nowhere", "undefined symbol: nowhere"),
+            ("gfx90a", "k.hsaco", "s_mov_b32 s0, nowhere@abs32@lo", "unknown relocation (1) against symbol nowhere"),
+        ]:
+            self.write("k.krn", f'kernel k(y: mut f32[n]) {{ forall i in 0..n {{\nasm("{text}", ""); }} }}')
+            self.refuses(f"compile k.krn --target {target} -o {file}", "k.krn:2:1:", f"for {target}: {reason}\n")
+
+    def test_two_sizes_of_sub_group_in_a_code_object(self):
+        launch = "groups g in 0..1 threads t in 0..64 { y[t] = 1; }"
+        self.write("k.krn", f"kernel k(y: mut f32[n]) {{ @subgroup_size(32) {launch}\n@subgroup_size(64) {launch} }}")
+        self.refuses("compile k.krn --target gfx1100 -o k.hsaco", "k.krn:2:", "this launch has sub-groups of 64 "
+                     "threads, but another in the same code object has 32; give them one size, or use the JIT")
+
+    def test_cxx_types_that_are_no_elements(self):
+        self.write("t.cpp", "#include <krn/types.hpp>\nauto a = krn::Type::of<int*>(), b = krn::Type::of<__int128>();")
+        done = self.execute("g++", "-std=gnu++20", "-fsyntax-only", f"-I{ROOT}/runtime/include", "t.cpp", status=1)
+        self.assertIn("an element is a number or a plain struct", done.stderr)
+        self.assertIn("krn has no such number; its floats of 16 bits are krn::f16 and krn::bf16", done.stderr)
+
+    def test_the_helper_by_hand(self):
+        done = self.execute(Path(KRN).with_name("krn-spirv"), status=2)
+        self.assertEqual(done.stderr, "krn-spirv is a part of krn's compiler, and is not run by hand\n")
+
     def test_a_size_from_device_memory(self):
         for parameters in ["counts: i64[2], y: out f32[counts[0]]", "y: out f32[count], count: mut i64"]:
             self.write("k.krn", f"kernel k({parameters}) {{}}")
-            self.refuses("check k.krn", "k.krn:1:", "may use values and other sizes, but not device memory or `print`")
+            self.refuses("check k.krn", "k.krn:1:", "a parameter's size may use values and other sizes, but not device "
+                         "memory or `print`")
 
     def test_npy_files(self):
         good = npy(np.ones(4, "f4"))
@@ -125,7 +151,7 @@ class Messages(CommandTest):
         self.refuses("inspect saxpy.krn --target sm_90 --emit stats", "ptxas refuses the generated code:\nno")
         self.write("nvvm/libdevice/libdevice.10.bc", "no bitcode")
         self.write("k.krn", "kernel k(y: mut f64[n]) { y = erf(y); }")
-        self.refuses("inspect k.krn --target sm_90", "error: cannot read ", "libdevice")
+        self.refuses("inspect k.krn --target sm_90", "error: cannot read the CUDA toolkit's libdevice: ")
 
     def test_settings(self):
         self.write("f.cpp", 'extern "C" void f(float* v) {}')

@@ -9,9 +9,22 @@ from harness import ROOT, PackageTest
 
 MPIRUN = "mpirun --oversubscribe --allow-run-as-root --bind-to none --mca btl self,vader".split()
 FAILING = """
+#include <cstdio>
 #include <krn/mpi.hpp>
 int main(int count, char** arguments) {
     return krn::mpi::run(count, arguments, [](const krn::mpi::World& world) {
+        const auto mistake = [](const auto& action) {
+            try {
+                action();
+            } catch (const krn::Error& error) {
+                std::puts(error.what());
+                std::fflush(stdout);
+            }
+        };
+        const auto one = world.device().zeros<float>({1});
+        mistake([&] { world.all_reduce(one.broadcast_to({int64_t{1} << 31}), MPI_SUM); });
+        mistake([&] { world.all_reduce(world.device().zeros(krn::Type::F16, {1}), MPI_SUM); });
+        mistake([&] { krn::mpi::Distributed<float>(world, {9}, -1); });
         krn::mpi::Distributed<float> u(world, {9}, 1);
         krn::jit(world.device(), "kernel poke(at: i64, u: mut f32[n]) { forall i in 0..1 { u[at + i] = 1; } }")["poke"](
             world.rank() == 1 ? 77 : 0, u.owned());
@@ -53,7 +66,14 @@ class Mpi(PackageTest):
     def test_a_rank_that_fails_ends_the_job(self):
         self.write("fail.cpp", FAILING)
         self.shell("mpicxx -std=c++20 -DOMPI_SKIP_MPICXX -Wall -Wextra -Werror fail.cpp $(pkg-config --cflags --libs krn)")
-        self.assertRegex(self.mpirun(3, "./a.out", status=1).stderr, r"rank 1: <source>:1:\d+: error: .*77")
+        done = self.mpirun(3, "./a.out", status=1)
+        self.assertRegex(done.stderr, r"rank 1: <source>:1:\d+: error: .*77")
+        for message in [
+            "error: 2147483648 is too many for one MPI message",
+            "error: MPI cannot reduce f16; it has no such type",
+            "error: a distributed array needs rows, and a halo of 0 or more",
+        ]:
+            self.assertIn(message, done.stdout)
 
 
 if __name__ == "__main__":

@@ -82,12 +82,12 @@ class Npy(CommandTest):
             (encoded(np.array(["text"])), "`U4`"),
             (encoded(np.zeros((1,) * 9)), "at most 8 dimensions"),
             (b"PK\x03\x04", ".npz"),
-            (b"", "not a NumPy file"),
+            (b"", "it is not a NumPy file"),
             (good[:8], "truncated"),
             (good[:40], "truncated"),
             (good[:-1], "take 16 bytes, and 15 are there"),
             (good.replace(b"\x01\x00", b"\x04\x00", 1), "version 4"),
-            (good.replace(b"shape", b"shope"), "header is damaged"),
+            (good.replace(b"shape", b"shope"), "its header is damaged"),
             (good.replace(b"(4,), }" + b" " * 18, b"(9223372036854775807,), }"), "too many elements"),
         ]:
             with self.subTest(phrase=phrase):

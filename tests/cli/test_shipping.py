@@ -67,7 +67,7 @@ class Bundles(CommandTest):
         self.refuses("run k.krnb", "k.krnb", "damaged")
         self.refuses("compile saxpy.krn -o k.krnb", "--target", status=2)
         self.refuses("compile saxpy.krn -o k.spv --header k.hpp", "bundle", status=2)
-        self.refuses("compile keep.krn T=i8 T=u8 s.rank=1 -o k.spv", "only a bundle")
+        self.refuses("compile keep.krn T=i8 T=u8 s.rank=1 -o k.spv", "only a bundle can hold `keep` more than once")
 
 
 class Page(HTMLParser):

@@ -50,8 +50,9 @@ TEST(Targets, AreFoundByName) {
     EXPECT_EQ(codegen::find_target("gfx942").subgroup_size, 64U);
     EXPECT_EQ(codegen::find_target("gfx1100").subgroup_size, 32U);
     EXPECT_HAS(refusal_of_target("sm_70"), "unknown target `sm_70`; the NVIDIA targets are sm_75, ");
-    EXPECT_HAS(refusal_of_target("sm_90a"), "write the target as sm_90");
-    EXPECT_HAS(refusal_of_target("gfx9999"), "the AMD targets are");
+    EXPECT_HAS(refusal_of_target("sm_90a"), "write the target as sm_90; sm_90a is chosen when the code needs it");
+    EXPECT_HAS(refusal_of_target("gfx9999"),
+               "the AMD targets are gfx900 and later, such as gfx90a, gfx942, gfx950, gfx1030, gfx1100 and gfx1201");
     EXPECT_HAS(refusal_of_target(""), "unknown target");
     EXPECT_EQ(refusal_of_target("gfx90a", 32), "error: gfx90a has sub-groups of 64 threads, not 32");
 }
@@ -79,7 +80,9 @@ TEST(Targets, LimitsAreLocatedErrors) {
     greedy.function.shared_bytes = 70000;
     EXPECT_HAS(greedy.failure(),
                "sample.krn:1:1: error: this launch needs 70000 bytes of shared memory, but sm_75 has 65536");
-    for (const auto [length, message] : {std::pair(50000, "exceeds limit"), {200000, "too large for one thread"}}) {
+    for (const auto [length, message] :
+         {std::pair(50000, "exceeds limit"),
+          {200000, "this array is too large for one thread of a GPU; declare it at kernel level"}}) {
         Kernel hoarder("gfx90a");
         const ir::Value array = hoarder.b.variable(Scalar::I32, length);
         hoarder.b.set(array, hoarder.thread, hoarder.input(Scalar::I32));
@@ -87,11 +90,14 @@ TEST(Targets, LimitsAreLocatedErrors) {
         EXPECT_HAS(hoarder.failure(), "sample.krn:1:1: error: ");
         EXPECT_HAS(hoarder.failure(), message);
     }
+    Kernel crowded("spirv");
+    crowded.settings.target.max_group_size = 32;
+    EXPECT_HAS(crowded.failure(), "sample.krn:1:1: error: a group of 64 threads is too large: spirv allows 32");
     Kernel precise("spirv");
     precise.settings.target.has_f64 = false;
     precise.b.where.line = 4;
     precise.output(precise.input(Scalar::F64));
-    EXPECT_HAS(precise.failure(), "sample.krn:4:1: error: this device has no f64");
+    EXPECT_HAS(precise.failure(), "sample.krn:4:1: error: this device has no f64 arithmetic; use f32");
 }
 
 TEST(Nvptx, KeepsVectorsWholeAndCachesOnlyReadOnlyData) {
@@ -252,24 +258,28 @@ TEST(Foreign, MistakesAreLocatedErrors) {
         std::vector<Scalar> operands;
         const char* message;
     } mistakes[] = {
-        {"sm_90", "llvm.nvvm.nonsense", {}, {}, "is not an intrinsic"},
-        {"sm_90", "llvm.amdgcn.s.barrier", {}, {}, "does not exist on sm_90"},
+        {"sm_90", "llvm.nvvm.nonsense", {}, {}, "is not an intrinsic of LLVM "},
+        {"sm_90", "llvm.amdgcn.s.barrier", {}, {}, "does not exist on sm_90; put it under `const if` on the target"},
         {"sm_90", "llvm.coro.id", {}, {}, "cannot be called from a kernel"},
         {"sm_90", "llvm.nvvm.rsqrt.approx.f", {Scalar::F32}, {}, "too few operands"},
         {"sm_90", "llvm.nvvm.rsqrt.approx.f", {Scalar::F32}, {Scalar::F64}, "f64 cannot stand for `float`"},
         {"sm_90", "llvm.nvvm.rsqrt.approx.f", {Scalar::F32, Scalar::F32}, {Scalar::F32}, "too many values"},
-        {"sm_90", "llvm.fabs.v0f32", {}, {}, "is overloaded"},
+        {"sm_90",
+         "llvm.fabs.v0f32",
+         {},
+         {},
+         "is overloaded: end its name with 1 of LLVM's types, such as `.f32`, `.v4i32` or `.p3`"},
         {"sm_90", "llvm.fabs.i32", {Scalar::I32}, {Scalar::I32}, "incorrect"},
         {"sm_90", "llvm.nvvm.cp.async.wait.group", {}, {Scalar::I32}, "operand 1 must be a constant"},
         {"sm_75", "llvm.nvvm.redux.sync.add", {Scalar::I32}, {Scalar::I32, Scalar::I32}, "is not available on sm_75"},
         {"sm_90", "mov.b32 $0, $1;\0=r"s, {Scalar::I32}, {Scalar::I32}, "1 operands for 1 outputs and 0 inputs"},
-        {"sm_90", "nop;\0=,{"s, {}, {}, "malformed"},
+        {"sm_90", "nop;\0=,{"s, {}, {}, "the constraints are malformed, in `asm` with the constraints \"=,{\""},
         {"sm_90", "x $0;\0f"s, {}, {Scalar::F64}, "`f` cannot hold a value of type f64"},
         {"sm_90", "x $5;\0r"s, {}, {Scalar::I32}, "Invalid $ operand number"},
         {"sm_90", "x $0;\0n"s, {}, {Scalar::I32}, "this `asm` is not valid for sm_90"},
         {"gfx90a", "v_nonsense\0"s, {}, {}, "this `asm` is not valid for gfx90a: invalid instruction"},
         {"gfx90a", "llvm.amdgcn.permlane64", {Scalar::I32}, {Scalar::I32}, "gfx90a"},
-        {"spirv", "nop\0"s, {}, {}, "spirv has no inline assembly"},
+        {"spirv", "nop\0"s, {}, {}, "spirv has no inline assembly; put this under `const if` on the target"},
     };
     for (const auto& mistake : mistakes) {
         Kernel kernel(mistake.target);

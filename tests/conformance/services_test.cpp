@@ -136,7 +136,8 @@ TEST_P(HostCalls, RunsOnceForEachElementOfAnArrayExpression) {
 TEST_P(HostCalls, ChecksBindingsBeforeTheLaunch) {
     const Module module = jit(device(), source);
     const auto y = device().upload(Ints{5});
-    EXPECT_ERROR(module["look"](y), ":5:56: error: host function `lookup` is not bound");
+    EXPECT_ERROR(module["look"](y), ":5:56: error: host function `lookup` is not bound: a program must bind it to the "
+                                    "module, through the C++ or C API");
     module.bind("lookup", [](int32_t key) { return key * 0.5; });
     EXPECT_ERROR(module["look"](y), "`lookup` is (i64) -> i32, but what is bound to it is (i32) -> f64");
     EXPECT_ERROR(module.bind("lookup", std::function<int32_t(int64_t)>()), "is empty");
@@ -188,7 +189,7 @@ TEST_P(HostCalls, AHandlerCannotWaitForItsDevice) {
                                            [&] { stream.zero(y); }, [&] { look.on(stream)(y); }};
     for (const auto& wait : waits) {
         module.bind("lookup", [&](int64_t) { return wait(), 0; });
-        EXPECT_ERROR(look(y), "cannot give work to the device that is calling it");
+        EXPECT_ERROR(look(y), "a host function cannot give work to the device that is calling it, or wait for it");
     }
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/abi/status.hpp"
 #include "tests/cpu/harness.hpp"
+#include "tests/runtime/error_of.hpp"
 
 #include <krn/error.hpp>
 
@@ -118,7 +119,36 @@ TEST(CpuLaunch, ImagesWithTheSameSymbolStayApart) {
 }
 
 TEST(CpuLaunch, RefusesWhatIsNoImage) {
-    EXPECT_THROW(driver::cpu_backend().open(0)->load({"not an object", {}}), Error);
+    EXPECT_ERROR(driver::cpu_backend().open(0)->load({"not an object", {}}), "error: cannot load code on the CPU: ");
+}
+
+TEST(CpuLaunch, SaysWhyAnImageCannotRunHere) {
+    Kernel k(77, 8);
+    Value x = k.pointer("x");
+    k.store(x, k.thread(), k.compute(Op::Sin, {k.load(Scalar::F32, x, k.thread())}));
+    const abi::Image image = codegen::compile(
+        {.functions = {&k.function, 1}, .settings = {.target = codegen::find_target("cpu-v1", 8)}, .locate = locate});
+    const auto run_with = [&](size_t at, const auto& value) {
+        abi::Image changed = image;
+        changed.bytes.replace(at, sizeof value, reinterpret_cast<const char*>(&value), sizeof value);
+        const auto device = driver::cpu_backend().open(0);
+        const auto module = device->load(changed);
+        device->create_queue()->launch(*module->function({}, image.symbols[0]), {1, 1, 1}, {});
+    };
+    using Info = abi::cpu::EntryInfo;
+    const Info start{abi::cpu::version, 1, 0, 8, 77};
+    const size_t info = image.bytes.find(reinterpret_cast<const char*>(&start), 0, offsetof(Info, threads) + 4);
+    ASSERT_NE(info, std::string::npos);
+    EXPECT_ERROR(run_with(info, 99), "it was compiled by another version of krn; compile it again");
+    EXPECT_ERROR(run_with(info + offsetof(Info, level), 5),
+                 "it was compiled for x86-64-v5, and this machine is x86-64-v");
+    EXPECT_ERROR(run_with(info + offsetof(Info, scratch_bytes), uint64_t{1} << 60),
+                 "error: out of memory: a group's variables need 1152921504606846976 bytes");
+    const size_t sine = image.bytes.find("Sleef_") + 6;
+    EXPECT_ERROR(run_with(sine, '?'), "error: the CPU code calls `Sleef_?");
+    EXPECT_ERROR(run_with(sine, '?'), "`, which this machine's libraries do not have; install SLEEF, as libsleef.so.3");
+    EXPECT_ERROR(driver::cpu_backend().open(0)->load(image)->function({}, {"absent"}),
+                 "it has no symbol `absent.info`");
 }
 
 } // namespace

@@ -58,8 +58,8 @@ TEST_F(SanitizerTest, FindsARaceBetweenLanesAndNamesBoth) {
     Value s = shared(256);
     line(1).store(s, thread(), thread());
     line(2).load(Scalar::I64, s, neighbour(1));
-    expect_words(report(1),
-                 {"test.krn:2:1: error: race", "`s`", "(g = 0, t = 0) reads", "test.krn:1:", "(g = 0, t = 1) writes"});
+    expect_words(report(1), {"test.krn:2:1: error: race", "an element of `s`", "(g = 0, t = 0) reads",
+                             "test.krn:1:", "(g = 0, t = 1) writes it here, and nothing orders the two"});
 }
 
 TEST_F(SanitizerTest, ASubgroupBarrierOrdersOnlyItsOwnLanes) {
@@ -143,7 +143,8 @@ TEST_F(SanitizerTest, SharedMemoryIsUnwrittenEachTimeItIsDeclared) {
         line(2).load(Scalar::I64, s, neighbour(9));
         barrier();
     });
-    expect_words(report(1), {"test.krn:2:1: error", "unwritten", "test.krn:1:"});
+    expect_words(report(1), {"test.krn:2:1: error", " that is unwritten",
+                             "test.krn:1:", "note: it holds nothing each time that this is reached"});
 }
 
 TEST_F(SanitizerTest, FindsAnUnwrittenOutput) {

@@ -5,6 +5,10 @@
 namespace krn::driver {
 namespace {
 
+using test::Instead;
+
+constexpr cuda::Result unknown = 999;
+
 TEST(CudaDriver, LeavesTheCallersContextAsItWas) {
     const cuda::Api& api = cuda::loaded_api();
     int theirs = 0;
@@ -22,7 +26,7 @@ TEST(CudaDriver, ShowsTheAssemblersLog) {
         cuda_backend().open(0)->load({"nonsense"});
         ADD_FAILURE() << "it loaded";
     } catch (const Error& error) {
-        EXPECT_TRUE(test::contains(error.what(), "line 1: no entry"));
+        EXPECT_STREQ(error.what(), "error: CUDA could not load the code: refused (CUDA_ERROR)\nline 1: no entry");
     }
 }
 
@@ -31,12 +35,27 @@ TEST(CudaDriver, AsksForSharedMemoryAndChecksTheGroupSize) {
     EXPECT_EQ(driver->description().capabilities.name, "sm_90");
     const auto module = driver->load({".entry f"});
     EXPECT_NO_THROW(driver->create_queue()->launch(*module->function({"f"}, {"f", 100 << 10}), {1, 1, 1}, {}));
-    EXPECT_ERROR(module->function({"f", {}, 1024}, {"f"}), "room for only 512");
+    EXPECT_ERROR(module->function({"f", {}, 1024}, {"f"}),
+                 "a group has 1024 threads, but its registers leave room for only 512");
+    const Instead<&cuda::Api::function_set_attribute> refused(cuda::loaded_api(), [](auto...) { return unknown; });
+    EXPECT_ERROR(module->function({"f"}, {"f", 1}), "error: CUDA could not give an entry its shared memory: refused");
+}
+
+TEST(CudaDriver, SaysWhyItHasNoUsableDevice) {
+    using cuda::Api;
+    const Api& api = cuda::loaded_api();
+    {
+        const Instead<&Api::device_count> refused(api, [](int*) { return unknown; });
+        EXPECT_ERROR(cuda_backend().count(), "error: CUDA could not list its devices: refused (CUDA_ERROR)");
+    }
+    const Instead<&Api::device_count> none(api, [](int* count) { return *count = 0, cuda::success; });
+    EXPECT_ERROR(cuda_backend().count(), "error: the CUDA driver finds no device");
+    const Instead<&Api::device_attribute> old(api, [](int* value, int, int) { return *value = 6, cuda::success; });
+    EXPECT_ERROR(cuda_backend().open(0), "error: the Stand-in is sm_66, and krn needs sm_75 or later");
 }
 
 TEST(CudaDriver, AnyCallMayFail) {
     using test::VendorCalls;
-    constexpr cuda::Result unknown = 999;
 #define KRN_WATCH(name, symbol, parameters) VendorCalls::watch<&cuda::Api::name, unknown>(cuda::loaded_api(), #name);
     KRN_CUDA_FUNCTIONS(KRN_WATCH)
     // With its context current, no call of the back end needs another before it.
@@ -51,7 +70,30 @@ TEST(CudaDriver, AnyCallMayFail) {
                             {"stream_destroy", "stream_create"},
                             {"event_destroy", "event_create"},
                             {"graph_destroy", "graph_create"},
-                            {"executable_destroy", "graph_instantiate"}});
+                            {"executable_destroy", "graph_instantiate"}},
+                           "error: CUDA could not ", {"start",
+                                                      "find the device",
+                                                      "open the device",
+                                                      "describe the device",
+                                                      "allocate memory",
+                                                      "load the code",
+                                                      "find an entry",
+                                                      "describe an entry",
+                                                      "create an event",
+                                                      "create a stream",
+                                                      "create a graph",
+                                                      "record a launch",
+                                                      "record a copy",
+                                                      "record a fill",
+                                                      "prepare a graph",
+                                                      "replay a graph",
+                                                      "record an event",
+                                                      "clear memory",
+                                                      "copy memory",
+                                                      "launch a kernel",
+                                                      "wait for an event",
+                                                      "finish its work",
+                                                      "time two events"});
     cuda::ContextHandle popped = nullptr;
     context.api.context_pop(&popped);
 }

@@ -1,4 +1,5 @@
 #include "runtime/hsa/api.hpp"
+#include "runtime/hsa/gpu.hpp"
 #include "tests/hsa/fixture.hpp"
 #include "tests/runtime/vendor_calls.hpp"
 
@@ -129,8 +130,11 @@ TEST_F(Hsa, BadRequestsAreErrorsThatLeaveTheDeviceUsable) {
     EXPECT_EQ(error_of([&] { launch(kernel("mix_in"), {1 << 26, 1, 1}, {0, 0}); }),
               "error: 4294967296 work-items are too many for one HSA dispatch");
     uint64_t unknown = 0;
-    EXPECT_TRUE(
-        error_of([&] { queue->zero(reinterpret_cast<Address>(&unknown), 8); }).ends_with("the AMD GPU can reach"));
+    EXPECT_ERROR(queue->zero(reinterpret_cast<Address>(&unknown), 8), " is not in memory that the AMD GPU can reach");
+    EXPECT_ERROR(launch(kernel("mix_in"), one_group, Words(1 << 17)),
+                 "error: 1048576 bytes of arguments are too many for one HSA dispatch");
+    EXPECT_ERROR(hsa::gpus()[0].allocate(uint64_t{1} << 50, hsa::Gpu::Pool::Device),
+                 "error: out of memory: no room for 1125899906842624 bytes for Simulated gfx90a");
     EXPECT_EQ(download<uint64_t>(upload(Words{5}), 1)[0], 5U);
 }
 
@@ -146,7 +150,12 @@ TEST_F(Hsa, AnyCallMayFail) {
                             {"hsa_signal_destroy", "hsa_signal_create"},
                             {"hsa_queue_destroy", "hsa_queue_create"},
                             {"hsa_code_object_reader_destroy", "hsa_code_object_reader_create_from_memory"},
-                            {"hsa_executable_destroy", "hsa_executable_create_alt"}});
+                            {"hsa_executable_destroy", "hsa_executable_create_alt"}},
+                           "error: cannot ",
+                           {"allocate memory for the AMD GPU", "share host memory with the AMD GPU", "clear memory",
+                            "copy memory", "load code on gfx90a", "find the kernel mix_in", "query the AMD runtime",
+                            "create a signal", "create a queue", "turn on a queue's timestamps", "look up an address",
+                            "read the clock's frequency", "read an event's time"});
 }
 
 } // namespace

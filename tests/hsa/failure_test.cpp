@@ -1,8 +1,22 @@
 // A failure stops the GPU for the rest of the process, so each of these runs in a process of its own.
 #include "runtime/hsa/module.hpp"
 #include "tests/hsa/fixture.hpp"
+#include "tests/runtime/vendor_calls.hpp"
 
 #include <atomic>
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace {
+int kernel_driver_error = ENOENT;
+}
+
+/// Hides whether this machine has the kernel's driver.
+extern "C" int access(const char* name, int type) noexcept {
+    if (std::string_view(name) != "/dev/kfd") return faccessat(AT_FDCWD, name, type, 0);
+    errno = kernel_driver_error;
+    return errno == 0 ? 0 : -1;
+}
 
 namespace krn::driver {
 namespace {
@@ -33,7 +47,8 @@ protected:
 
     template <class F> void expect_failure(F fail, const std::string& detail, const std::string& reason = "") {
         EXPECT_EXIT(report(fail), testing::ExitedWithCode(0),
-                    detail + ".*error: Simulated gfx90a has stopped.*" + reason);
+                    detail + ".*error: Simulated gfx90a has stopped, and this process can no longer use it: .*" +
+                        reason);
     }
 
     void expect_failure_of(const std::string& name, uint64_t argument, const std::string& detail,
@@ -77,6 +92,43 @@ TEST(HsaExit, LeavesRocrAloneOnceItsStaticsAreGone) {
         std::exit(0);
     };
     EXPECT_EXIT(exit_with_a_queue(), testing::ExitedWithCode(0), "");
+}
+
+template <auto member> std::string why_no_gpu(auto replacement) {
+    const test::Instead<member> instead(hsa::api(), replacement);
+    return error_of(hsa_backend().count) + "\n";
+}
+
+[[noreturn]] void print_reasons_for_no_gpu() {
+    using hsa::Api;
+    const auto fail = [](auto...) { return HSA_STATUS_ERROR; };
+    const auto list_nothing = [](auto...) { return HSA_STATUS_SUCCESS; };
+    std::string text;
+    for (const int error : {ENOENT, EACCES, 0}) {
+        kernel_driver_error = error;
+        text += why_no_gpu<&Api::hsa_init>(fail);
+    }
+    text += why_no_gpu<&Api::hsa_iterate_agents>(fail);
+    text += why_no_gpu<&Api::hsa_iterate_agents>(list_nothing);
+    text += why_no_gpu<&Api::hsa_amd_agent_iterate_memory_pools>(fail);
+    text += why_no_gpu<&Api::hsa_amd_agent_iterate_memory_pools>(list_nothing);
+    text += why_no_gpu<&Api::hsa_amd_register_system_event_handler>(fail);
+    std::fputs(text.c_str(), stderr);
+    std::_Exit(hsa_backend().count() == 1 ? 0 : 1);
+}
+
+// The GPUs are sought only until they are found.
+TEST(HsaStart, SaysWhyItFindsNoGpu) {
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    EXPECT_EXIT(print_reasons_for_no_gpu(), testing::ExitedWithCode(0),
+                "error: cannot open /dev/kfd: No such .*there is no AMD GPU, or the amdgpu driver is not loaded.\n"
+                "error: cannot open /dev/kfd: Permission denied .join the group that owns it, usually `render`.\n"
+                "error: cannot start the AMD runtime: .*\n"
+                "error: cannot list the AMD runtime's devices: HSA_STATUS_ERROR.*\n"
+                "error: the AMD runtime finds no GPU that it supports\n"
+                "error: cannot list memory pools: HSA_STATUS_ERROR.*\n"
+                "error: gfx90a lacks a kind of memory that krn needs\n"
+                "error: cannot watch for memory faults: HSA_STATUS_ERROR");
 }
 
 TEST_F(HsaFailure, Trap) { expect_failure_of("trap", 0, "the kernel trapped", "HSA_STATUS_ERROR_EXCEPTION"); }

@@ -74,7 +74,7 @@ TEST_F(Jit, AFailedCompileFailsAgainAndHarmsNoOtherKernel) {
 TEST_F(Jit, ReportsBadSourceAndOptions) {
     EXPECT_FAILURE(krn::jit(device, "kernel ("), "<source>:1:8: error: ");
     EXPECT_FAILURE(krn::jit_file(device, "absent.krn"), "absent.krn");
-    EXPECT_FAILURE(krn::jit(device, saxpy, {.subgroup_size = 5}), "no sub-groups of 5");
+    EXPECT_FAILURE(krn::jit(device, saxpy, {.subgroup_size = 5}), "cpu has no sub-groups of 5 threads; it has 8");
 }
 
 TEST_F(Jit, TheDeviceWorksAfterAFailedLaunch) {

@@ -37,7 +37,7 @@ endforeach()
 krn_ze_test(without_f64 WITH KRN_ZE_NO_F64=1 COMMAND ${run_cases} tests/level_zero/without_f64.krn)
 krn_ze_test(without_host_calls WITH KRN_ZE_NO_CONCURRENT_ACCESS=1
             COMMAND ${krn} run tests/cases/core/heap_and_host.krn unbound --device ze y=[0]
-            EXPECT "ze:0 cannot call host function `lookup`")
+            EXPECT "ze:0 cannot call host function `lookup`: its kernels cannot share memory with the host while they run")
 krn_ze_test(tensor_ops COMMAND ${KRN_PYTHON} tests/tensor_ops/run.py --krn ${krn} --device ze --types f32)
 krn_ze_test(extern WITH KRN_DEVICE=ze COMMAND ${KRN_PYTHON} tests/cli/test_extern.py)
 krn_ze_test(generated_arrays COMMAND ${generate} arrays --device ze --first 200 --count 5)

@@ -144,6 +144,42 @@ TEST_F(LevelZero, MeasuresTimeAcrossAWrap) {
     EXPECT_EQ(before->milliseconds_since(*after), -after->milliseconds_since(*before));
 }
 
+TEST(LevelZeroStart, SaysWhyADeviceIsOfNoUse) {
+    using level_zero::Api;
+    const Api& api = level_zero::api();
+    const auto open = [] { level_zero_backend().open(0); };
+    const auto say_nothing = [](auto...) { return ZE_RESULT_SUCCESS; };
+    // Each fault is found before those above it.
+    const test::Instead<&Api::zeDeviceGetCommandQueueGroupProperties> queues(api, say_nothing);
+    EXPECT_EQ(error_of(open), "error: the Level Zero device has no queue that runs kernels");
+    const test::Instead<&Api::zeDeviceGetComputeProperties> subgroups(api, say_nothing);
+    EXPECT_EQ(error_of(open), "error: the Level Zero device has no sub-groups of 8, 16, 32 or 64");
+    const test::Instead<&Api::zeDeviceGetModuleProperties> modules(api, say_nothing);
+    EXPECT_ERROR(open(), " does not take SPIR-V 1.2; update its driver");
+    const test::Instead<&Api::zeDeviceGet> devices(api, say_nothing);
+    EXPECT_EQ(error_of(open), "error: Level Zero has no GPU");
+}
+
+TEST(LevelZeroResults, AreGivenInWords) {
+    const std::pair<ze_result_t, std::string> reasons[] = {
+        {ZE_RESULT_ERROR_DEVICE_LOST, "the device hung, was reset or was removed"},
+        {ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, "out of host memory"},
+        {ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, "out of device memory"},
+        {ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "the driver's compiler refused it"},
+        {ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS, "permission denied; is this user in the group `render`?"},
+        {ZE_RESULT_ERROR_UNINITIALIZED, "no Intel GPU was found, or its driver is not installed"},
+        {ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, "the driver does not support it"},
+        {ZE_RESULT_ERROR_INVALID_ARGUMENT, "an argument is not valid"},
+        {ZE_RESULT_ERROR_UNKNOWN, "result 0x7ffffffe"},
+    };
+    static ze_result_t result;
+    const test::Instead<&level_zero::Api::zeDriverGet> failing(level_zero::api(), [](auto...) { return result; });
+    for (const auto& [code, reason] : reasons) {
+        result = code;
+        EXPECT_EQ(error_of(level_zero_backend().count), "error: Level Zero cannot list its drivers: " + reason);
+    }
+}
+
 // These come last, since the calls stay watched, which suits only one thread.
 
 TEST_F(LevelZero, RunsAGraphFromARecordedList) {
@@ -198,7 +234,28 @@ TEST_F(LevelZero, AnyCallMayFail) {
          {"zeCommandListDestroy", "zeCommandListCreate"},
          {"zeCommandListDestroy", "zeCommandListCreateImmediate"},
          {"zeCommandQueueDestroy", "zeCommandQueueCreate"},
-         {"zeFenceDestroy", "zeFenceCreate"}});
+         {"zeFenceDestroy", "zeFenceCreate"}},
+        "error: Level Zero cannot ",
+        {"list its drivers",
+         "list devices",
+         "describe the device",
+         "open the device",
+         "allocate memory",
+         "build the module",
+         "load `advance`",
+         "run `advance` in groups of 1",
+         "create events",
+         "create a queue",
+         "run a graph",
+         "record an event",
+         "reset an event",
+         "wait for an event",
+         "order its work",
+         "finish its work",
+         "clear memory",
+         "copy memory",
+         "set a kernel's argument",
+         "launch a kernel"});
 }
 
 TEST_F(LevelZero, SaysWhyCodeCannotBeLoaded) {

@@ -20,7 +20,7 @@ TEST_F(Runtime, RefusesWrongViewsAndCopies) {
     EXPECT_ERROR(x.as<float>(), "holds i32, not f32");
     EXPECT_ERROR(x.assign(iota(5)), "holds 6 elements, but the host's data has 5");
     EXPECT_ERROR(device().upload(iota(5), {2, 2}), "holds 4 elements");
-    EXPECT_ERROR(device().empty<float>({-1}), "negative");
+    EXPECT_ERROR(device().empty<float>({-1}), "an array cannot have shape [-1]: a size is negative");
     EXPECT_ERROR(device().empty<float>({INT64_MAX, 2}), "too large");
     EXPECT_ERROR(device().default_stream().copy(x, x.transpose()), "cannot copy i32[3, 2] to i32[2, 3]");
     EXPECT_ERROR(Array<float>().to_host(), "before it was made");

@@ -43,7 +43,8 @@ TEST_F(Runtime, ABundleGivesTheBestTarget) {
     EXPECT_EQ(chosen(Family::Nvptx, "sm_90", 90), "sm_90a aligned");
     EXPECT_EQ(chosen(Family::Nvptx, "sm_100", 100), "sm_80 aligned");
     EXPECT_EQ(chosen(Family::Amdgpu, "gfx90a", 0x90a), "gfx90a aligned");
-    EXPECT_ERROR(chosen(Family::Amdgpu, "gfx942", 0x942), "no code for stub:0, which is gfx942: it has sm_80, sm_90a");
+    EXPECT_ERROR(chosen(Family::Amdgpu, "gfx942", 0x942),
+                 " has no code for stub:0, which is gfx942: it has sm_80, sm_90a");
     EXPECT_ERROR(chosen(Family::Nvptx, "sm_75", 75), "no code for stub:0");
 }
 
@@ -62,8 +63,9 @@ TEST_F(Runtime, AVersion1BundleGivesTheBestVariant) {
     EXPECT_EQ(chosen(axpy.with("TILE", 16), x.slice(0, 0, 2)), "sm_90a wide");
     EXPECT_EQ(y.to_host(), (Ints{1, 6}));
     EXPECT_ERROR(chosen(axpy.with("TILE", 16), x.slice(0, 1, 3)),
-                 "no code for the strides or alignment of argument `x`");
-    EXPECT_ERROR(chosen(axpy.with("TILE", 4), x), "it was compiled for [TILE=8], [TILE=16]");
+                 "the bundle has no code for the strides or alignment of argument `x`: copy it to a dense array");
+    EXPECT_ERROR(chosen(axpy.with("TILE", 4), x),
+                 "the bundle has no `axpy` for these arguments and generics: it was compiled for [TILE=8], [TILE=16]");
     EXPECT_ERROR(module["other"], "there is no kernel `other`: the module has axpy");
 }
 

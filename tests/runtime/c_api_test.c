@@ -61,7 +61,7 @@ static void test_arrays(void) {
     CHECK(info.data == host + 3 && info.rank == 2 && info.shape[0] == 3 && info.type.size == 4);
     expect(again, 3, 4, 5);
     FAILS(krn_array_reshape(turned, 2, shape) == NULL, "not dense");
-    FAILS(krn_array_empty(device, (krn_type){99}, 0, NULL, 0) == NULL, "no type with code 99");
+    FAILS(krn_array_empty(device, (krn_type){99}, 0, NULL, 0) == NULL, "there is no type with code 99");
     FAILS(krn_array_empty(device, (krn_type){KRN_STRUCT, 3, 3}, 0, NULL, 0) == NULL,
           "a struct cannot have size 3 and alignment 3");
     FAILS(krn_array_empty(device, f32, 0, NULL, 9) == NULL, "there is no kind of memory with code 9");
@@ -98,7 +98,8 @@ static void test_calls(void) {
     expect(y, 5, 10, 15);
     OK(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, NULL));
     expect(y, 10, 20, 30);
-    FAILS(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, &a) == KRN_FAILED, "error");
+    FAILS(krn_for_each_chunk(stream, 1, &streamed, &access, 2, double_chunk, &a) == KRN_FAILED,
+          "error: the callback stopped the loop over chunks");
     FAILS(krn_for_each_chunk(stream, 1, &streamed, &(uint32_t){9}, 2, double_chunk, NULL) == KRN_FAILED,
           "there is no access with code 9");
     OK(krn_event_milliseconds(event, event, &milliseconds));
@@ -156,7 +157,9 @@ static void test_reflection(const krn_options* options) {
     krn_kernel_info* resolved = krn_kernel_resolve(tile, 3, arguments, 1, &rows);
     CHECK(open != NULL && hinted != NULL && resolved != NULL && same(krn_kernel_name(tile), "tile"));
     FAILS(krn_kernel_outline(tile, 3, hints) == NULL, "at most 8 dimensions");
-    FAILS(krn_kernel_resolve(tile, 3, arguments, 0, NULL) == NULL, "the size `m` of `y` is missing");
+    FAILS(krn_kernel_resolve(tile, 3, arguments, 0, NULL) == NULL,
+          "the size `m` of `y` is missing: no argument gives it, so set it, as in m=1000");
+    FAILS(krn_kernel_resolve(tile, 3, arguments, 1, &(krn_size){NULL, 1}) == NULL, "a size's name is null");
     FAILS(krn_kernel_error_at(tile, "x", "too cold") == KRN_FAILED, ":1:91: error: too cold");
     krn_array_free(x);
     krn_device_free(home);
@@ -215,7 +218,12 @@ static void test_compiler(void) {
     CHECK(holds(krn_program_inspect(program, &tile, "sm_90", &llvm), "fadd"));
     OK(krn_program_check(program, target));
     FAILS(krn_program_check(program, "abacus") == KRN_FAILED, "abacus");
-    FAILS(krn_program_kernel_name(program, 1) == NULL, "there is no kernel 1");
+    FAILS(krn_program_kernel_name(program, 1) == NULL, "there is no kernel 1: the list has 1");
+    FAILS(krn_program_outline(program, &(krn_instance){"tile", 1, &(krn_generic){NULL, "f32"}}, target) == NULL,
+          "a generic's name is null");
+    FAILS(krn_program_outline(program, &(krn_instance){"tile", 1, &(krn_generic){"T", NULL}}, target) == NULL,
+          "a generic's value is null");
+    FAILS(krn_program_inspect(program, &tile, target, &(krn_listing){99}) == NULL, "there is no stage with code 99");
     FAILS(krn_program_inspect(program, NULL, target, NULL) == NULL, "the instance is null");
     FAILS(krn_program_create("absent.krn", NULL, NULL) == NULL, "absent.krn");
     krn_kernel_info* info = krn_program_outline(program, &tile, target);

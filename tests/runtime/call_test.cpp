@@ -53,18 +53,19 @@ TEST_F(Runtime, RefusesWrongArguments) {
     EXPECT_ERROR(axpy(1, x), "k.krn:1:30: error: argument `y` of `axpy` is missing");
     EXPECT_ERROR(axpy(1, Array<int32_t>(), y), "argument `x` of `axpy` is missing");
     EXPECT_ERROR(axpy(1, x, x, x), "`axpy` takes 3 arguments, but got 4");
-    EXPECT_ERROR(axpy(x, x, x), "`a` must be a value");
-    EXPECT_ERROR(axpy(1, 2, x), "`x` must be an array");
+    EXPECT_ERROR(axpy(x, x, x), "`a` must be a value, but an array was given");
+    EXPECT_ERROR(axpy(1, 2, x), "`x` must be an array, but a value was given");
     EXPECT_ERROR(axpy(1.0, x, x), "`a` must be i32, but f64 was given");
     EXPECT_ERROR(axpy(true, x, x), "`a` must be i32, but bool was given");
     EXPECT_ERROR(axpy(int64_t{1} << 31, x, x), "`a` is 2147483648, which does not fit in i32");
     EXPECT_ERROR(axpy(~uint64_t{0}, x, x), "which does not fit in i32");
     EXPECT_ERROR(axpy(1, device().zeros<float>({37}), x), "`x` must hold i32, but the array holds f32");
     EXPECT_ERROR(axpy(1, x.reshape({1, 37}), x), "`x` must have 1 dimension, but the array has shape [1, 37]");
-    EXPECT_ERROR(axpy(1, x, ints({1}).broadcast_to({37})), "`y` is written, but its stride in dimension 0 is zero");
+    EXPECT_ERROR(axpy(1, x, ints({1}).broadcast_to({37})),
+                 "`y` is written, but its stride in dimension 0 is zero, as in a broadcast view");
     const Device cpu = Device::open("cpu");
     EXPECT_ERROR(axpy(1, cpu.upload(iota(37)), x), "`x` is on cpu, but the kernel runs on stub:0");
-    EXPECT_ERROR(axpy.on(cpu.stream()), "the stream is on cpu");
+    EXPECT_ERROR(axpy.on(cpu.stream()), "`axpy` runs on stub:0, but the stream is on cpu");
     EXPECT_EQ(machine.launches, 0);
 }
 
@@ -290,7 +291,8 @@ TEST_F(Runtime, NotesDroppedLines) {
     };
     kernel_of(get_plan())(ints({1}), 0);
     ASSERT_EQ(lines.size(), 2U);
-    EXPECT_TRUE(contains(lines[1], "dropped"));
+    EXPECT_TRUE(
+        contains(lines[1], "note: some printed lines were dropped: a stream holds 16 MiB of them between waits"));
 }
 
 TEST_F(Runtime, MarksOutArgumentsForTheSanitizer) {
@@ -309,7 +311,7 @@ TEST_F(Runtime, RefusesPlansThatAreNotValid) {
         {[](abi::Plan& p) { p.steps[0].operands[4] = 999; }, "step 0: a register does not exist"},
         {[](abi::Plan& p) { p.steps[0].operands.pop_back(); }, "wrong number of operands"},
         {[](abi::Plan& p) { p.steps[0].index = 1; }, "its entry does not exist"},
-        {[](abi::Plan& p) { p.shape_steps = 1; }, "before shapes are checked"},
+        {[](abi::Plan& p) { p.shape_steps = 1; }, "it uses the device before shapes are checked"},
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Jump, .index = 3}); }, "jumps outside"},
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Print}); }, "its site does not exist"},
         {[](abi::Plan& p) { p.steps.push_back({.kind = Kind::Get, .index = 99, .operands = {0, 0}}); }, "register"},

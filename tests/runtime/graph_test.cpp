@@ -29,7 +29,7 @@ TEST_F(Runtime, AGraphTakesItsDependenciesFromTheArrays) {
 
     graph.set(scale, 3, ints({5, 6}), odd);
     EXPECT_ERROR(graph.set(scale, 3, y, odd), "the size of `y` is 2");
-    EXPECT_ERROR(graph.set(4), "there is no task 4");
+    EXPECT_ERROR(graph.set(4), "there is no task 4: the graph has 4");
     EXPECT_ERROR(graph.set(3, z), "a copy takes two arrays");
     graph.run();
     EXPECT_EQ(z.to_host(), (Ints{2, 18}));

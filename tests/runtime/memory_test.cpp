@@ -76,7 +76,7 @@ TEST_F(Runtime, FlushesAndRetriesBeforeItFails) {
     EXPECT_ERROR(device().empty<uint8_t>({4 * mebibyte}),
                  "error: out of memory on stub:0: 4194304 bytes (4 MiB) requested, with 7340032 bytes (7 MiB) in use "
                  "of a limit of 10485760 bytes (10 MiB)");
-    EXPECT_ERROR(device().empty<uint8_t>({2 * mebibyte}), "the system has no more");
+    EXPECT_ERROR(device().empty<uint8_t>({2 * mebibyte}), ", but the system has no more to give");
     EXPECT_ERROR(device().empty<uint8_t>({INT64_MAX}), "out of memory");
     machine.capacity = UINT64_MAX;
     EXPECT_EQ(device().empty<uint8_t>({3 * mebibyte}).size(), 3 * mebibyte);
@@ -223,9 +223,10 @@ TEST_F(Runtime, ReleasesACallersMemoryAfterItsWork) {
     EXPECT_EQ(y.to_host(), Ints{5});
     EXPECT_EQ(value, -1);
     EXPECT_ERROR(wrap(device(), reinterpret_cast<char*>(&value) + 1, Type::I32, {1}), "aligned to 4 bytes");
-    EXPECT_ERROR(wrap(device(), nullptr, Type::I32, {1}), "null address");
+    EXPECT_ERROR(wrap(device(), nullptr, Type::I32, {1}), "an array of shape [1] cannot be at a null address");
     EXPECT_ERROR(wrap(device(), &value, {2}, {INT64_MAX}), "too large");
-    EXPECT_ERROR(wrap_stream(Device::open("cpu"), nullptr), "only a CUDA device");
+    EXPECT_ERROR(wrap_stream(Device::open("cpu"), nullptr),
+                 "cpu cannot use another library's stream: only a CUDA device can");
 }
 
 TEST(DLPack, SharesMemoryBothWays) {
@@ -267,7 +268,8 @@ TEST_F(Runtime, StreamsAnArrayLargerThanTheLimit) {
         });
         EXPECT_EQ(y.to_host(), iota(count, 7));
         EXPECT_EQ(z.to_host(), iota(count));
-        EXPECT_ERROR(for_each_chunk(stream, {{x}, {y.slice(0, 0, 5)}}, {}), "their first sizes differ");
+        EXPECT_ERROR(for_each_chunk(stream, {{x}, {y.slice(0, 0, 5)}}, {}),
+                     "and [5] cannot be cut alike: their first sizes differ");
     }
 }
 

@@ -7,6 +7,7 @@
 #include <krn/chunks.hpp>
 #include <krn/graph.hpp>
 #include <krn/interop.hpp>
+#include <krn/krn.h>
 
 #include <dlpack/dlpack.h>
 
@@ -69,6 +70,9 @@ TEST(Messages, OfDamagedBundles) {
     const auto read = [](const std::string& bytes) { abi::read_bundle(bytes, "k.krnb"); };
     const Plan plan = axpy_plan();
     const std::string whole = bundle_of(plan, outline_of(plan));
+    EXPECT_ERROR(read("text"), "k.krnb is not a krn bundle");
+    EXPECT_ERROR(read(std::string(whole).replace(8, 1, 1, '\x63')),
+                 "k.krnb is a bundle of version 99, which is newer than this krn: it reads version ");
     EXPECT_ERROR(read(whole.substr(0, 20)), "k.krnb is damaged: it is cut short");
     EXPECT_ERROR(read(whole + "x"), "k.krnb is damaged: it is too long");
     EXPECT_ERROR(read(whole.substr(0, whole.size() - 1) + "x"), "k.krnb is damaged: its checksum is wrong");
@@ -89,6 +93,11 @@ TEST(Messages, OfDamagedBundles) {
     EXPECT_ERROR(abi::decode_image(std::string("\0\1\0\0\xff\xff\xff\xff\x7f", 9)), "a number is out of range");
 }
 
+TEST(Messages, OfACallbackThatThrowsThroughC) {
+    EXPECT_EQ(krn_list_devices([](const char*, const char*, void*) { throw 1; }, nullptr), KRN_FAILED);
+    EXPECT_STREQ(krn_last_error(), "error: a callback threw an exception");
+}
+
 TEST(Messages, OfVendorLibraries) {
     EXPECT_ERROR(driver::VendorLibrary("libabsent.so"), "error: cannot load libabsent.so: ");
     EXPECT_ERROR(driver::VendorLibrary("libm.so.6").require<void*>("launch"), "libm.so.6 is too old: it has no launch");
@@ -105,6 +114,14 @@ TEST_F(Runtime, MessagesOfArrays) {
     EXPECT_ERROR(device().empty<float>({1}, Memory{9}), "there is no such kind of memory");
     const Stream stream = device().default_stream();
     EXPECT_ERROR(for_each_chunk(stream, {}, {}), "there is no array to cut into chunks");
+    EXPECT_ERROR(for_each_chunk(stream, {{ints({1}).reshape({})}}, {}), "an array of rank 0 cannot be cut into chunks");
+    EXPECT_ERROR(for_each_chunk(stream, {{x}, {ints({1})}}, {}), "arrays of shapes [2, 3] and [1] cannot be cut alike");
+    EXPECT_ERROR(stream.zero(AnyArray()), "an array was used before it was made, or after it was moved from");
+    EXPECT_ERROR(stream.zero(Device::open("cpu").zeros<float>({1})),
+                 "the array is on cpu, but the stream is on stub:0");
+    const Graph graph(stream);
+    graph.add_zero(x);
+    EXPECT_ERROR(graph.set(0, x, x), "clearing takes one array");
     EXPECT_ERROR(for_each_chunk(stream, {{x}}, {}, -1), "a chunk cannot have -1 rows");
 }
 
@@ -118,6 +135,15 @@ TEST_F(Runtime, MessagesOfCalls) {
     std::optional<Device> moved = other;
     const Device taken = std::move(*moved);
     EXPECT_ERROR(moved->name(), "a handle was used after it was moved from");
+
+    PlanBuilder matrix("k");
+    matrix.array("y", abi::Access::Mut, {"m", "n"});
+    matrix.plan.signature.parameters[0].dimensions[0] = {matrix.constant(2), false, "2"};
+    const Kernel two_rows = kernel_of(matrix.plan);
+    const auto y = ints(iota(4));
+    EXPECT_ERROR(two_rows(y.reshape({4, 1})), "is 4, but it must be 2");
+    EXPECT_ERROR(two_rows(wrap(device(), y.data(), {2, 2}, {1, 1})),
+                 "argument `y` is written, but its elements overlap one another");
 
     Plan plan = axpy_plan();
     plan.signature.parameters[1].element.alignment = 8;
@@ -150,6 +176,7 @@ TEST_F(Runtime, MessagesOfSharing) {
     EXPECT_ERROR(wrap(cpu, reinterpret_cast<char*>(words) + 1, Type::I32, {1}),
                  "an array of i32 must be aligned to 4 bytes");
     EXPECT_ERROR(wrap(cpu, words, {2}, {INT64_MAX}), "the strides [9223372036854775807] are too large");
+    EXPECT_ERROR(wrap(cpu, words, {2}, {1, 1}), "an array of shape [2] cannot have strides [1, 1]");
     EXPECT_ERROR(to_dlpack(ints({1})), "DLPack cannot describe memory on stub:0");
     EXPECT_ERROR(to_dlpack(cpu.zeros(Type::structure(8, 4), {1})), "DLPack cannot describe an array of structs");
     EXPECT_ERROR(from_dlpack(nullptr), "the DLPack tensor is null");

@@ -200,6 +200,7 @@ struct Driver final : driver::Driver, Part {
 
     Address allocate(uint64_t bytes, driver::Memory kind) override {
         const auto lock = enter();
+        if (bytes > uint64_t{1} << 40) return 0;
         if (kind != driver::Memory::Pinned) {
             if (bytes > machine.capacity - machine.device_bytes) return 0;
             machine.device_bytes += bytes;

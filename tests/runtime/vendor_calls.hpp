@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 namespace krn::test {
 
@@ -22,22 +24,25 @@ struct VendorCalls {
 
     /// Makes each call of `scenario` fail in turn. It must throw or succeed, free what it made, and work afterwards.
     /// `pairs` names the calls that make things, and those that free them, which never fail.
-    static void fail_each(const std::function<void()>& scenario, const std::multimap<std::string, std::string>& pairs) {
+    /// Each message must be `start`, one of `actions` and a reason, and each action must turn up.
+    static void fail_each(const std::function<void()>& scenario, const std::multimap<std::string, std::string>& pairs,
+                          const std::string& start, const std::set<std::string>& actions) {
         freeing.clear();
         for (const auto& [frees, makes] : pairs) freeing.push_back(frees);
-        int errors = 0;
+        std::set<std::string> seen;
         for (int64_t calls = 0; calls_until_failure < 0; ++calls) {
             successes.clear();
             calls_until_failure = calls;
             const std::string error = error_of(scenario);
-            errors += error != "no error";
-            ASSERT_TRUE(error == "no error" || (calls_until_failure < 0 && error.starts_with("error: "))) << error;
+            ASSERT_TRUE(error == "no error" || (calls_until_failure < 0 && error.starts_with(start))) << error;
+            if (error != "no error")
+                seen.insert(error.substr(start.size(), error.find(": ", start.size()) - start.size()));
             std::map<std::string, int> live;
             for (const auto& [frees, makes] : pairs) live[frees] += successes[makes];
             for (const auto& [frees, made] : live) ASSERT_EQ(successes[frees], made) << frees << " after " << failed;
         }
         calls_until_failure = -1;
-        EXPECT_GT(errors, 20);
+        EXPECT_EQ(seen, actions);
     }
 
 private:
@@ -63,6 +68,22 @@ private:
     }
 };
 
+/// Replaces one function of a vendor's table while it lives. `real` is the one that was there.
+template <auto member> class Instead;
+template <class Api, class Function, Function Api::* member> class Instead<member> {
+public:
+    static inline Function real = nullptr;
+
+    Instead(const Api& api, Function replacement) : slot(const_cast<Api&>(api).*member) {
+        real = std::exchange(slot, replacement);
+    }
+    Instead(const Instead&) = delete;
+    ~Instead() { slot = real; }
+
+private:
+    Function& slot;
+};
+
 /// Uses all of a driver once. The kernel takes an address and a word, and `effect` is what it makes of the word there.
 inline void use_driver(const driver::Backend& backend, const abi::Image& image, const abi::Entry& entry,
                        uint64_t (*effect)(uint64_t)) {
@@ -82,21 +103,27 @@ inline void use_driver(const driver::Backend& backend, const abi::Image& image, 
     const auto function = module->function(entry, {entry.symbol});
     const auto before = device->create_event(), after = device->create_event();
     const std::vector<Command> commands{{.function = function.get(), .groups = {1, 1, 1}, .arguments = {there, 1}},
-                                        {Command::Kind::Copy, {}, {}, {}, here, there, 8, {0}}};
+                                        {Command::Kind::Copy, {}, {}, {}, here, there, 8, {0}},
+                                        {Command::Kind::Zero, {}, {}, {}, here + 8, 0, 8, {1}}};
     const auto graph = device->create_graph(commands);
     const auto first = device->create_queue(), second = device->create_queue();
     try {
         first->record(*before);
         first->zero(there, 1024);
         first->launch(*function, {1, 1, 1}, commands[0].arguments);
+        first->copy(here, there, 8);
         first->record(*after);
         second->wait(*after);
         second->replay(*graph);
         second->replay(*graph);
         second->finish();
         first->finish();
+        after->wait();
+        EXPECT_TRUE(after->done());
         EXPECT_GE(after->milliseconds_since(*before), 0);
         EXPECT_EQ(*host, effect(effect(effect(0))));
+        first->record(*before);
+        first->finish();
     } catch (const Error&) {
         first->finish();
         second->finish();

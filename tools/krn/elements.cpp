@@ -83,7 +83,8 @@ void encode_struct(const Literal& literal, const TypeInfo& type, char* bytes) {
     std::vector<std::string> names;
     for (const FieldInfo& field : type.fields) names.push_back(field.name);
     if (!literal.is_object())
-        throw BadValue("a `{}` is an object with {}, not {}", type.name, list_names(names), literal.describe());
+        throw BadValue("`{}` is written as an object with {}, not {}", type.name, list_names(names),
+                       literal.describe());
     for (const std::string& key : literal.keys) {
         if (std::ranges::count(names, key) == 0)
             throw BadValue("`{}` has no field `{}`{}", type.name, abridge(key), suggest(key, names));

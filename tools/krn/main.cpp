@@ -134,9 +134,10 @@ private:
 
     void add_call(CLI::App& command) {
         add_source(command, "The kernel, if the file has several, and then NAME=VALUE...");
+        command.get_option("FILE")->description("The source, a .krnb bundle, or - for the standard input");
         command
             .add_option("--device", invocation.device,
-                        "cpu, cuda[:N], hsa[:N] or ze[:N] (default: $KRN_DEVICE, else a GPU)")
+                        "cpu, cuda[:N], hsa[:N] or ze[:N] (default: $KRN_DEVICE, else a GPU, else cpu)")
             ->type_name("DEVICE");
         add_number(command, "--seed", invocation.seed, 0, UINT64_MAX, "For rand: values (default: 0)");
         add_json(command);
@@ -208,7 +209,8 @@ private:
         listing.add_option("DEVICE", invocation.device, "Just this one, which must exist")->type_name("");
         add_json(listing);
         CLI::App& command = add("cache", "Describe or clear the compile cache", cache);
-        add_choice<std::string>(command, "ACTION", invocation.action, {{"info", "info"}, {"clear", "clear"}}, "");
+        add_choice<std::string>(command, "ACTION", invocation.action, {{"info", "info"}, {"clear", "clear"}},
+                                "What to do (default: info)");
         add_json(command);
     }
 };
@@ -233,7 +235,7 @@ int main(int count, char** words) {
     } catch (const std::bad_alloc&) {
         report("error: out of memory");
     } catch (const std::exception& fault) {
-        report(std::string("error: a fault in krn: ") + fault.what());
+        report(std::string("error: internal error: ") + fault.what());
     }
     return 1;
 }

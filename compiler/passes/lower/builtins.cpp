@@ -20,7 +20,7 @@ Operand Lowering::lower(const Expr* expr, const expr::Atomic& node) {
     const Operand place = refer(node.place);
     Value pointer = place.view ? place.view->storage->pointer : nullptr;
     if (!pointer || pointer->kind == Kind::Table)
-        kernel.fail(b.where, "an atomic needs a place in global or shared memory, and this is the thread's own");
+        kernel.fail(b.where, "internal compiler error: the checker let an atomic use a thread's own memory");
     Values operands{pointer, place.view->offset};
     for (const Expr* operand : node.operands) operands.push_back(scalar(operand));
     const bool gives = node.kind != expr::Atomic::Kind::Store;
@@ -44,7 +44,7 @@ Operand Lowering::foreign(Kind kind, std::string text, const Type* result, const
 }
 
 Operand Lowering::call_host(const dsl::Function& function, const std::vector<Operand>& arguments) {
-    abi::HostCall call{.name = function.name, .site = kernel.add_site(b.where, "a host function failed")};
+    abi::HostCall call{.name = function.name, .site = kernel.add_site(b.where, {})};
     for (const dsl::Parameter& parameter : function.parameters)
         call.parameters.push_back(dsl::describe(*parameter.variable->type));
     if (function.result->kind != Type::Kind::Void) call.result = dsl::describe(*function.result);
@@ -115,7 +115,7 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         Value most = b.i64(largest_size / std::max<uint64_t>(element->size, 1));
         check(b.both(b.le(b.i64(0), count), b.le(count, most)), "cannot allocate {} elements", {count});
         Value bytes = b.mul(count, b.i64(element->size));
-        const uint32_t site = kernel.add_site(b.where, "the heap is full");
+        const uint32_t site = kernel.add_site(b.where, {});
         return dense(element, {count}, {.pointer = b.emit(Kind::Alloc, Scalar::Pointer, {bytes}, site)});
     }
     }

@@ -171,6 +171,8 @@ private:
     Values at(const Operand& operand, const Values& indices = {});
     void write(const Operand& place, const Values& indices, const Values& leaves);
     void for_each(const Values& shape, const Indexed& body, bool unrolled = false);
+    /// The number of elements, where the checker has made sure that it is a constant.
+    int64_t require_fixed(const Values& shape);
     Values all_leaves(const Operand& operand);
     void require_small(size_t leaves) const;
     Values zero(const Type* element);

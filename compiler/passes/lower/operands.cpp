@@ -200,12 +200,17 @@ void Lowering::for_each(const Values& shape, const Indexed& body, bool unrolled)
     nest(0);
 }
 
+int64_t Lowering::require_fixed(const Values& shape) {
+    const auto count = fixed_count(shape);
+    if (!count) kernel.fail(b.where, "internal compiler error: the checker let this array have no constant size");
+    return *count;
+}
+
 Values Lowering::all_leaves(const Operand& operand) {
-    const auto count = fixed_count(operand.shape);
-    if (!count) kernel.fail(b.where, "this array needs a constant size here");
-    require_small(std::min<size_t>(*count, most_work) * leaves_of(operand.element).size());
+    const int64_t count = require_fixed(operand.shape);
+    require_small(std::min<size_t>(count, most_work) * leaves_of(operand.element).size());
     Values leaves;
-    for (int64_t k = 0; k < *count; ++k)
+    for (int64_t k = 0; k < count; ++k)
         for (Value leaf : at(operand, split_index(b, operand.shape, b.i64(k)))) leaves.push_back(leaf);
     return leaves;
 }
@@ -227,8 +232,7 @@ Values Lowering::zero(const Type* element) {
 Operand Lowering::snapshot(const Operand& operand, const std::string& name) {
     if (operand.rank() == 0) return immediate(operand.element, at(operand));
     if (operand.is_stable) return operand;
-    const auto count = fixed_count(operand.shape);
-    if (!count) kernel.fail(b.where, "this needs a copy of an array whose size is not constant; use `view` or a loop");
+    const int64_t count = require_fixed(operand.shape);
     if (context.on_host) return listed(operand.element, operand.shape, all_leaves(operand));
     Operand copy = local(operand.element, operand.shape, name);
     Values leaves;
@@ -238,7 +242,7 @@ Operand Lowering::snapshot(const Operand& operand, const std::string& name) {
         leaves.insert(leaves.end(), element.begin(), element.end());
     });
     copy.is_stable = true;
-    return *count <= unrolled_elements ? listed(operand.element, operand.shape, std::move(leaves), &copy) : copy;
+    return count <= unrolled_elements ? listed(operand.element, operand.shape, std::move(leaves), &copy) : copy;
 }
 
 void Lowering::add_sources(Operand& reader, const Operand& read, bool same_position) {

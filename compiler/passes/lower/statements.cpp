@@ -72,8 +72,7 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Var& node) {
         else if (value || !uninitialised)
             b.emit(Kind::Zero, Scalar::Void, {place.view->storage->pointer});
     } else {
-        if (!fixed_count(shape))
-            kernel.fail(b.where, "a `var` in device code needs a constant size; use `view` or a loop");
+        require_fixed(shape);
         place = local(element, shape, variable->name);
         if (value) require_fit(shape, *value);
         const auto fill = [&](const Values& indices) {

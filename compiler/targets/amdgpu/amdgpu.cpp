@@ -231,7 +231,8 @@ public:
         if (lanes_of(job, function) != lanes)
             fail(job, function.where,
                  "this launch has sub-groups of " + std::to_string(lanes_of(job, function)) +
-                     " threads, but another in the same code object has " + std::to_string(lanes));
+                     " threads, but another in the same code object has " + std::to_string(lanes) +
+                     "; give them one size, or use the JIT");
         kernel.setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
         kernel.setVisibility(llvm::GlobalValue::ProtectedVisibility);
         const std::string threads = std::to_string(function.threads);

@@ -78,8 +78,7 @@ Dialect choose_dialect(const Job& job) {
     // The driver of a newer chip than these compiles the PTX of an older one.
     const auto older = llvm::reverse(chips);
     const auto chip = llvm::find_if(older, [&](const Chip& known) { return known.version <= version; });
-    if (chip == older.end())
-        throw Error("error: " + job.settings.target.name + " is too old; krn needs sm_75 or later");
+    if (chip == older.end()) fail_internally(job.settings.target.name + " is older than every known chip");
     unsigned ptx_version = chip->first_ptx;
     bool one_architecture = false;
     for (const ir::Instr* instr : foreign_code(job)) {

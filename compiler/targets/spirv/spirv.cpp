@@ -187,7 +187,7 @@ void initialise() {
 
 Family spirv_family() {
     return {find, initialise, [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Spirv>(job); },
-            [] { return std::string("the driver's math"); }};
+            [] { return std::string("driver"); }};
 }
 
 } // namespace krn::codegen

@@ -43,7 +43,7 @@ inline MPI_Datatype datatype_of(Type type) {
     case Type::F64: return MPI_DOUBLE;
     case Type::C64: return MPI_C_FLOAT_COMPLEX;
     case Type::C128: return MPI_C_DOUBLE_COMPLEX;
-    default: throw Error("error: MPI cannot reduce " + type.name());
+    default: throw Error("error: MPI cannot reduce " + type.name() + "; it has no such type");
     }
 }
 
