@@ -197,7 +197,8 @@ class Mistakes(ExternTest):
         self.program("float f(float x) { return x; }")
         self.write("clang", "#!/bin/sh\necho BC of the future").chmod(0o755)
         self.environment["KRN_CLANG"] = str(self.folder / "clang")
-        self.refuses("check k.krn", "cannot be read from what Clang made of f.cpp; is that Clang newer than krn's LLVM?")
+        self.refuses("check k.krn", "cannot be read from what Clang made of f.cpp; is that Clang newer than "
+                     "krn's LLVM?")
 
     def test_clangs_errors_are_shown(self):
         self.write("h.hpp", "\ninline float g() { return oops; }")

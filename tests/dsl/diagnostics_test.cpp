@@ -209,6 +209,56 @@ TEST(Diagnostics, EachHasItsText) {
 #undef KRN_DIAGNOSTIC
 }
 
+// The words that fill the gaps of the diagnostics above.
+TEST(Diagnostics, EachSubjectHasItsText) {
+    const abi::DataType odd{abi::DataType::Kind::Struct, abi::Scalar::Void, "S", 12, 4};
+    // clang-format off
+    const std::pair<std::string, std::string> subjects[] = {
+        {host("y = x.reshape(a);"), "expected a list of integers such as `[m, n]`, or its name, but this is f32"},
+        {device("y[i] = bitcast[f32[n]](a)[0];"), "the size of a generic's type must be a constant"},
+        {host("print(\"{}\", x);"), "this operand's size must be a constant"},
+        {device("let v = alloc[f32[2, 2]](1);"), "expected a type that is not an array, but this is the type f32[2, 2]"},
+        {host("y = f(x, y[0]);", "fn f(v: f32, w: mut f32) -> f32 { return v; }"), "`f` cannot be applied to each element of an array, because it writes to a parameter"},
+        {device("y[i] = f();", "fn f() {}"), "expected a value, but this is a call that returns nothing"},
+        {host("[1.5, 2.5]();"), "expected a function, but this is an array of float literals"},
+        {host("y = f[[1, 2]](x);", "fn f[T](v: T) -> T { return v; }"), "expected a type, but this is an array of integer literals"},
+        {host("y = f[1.5](x);", "fn f[T](v: T) -> T { return v; }"), "expected a type, but this is a float literal"},
+        {host("y = f[1](x);", "fn f[T](v: T) -> T { return v; }"), "expected a type, but this is an integer literal"},
+        {host("y = S;", "struct S[T] { v: T }"), "expected a value, but this is a generic struct"},
+        {host("const if a > 0 {}"), "the condition of `const if` must be a constant"},
+        {host("const for j in 0..n {}"), "the range of `const for` must be a constant"},
+        {host("groups g in 0..1 threads t in 0..n {}"), "the range of a thread index must be a constant"},
+        {host("groups g in 0..1 threads t in 1..8 {}"), "the range of a thread index starts at 0, with step 1"},
+        {host("y[0] = x;"), "expected a single value, but this has 1 dimension"},
+        {host("y = abs(x[j] for j);"), "expected a value, but this is a generator, which only a reduction takes"},
+        {host("let t = [x, x];"), "the size of a list's items must be a constant"},
+        {errors_in("host fn f() -> f32[2];"), "a `host fn` cannot have an array as its result"},
+        {host("let t = sum(m[j, ..] for j);"), "the size of a generator's element must be a constant"},
+        {host("@unroll(n) for j in 0..n {}"), "an attribute's argument must be a constant"},
+        {host("groups g in 0..1 threads t in 0..8 { shared s: f32[n]; }"), "the size of a `shared` array must be a constant"},
+        {host("print('a');"), "this is a single quote (U+0027); write `\"`"},
+        {host("y =\u2003x;"), "this is a typographic space (U+2003); write a plain space"},
+        {host("y =\u200bx;"), "this is an invisible character (U+200B); write nothing in its place"},
+        {host("y = a \u00d7 x;"), "this is a multiplication sign (U+00D7); write `*`"},
+        {host("y = a \u00b7 x;"), "this is a middle dot (U+00B7); write `*`"},
+        {host("y = a \u00f7 x;"), "this is a division sign (U+00F7); write `/`"},
+        {host("y = x\u037e"), "this is a Greek question mark (U+037E); write `;`"},
+        {host("for j in 0..step 2 {}"), "expected the range's end (a name `step` needs parentheses here), found `step`"},
+        {errors_in("kernel k("), "expected a name, found the end of the file"},
+        {device("var t = a; const F = |v| v + t;"), "what this lambda captures must be a constant"},
+        {device("var t = a; let f = |v| bump(t); y[i] = f(a);", "fn bump(v: mut f32) -> f32 { v += 1; return v; }"), "cannot write to `t`, which is a value that the lambda has captured"},
+        {host("let T = f32[n];"), "the size of a named type must be a constant"},
+        {host("@unroll(v: 1) for j in 0..n {}"), "expected a value, but this is a named argument"},
+        {host("var t: fn(f32) -> f32;"), "expected a value, but this is a function's type, which only a parameter can have"},
+        {host("y = f(|v| v);", "host fn f(g: fn(f32) -> f32) -> f32;"), "a `host fn` cannot have a function as a parameter"},
+        {errors_in("struct S { v: f32[f()] } fn f() -> i64 { return 1; }"), "a field's size must be a constant"},
+        {error_of([] { Program("k.krn", "").instantiate({"k"}, {}); }), "there is no kernel `k`; the file has none"},
+        {asking({"scale", {}, {{}, {odd}}}), "`y` takes f32, but the argument holds a struct of 12 bytes with another layout"},
+    };
+    // clang-format on
+    for (const auto& [output, text] : subjects) EXPECT_PRED_FORMAT2(testing::IsSubstring, text, output);
+}
+
 size_t errors_among(const std::string& output) {
     size_t count = 0;
     for (size_t at = 0; (at = output.find("error: ", at)) != std::string::npos; ++at) ++count;

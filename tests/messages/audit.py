@@ -3,7 +3,7 @@
 
 Any string literal with three words in a row is taken for a message, unless it stands where NOT_MESSAGES or OUTPUT says
 that it is not one, or in a statement that reports an internal error. Each stretch of it between its `{}` must be in a
-string literal of a test. The front end's messages are in dsl/diagnostics.def, which its own test covers.
+string literal of a test. dsl/diagnostics.def is left to its own test, which is stricter.
 """
 
 import ast
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-PRODUCT = ["compiler", "runtime", "tools/krn"]
+PRODUCT = ["dsl", "compiler", "runtime", "tools/krn"]
 # These give no expectations, though they may print text of their own.
 NOT_TESTS = {"simulators", "fuzz", "generate", "messages"}
 # Calls whose text is help, a label in a listing, or for the project's own developers.
@@ -74,10 +74,11 @@ def main() -> int:
     root = Path(__file__).resolve().parents[2]
     tests = [path for path in (root / "tests").rglob("*") if path.relative_to(root).parts[1] not in NOT_TESTS]
     expected = "\n".join(text for path in tests for text in strings_of_test(path))
-    sources = sorted(path for folder in PRODUCT for path in (root / folder).rglob("*.[ch]pp") if path.name not in OUTPUT)
+    sources = sorted(path for folder in PRODUCT for path in (root / folder).rglob("*.[ch]pp"))
     found = [
         (f"{path.relative_to(root)}:{literal.line}", stretch)
         for path in sources
+        if path.name not in OUTPUT
         for literal in literals_in(path.read_text(encoding="utf-8"))
         for stretch in stretches(literal)
     ]
