@@ -27,14 +27,18 @@ bool cannot_fail(const Expr* expr) {
 
 std::optional<Contraction> match(const Expr* sum, std::span<const Binder> indices, std::span<const Axis> axes) {
     const auto& node = *sum->as<expr::Reduce>();
-    if (node.factor == nullptr || node.binders.size() != 1 || sum->type->is_array()) return std::nullopt;
-    const std::optional<Axis> depth = axis_of(node.binders[0], indices);
-    if (!depth) return std::nullopt;
+    if (node.factor == nullptr || node.binders.empty() || sum->type->is_array()) return std::nullopt;
     const Survey sides[] = {Survey(node.element), Survey(node.factor)};
-    if (!sides[0].uses(*depth) || !sides[1].uses(*depth)) return std::nullopt;
+    Contraction found{.sum = sum};
+    for (const Binder& binder : node.binders) {
+        const std::optional<Axis> depth = axis_of(binder, indices);
+        if (!depth || !sides[0].uses(*depth) || !sides[1].uses(*depth)) return std::nullopt;
+        if (node.binders.size() > 1 && (depth->begin != nullptr || !axis_of(binder, node.binders))) return std::nullopt;
+        found.depths.push_back(*depth);
+    }
+    if (indices.size() + found.depths.size() > abi::max_rank + 1) return std::nullopt;
 
     // The last index that one side has to itself goes along the rows of the result, as it does in memory.
-    Contraction found{.sum = sum, .depth = *depth};
     bool swapped = false;
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
         const bool first = sides[0].uses(*axis);

@@ -30,12 +30,12 @@ struct Survey {
     bool reduces = false;
 };
 
-/// `sum(left * right for depth)`, where `row` is used on the left alone and `column` on the right alone.
+/// `sum(left * right for depths)`, where `row` is used on the left alone and `column` on the right alone.
 struct Contraction {
     const Expr* sum;
     const Expr* left;
     const Expr* right;
-    Axis depth;
+    std::vector<Axis> depths; ///< If there are several, all begin at 0.
     const Axis* row;
     const Axis* column;
     Axes batch;   ///< The other indices that it uses.

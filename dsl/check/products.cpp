@@ -34,7 +34,7 @@ public:
         const Block by_library = self.collect([&] {
             Replacements totals;
             for (const Contraction& each : found) {
-                require_filled(each.depth);
+                for (const Axis& depth : each.depths) require_filled(depth);
                 require(suits_library(each));
                 if (&each == &found.back() && can_fuse(each, totals)) return fuse(each, totals);
                 const Expr* total = temporary("product", each.sum->type, result_axes(each));
@@ -94,12 +94,31 @@ private:
     const Expr* begin_of(const Axis& axis) { return axis.begin ? axis.begin : number(0); }
     const Expr* count(const Axis& axis) { return axis.begin ? compute(Op::Sub, axis.end, axis.begin) : axis.end; }
 
+    const Expr* count_terms(const Contraction& product) {
+        const Expr* terms = count(product.depths[0]);
+        for (const Axis& depth : std::span(product.depths).subspan(1)) terms = compute(Op::Mul, terms, count(depth));
+        return terms;
+    }
+
+    /// The library stacks a batch that has one right side into a single tall product.
+    bool stacks(const Contraction& product) { return axes_in(product.right, product.batch).empty(); }
+
+    const Expr* count_batches(const Contraction& product) {
+        const Expr* batches = number(1);
+        for (const Axis* axis : product.batch) batches = compute(Op::Mul, batches, count(*axis));
+        return batches;
+    }
+
+    const Expr* count_rows(const Contraction& product) {
+        return stacks(product) ? compute(Op::Mul, count_batches(product), count(*product.row)) : count(*product.row);
+    }
+
     static Axes result_axes(const Contraction& product) { return product.over(product.row, product.column); }
 
     /// Those that a side may use.
     Axes all_axes(const Contraction& product) const {
         Axes all = outer;
-        all.push_back(&product.depth);
+        for (const Axis& depth : product.depths) all.push_back(&depth);
         return all;
     }
 
@@ -135,32 +154,35 @@ private:
     }
 
     bool is_worthwhile(const Contraction& product) {
-        const auto size = [&](const Axis& axis) { return integer_of(count(axis)).value_or(INT64_MAX); };
+        const auto size = [&](const Expr* expr) { return integer_of(expr).value_or(INT64_MAX); };
+        const int64_t rows = size(count_rows(product));
+        const int64_t columns = size(count(*product.column));
         const Axes all = all_axes(product);
         const auto is_cheap = [&](const Expr* side) {
-            return lies_in_memory(side, all) || (!product.guarded && reads_as_many(side, axes_in(side, all)));
+            return is_used_in_place(side, product) || (!product.guarded && reads_as_many(side, axes_in(side, all)));
         };
-        return std::min({size(*product.row), size(*product.column), size(product.depth)}) >= least_side &&
-               std::max(size(*product.row), size(*product.column)) >= least_square &&
-               std::ranges::all_of(sides_of(product), is_cheap);
+        return std::min({rows, columns, size(count_terms(product))}) >= least_side &&
+               std::max(rows, columns) >= least_square && std::ranges::all_of(sides_of(product), is_cheap);
+    }
+
+    bool is_used_in_place(const Expr* side, const Contraction& product) const {
+        return product.depths.size() == 1 && lies_in_memory(side, all_axes(product));
     }
 
     Value library(std::string_view name) { return self.item_value(library_item("linalg.krn", name), where); }
 
-    const Expr* call_library(std::string_view name, const Value& generic, const Values& passed) {
+    const Expr* call_library(std::string_view name, Values generics, const Values& passed) {
         Callable function = *library(name).function;
-        function.generics = {generic};
+        function.generics = std::move(generics);
         Arguments arguments;
         for (const Value& each : passed) arguments.push_back({nullptr, each});
         return self.call_item(function, std::move(arguments), where).expr;
     }
 
     const Expr* suits_library(const Contraction& product) {
-        const Expr* batches = number(1);
-        for (const Axis* axis : product.batch) batches = compute(Op::Mul, batches, count(*axis));
-        return call_library("_suits_blocks", Value::of(sides_of(product)[0]->type, where),
-                            {Value::of(batches), Value::of(count(*product.row)), Value::of(count(product.depth)),
-                             Value::of(count(*product.column))});
+        return call_library("_suits_blocks", {},
+                            {Value::of(count_batches(product)), Value::of(count_rows(product)),
+                             Value::of(count_terms(product)), Value::of(count(*product.column))});
     }
 
     void require(const Expr* condition) { conditions.push_back(condition); }
@@ -197,9 +219,13 @@ private:
     const Expr* temporary(std::string_view name, const Type* element, const Axes& over) {
         const Variable* variable = self.new_variable(name, self.types.array(element, Shape(over.size())), where);
         allocate(variable, over);
+        return element_of(self.name_of(variable, where), over);
+    }
+
+    const Expr* element_of(const Expr* array, const Axes& over) {
         Subscripts indices;
         for (const Axis* axis : over) indices.emplace_back(name_of(*axis));
-        return self.subscript_of(self.name_of(variable, where), std::move(indices), where);
+        return self.subscript_of(array, std::move(indices), where);
     }
 
     /// The view that has `element` at each point of `wanted`. It repeats along the axes that `element` does not use.
@@ -226,18 +252,35 @@ private:
         return Value::of(self.make(type, where, expr::Permute{view, order}), {Place::Kind::Writable, true});
     }
 
-    /// A side as the library takes it. One that is not in memory is computed first.
-    Value operand(const Expr* side, const Contraction& product, const Axes& wanted) {
-        if (lies_in_memory(side, all_axes(product))) {
+    /// A side as the library takes it, with `own` for its rows or its columns. One that is not in memory is computed
+    /// first, and so is one with several depths, which then lie as one.
+    Value operand(const Expr* side, const Contraction& product, const Axis* own) {
+        const bool is_left = own == product.row;
+        const Axis& first = product.depths[0];
+        const Axis depth{first.binder, first.begin, product.depths.size() == 1 ? first.end : count_terms(product)};
+        const Axes wanted = is_left ? product.over(own, &depth) : product.over(&depth, own);
+        if (is_used_in_place(side, product)) {
             require_inside(side, wanted);
             return view_over(side, wanted);
         }
         const Axes used = axes_in(side, wanted);
-        const Expr* copy = temporary("factor", side->type, used);
+        Axes unmerged;
+        for (const Axis* axis : used) {
+            if (axis != &depth)
+                unmerged.push_back(axis);
+            else
+                for (const Axis& each : product.depths) unmerged.push_back(&each);
+        }
+        const Expr* copy = temporary("factor", side->type, unmerged);
         std::vector<Binder> binders;
-        for (const Axis* axis : used) binders.push_back({axis->binder->index, Range{begin_of(*axis), axis->end}});
+        for (const Axis* axis : unmerged) binders.push_back({axis->binder->index, Range{begin_of(*axis), axis->end}});
         self.emit(where, stmt::Assign{std::move(binders), copy, side});
-        return view_over(copy, wanted);
+        if (product.depths.size() == 1) return view_over(copy, wanted);
+        Exprs sizes;
+        for (const Axis* axis : used) sizes.push_back(axis->end);
+        const Type* type = self.types.array(side->type, Shape(used.size()));
+        const Expr* merged = self.make(type, where, expr::Reshape{copy->as<expr::Subscript>()->base, sizes, false});
+        return view_over(element_of(merged, used), wanted);
     }
 
     void multiply(const Contraction& product, const Expr* result,
@@ -247,10 +290,9 @@ private:
         const auto [left, right] = sides_of(product);
         const Values passed{
             Value::of(&self.callables.emplace_back(Callable{.kind = Callable::Kind::Made, .made = &made}), where),
-            operand(left, product, product.over(product.row, &product.depth)),
-            operand(right, product, product.over(&product.depth, product.column)),
+            operand(left, product, product.row), operand(right, product, product.column),
             view_over(result, result_axes(product))};
-        self.emit(where, stmt::Evaluate{call_library("matmul_then", library("_BLOCKS"), passed)});
+        self.emit(where, stmt::Evaluate{call_library("matmul_then", {library("_BLOCKS")}, passed)});
     }
 
     /// Whether the rest of the statement can be the product's epilogue.

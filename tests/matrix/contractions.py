@@ -22,6 +22,8 @@ def cases():
     window = c.copy()
     window[2:-1, 1:] = (np.float32(x[1, :, 3:]) @ b[3:] + c * (i - j)[0, 0])[2:-1, 1:]
     tiny, u = whole("f4", 40, 3, 3), whole("f4", M)
+    deep, across = whole("f4", 2, M, 3, K), whole("f4", K, N, 3)
+    cube, layers = whole("f4", M, 5, 5), whole("f4", 5, 5, N)
     ab = {"a": a, "b": b}
     return {
         "plain": (FUSED, ab, {"c": a @ b}),
@@ -31,6 +33,8 @@ def cases():
         "window": (FUSED, {"a": np.float32(x), "b": b, "at": 1, "c": c}, {"c": window}),
         "computed": (FUSED, ab, {"c": np.maximum(a[:, 1:], 0) @ (2 * b[:-1])}),
         "chained": (FUSED, ab, {"c": (a @ b + 1) @ b.T}),
+        "several": (FUSED, {"a": deep, "b": across}, {"c": np.einsum("giep,pje->gij", deep, across) + (g - i)[:, 0]}),
+        "one_row_each": (FUSED, {"x": a[:, None], "b": b}, {"c": a[:, None] @ b}),
         "in_place": (FUSED, {"c": old}, {"c": old @ old + old}),
         "two": (APART, ab, {"c": a @ b - 2 * a[:, 1:] @ b[1:]}),
         "mirrored": (APART, {"a": square, "c": old}, {"c": square @ square.T + old.T}),
@@ -38,6 +42,7 @@ def cases():
         "scaled": (APART, ab, {"c": (a @ b * a.max(axis=1, keepdims=True))[:, None] + np.arange(2)[:, None]}),
         "guarded": (FUSED, {"a": a[:30], "b": b, "c": c}, {"c": np.where(i[0, 0] < 30, a @ b, -1)}),
         "implicit": (REDUCTION, {"u": u, "b": b}, {"c": (u[:, None] + np.arange(K)) @ b}),
+        "triangular": (REDUCTION, {"a": cube, "b": layers}, {"c": np.tensordot(np.tril(cube, -1), layers)}),
         "small": (REDUCTION, {"a": tiny}, {"c": tiny @ tiny}),
         "in_device_code": (REDUCTION, {"a": a[:17, :4]}, {"c": a[:17, :4] @ a[16, :4]}),
         "effects": (REDUCTION, ab | {"count": np.zeros(1, "i4")}, {"c": a @ b, "count": np.array([M * K * N])}),

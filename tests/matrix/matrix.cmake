@@ -1,13 +1,15 @@
 # std.matrix, std.linalg and the attention example. With no patterns, run.py tries every path, type and layout.
 set(matrix ${KRN_PYTHON} tests/matrix/run.py --krn $<TARGET_FILE:krn>)
 krn_command_test(matrix.cpu ${matrix} matmul.automatic.f32.* matmul.automatic.bf16.to_f32 matmul.automatic.f64.rows
-                 nested_batches failing_finish attention.f32 solve.* contraction.*)
+                 nested_batches stacked failing_finish attention.f32 solve.* contraction.*)
 # The CPU's optimiser is slow on tiles that were sized for a GPU.
-krn_command_test(matrix.streamed ${matrix} --flags=--no-optimise matmul.streamed.f32.rows matmul.streamed.f64.rows)
+krn_command_test(matrix.streamed ${matrix} --flags=--no-optimise matmul.streamed.f32.rows matmul.streamed.f64.rows
+                 matmul.small.f32.columns other_types.small)
 krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --subgroup-size=32" attention.f32
                  solve.f32)
 krn_command_test(matrix.cuda ${matrix} --device cuda --sizes large --jobs 4 matmul.automatic.* matmul.tiles.*16.*
-                 matmul.streamed.f[36]* nested_batches failing_finish tiles.* attention.* solve.* contraction.*)
+                 matmul.streamed.f[36]* matmul.small.* other_types.* nested_batches stacked failing_finish
+                 tiles.* attention.* solve.* contraction.*)
 krn_command_test(matrix.hsa tests/simulate hsa ${matrix} --device hsa --sizes small tiles.* matmul.automatic.f64.columns
                  matmul.automatic.bf16.rows attention.bf16 solve.f32 contraction.layer contraction.heads)
 krn_command_test(matrix.ze tests/simulate ze ${matrix} --device ze --sizes small matmul.automatic.f32.rows attention.f32

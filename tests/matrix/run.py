@@ -18,14 +18,19 @@ from references import matmul
 
 HERE = Path(__file__).resolve().parent
 EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
-PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5, "streamed": 6}
+PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5, "streamed": 6, "small": 7}
 LAYOUTS = {"rows": 0, "columns": 1, "repeated": 2}
 # Batches, m, k and n. The larger ones wrap each ring of slabs, and make Hopper take each of its widths.
+# The deep ones have their sums cut into pieces.
 SMALL = [(1, 0, 3, 5), (1, 5, 0, 20), (0, 20, 4, 20), (1, 1, 1, 1), (3, 17, 5, 19), (1, 129, 67, 7), (1, 9, 33, 131)]
+DEEP = [(1, 11, 1100, 13)]
 WHOLE = [(1, 128, 80, 128)]
-MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263), (2, 131, 165, 260)]
+MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263), (2, 131, 165, 260), (1, 130, 1111, 132)]
 LARGE = [(1, 1000, 712, 2000), (1, 1000, 333, 3000), (1, 1500, 640, 2800), (2, 2304, 200, 4096), (300, 40, 70, 72)]
-SIZES = {"small": SMALL + WHOLE, "medium": SMALL + WHOLE + MEDIUM, "large": SMALL + WHOLE + MEDIUM + LARGE}
+LARGE += [(1, 1536, 1000, 1536), (2, 72, 20011, 200), (1, 16, 70001, 24), (1, 8, 4100, 2056)]
+SIZES = {"small": SMALL + WHOLE + DEEP}
+SIZES["medium"] = SIZES["small"] + MEDIUM
+SIZES["large"] = SIZES["medium"] + LARGE
 
 
 class Mismatch(Exception):
@@ -125,6 +130,24 @@ def nested_batches(options):
     expect("permuted", swapped, matmul(a, b).swapaxes(0, 1), 1e-5)
 
 
+def other_types(path, options):
+    for dtype in [np.complex64, np.complex128, np.int32, np.int64]:
+        a, b, c, d = (contractions.whole(dtype, *shape) for shape in [(2, 37, 150), (2, 150, 33)] * 2)
+        a, b = (a + 1j * c[::-1], b + 1j * d[::-1]) if np.iscomplexobj(a) else (a * 2**29, b)
+        (got,) = run(options, "any_type", {"PATH": PATHS[path]}, {"a": a, "b": b}, ["c"])
+        expect(dtype.__name__, got, a @ b, 0)
+
+
+def stacked(options):
+    """One b for all batches, whose rows may be evenly spaced or not."""
+    for m, gap in [(1, 0), (1, 2), (5, 0), (5, 1)]:
+        a, b, c = random("f32", 9, m + gap, 21), random("f32", 20, 19), random("f32", 9, m, 22)
+        (got,) = run(options, "stacked", {}, {"a": np.float32(a), "b": np.float32(b), "c": np.float32(c)}, ["c"])
+        g, i, j = np.indices((9, m, 19), sparse=True)
+        c[..., :19] += a[:, :m, :20] @ b + (3 * g + 2 * i + j) % 7
+        expect(f"{m} rows and a gap of {gap}", got, c, 1e-5)
+
+
 def failing_finish(options):
     """The threads that fail must not leave the others waiting. Each group has several blocks to go on with."""
     m = 40000 if options.sizes == "large" else 40
@@ -187,7 +210,8 @@ def solve(dtype, sides, options):
 
 
 def all_tests():
-    tests = {"nested_batches": nested_batches, "failing_finish": failing_finish}
+    tests = {"nested_batches": nested_batches, "stacked": stacked, "failing_finish": failing_finish}
+    tests |= {f"other_types.{path}": partial(other_types, path) for path in ["automatic", "small"]}
     tests |= {f"contraction.{kernel}": partial(contraction, kernel) for kernel in contractions.cases()}
     tests["contraction.failing"] = failing_contraction
     for element in EPSILON:

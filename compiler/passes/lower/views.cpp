@@ -238,28 +238,40 @@ Operand Lowering::reshape(const Operand& array, const Values& shape) {
     Operand result = array;
     result.shape = shape;
     Values& strides = result.view->strides;
-    // Whether the first `rank` dimensions lie as one, whose stride is `step`.
-    const auto require_even = [&](size_t rank, Value step) {
-        Value even = b.boolean(true);
-        for (size_t d = rank; d-- > 0; step = b.mul(step, array.shape[d]))
-            even = b.both(even, b.either(b.eq(strides[d], step), b.eq(array.shape[d], b.i64(1))));
-        check_shape(b.either(even, b.eq(count, b.i64(0))),
-                    "`reshape` needs dense data, and this view is strided; copy it into a `var` first", {});
-    };
     const auto keeps_last = [&](size_t kept) {
-        return shape.size() == kept + 1 && std::equal(shape.begin() + 1, shape.end(), array.shape.end() - kept);
+        return std::min(shape.size(), array.rank()) >= kept &&
+               std::equal(shape.end() - kept, shape.end(), array.shape.end() - kept);
     };
-    if (keeps_last(array.rank()) && shape[0]->integer() == 1) {
+    if (shape.size() == array.rank() + 1 && keeps_last(array.rank()) && shape[0]->integer() == 1) {
         strides.insert(strides.begin(), b.i64(0));
-    } else if (array.rank() > 3 && keeps_last(2) && strides != dense(array.element, array.shape, {}).view->strides) {
-        Value step = strides[0];
-        for (size_t d = 1; d < array.rank() - 2; ++d) step = b.select(b.eq(array.shape[d], b.i64(1)), step, strides[d]);
-        require_even(array.rank() - 2, step);
-        strides = {step, strides.end()[-2], strides.back()};
-    } else {
-        require_even(array.rank(), b.i64(array.element->size / array.element->alignment));
-        strides = dense(array.element, shape, {}).view->strides;
+        return result;
     }
+    // Last dimensions that stay as they are keep their strides. The others must lie as one, whose stride is `step`.
+    size_t kept = 0;
+    if (strides != dense(array.element, array.shape, {}).view->strides)
+        while (kept + 1 < std::min(shape.size(), array.rank()) && keeps_last(kept + 1)) ++kept;
+    const size_t merged = array.rank() - kept;
+    Value step = b.i64(array.element->size / array.element->alignment);
+    for (size_t d = 0; kept > 0 && d < merged; ++d)
+        step = d == 0 ? strides[0] : b.select(b.eq(array.shape[d], b.i64(1)), step, strides[d]);
+    Value even = b.boolean(true);
+    Value expected = step;
+    for (size_t d = merged; d-- > 0; expected = b.mul(expected, array.shape[d]))
+        even = b.both(even, b.either(b.eq(strides[d], expected), b.eq(array.shape[d], b.i64(1))));
+    Value unchanged = b.boolean(kept > 0 && shape.size() == array.rank());
+    for (size_t d = 0; d < merged && d < shape.size(); ++d)
+        unchanged = b.both(unchanged, b.eq(shape[d], array.shape[d]));
+    check_shape(b.either(b.either(even, unchanged), b.eq(count, b.i64(0))),
+                "`reshape` needs dense data, and this view is strided; copy it into a `var` first", {});
+    if (kept == 0) {
+        strides = dense(array.element, shape, {}).view->strides;
+        return result;
+    }
+    Values fresh(shape.size() - kept);
+    for (size_t d = fresh.size(); d-- > 0; step = b.mul(step, shape[d]))
+        fresh[d] = shape.size() == array.rank() ? b.select(unchanged, strides[d], step) : step;
+    fresh.insert(fresh.end(), strides.end() - kept, strides.end());
+    strides = std::move(fresh);
     return result;
 }
 
