@@ -135,7 +135,9 @@ void Checker::infer_from_function(const Syntax& type, const Value& function) {
     for (const Syntax* each : type.rest()) {
         const Variable* sample =
             new_variable("sample", trial.parameters.emplace_back(loose_type(*each)), function.where);
-        samples.push_back({nullptr, Value::of(name_of(sample, function.where))});
+        // Only the result's type is wanted. Whether an array really is in memory is checked at each call.
+        const Place place = sample->type->is_array() ? Place{Place::Kind::Parameter, true, sample} : Place{};
+        samples.push_back({nullptr, Value::of(name_of(sample, function.where), place)});
     }
     const Value result = call_declared(trial, std::move(samples), function.where);
     infer_type(type.part(0), typed(result)->type, function.where);
