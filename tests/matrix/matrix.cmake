@@ -10,7 +10,7 @@ krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --
 krn_command_test(matrix.cuda ${matrix} --device cuda --sizes large --jobs 4 matmul.automatic.* matmul.tiles.*16.*
                  matmul.streamed.f[36]* matmul.small.* other_types.* nested_batches stacked failing_finish
                  tiles.* attention.* solve.* contraction.*)
-krn_command_test(matrix.hsa tests/simulate hsa ${matrix} --device hsa --sizes small tiles.* matmul.automatic.f64.columns
+krn_command_test(matrix.hsa tests/simulate hsa ${matrix} --device hsa --sizes small tiles.* matmul.tiles.f64.columns
                  matmul.automatic.bf16.rows attention.bf16 solve.f32 contraction.layer contraction.heads)
 krn_command_test(matrix.ze tests/simulate ze ${matrix} --device ze --sizes small matmul.automatic.f32.rows attention.f32
                  solve.f32 contraction.window)

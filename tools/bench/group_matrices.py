@@ -48,6 +48,14 @@ def matmul_f64(gpu: Gpu) -> Iterator[Result]:
 
 
 @benchmark
+def matmul_shapes(gpu: Gpu) -> Iterator[Result]:
+    """Products that large blocks alone would not spread over the device."""
+    for element in TYPES:
+        for m, n, k in [(1024, 1024, 1024), (16, 8192, 8192), (256, 256, 65536)]:
+            yield product(gpu, element, m, n, k, None)
+
+
+@benchmark
 def contraction(gpu: Gpu) -> Iterator[Result]:
     a, b, c = (torch.randn(4096, 4096, dtype=torch.bfloat16) for _ in range(3))
     bias = torch.randn(4096, dtype=torch.bfloat16)
