@@ -120,14 +120,15 @@ def sort_keys(device):
 
 
 def sort_in_portions(device):
+    cuts = cuts_of([3, 301, 5003])
     for dtype in device.pick([np.int16], [np.float32, np.uint64]):
-        x = keys_of(dtype, 5003)
-        assert_same_bits(device.run("sort_in_portions", "x", x=x), stable_sort(x))
+        x = keys_of(dtype, cuts[-1])
+        assert_same_bits(device.run("sort_in_portions", "x", cuts=cuts, x=x), each(stable_sort, x, cuts))
 
 
 def sort_is_stable(device):
-    cuts = cuts_of(device.pick([0, 1, 2049, 4097], [50_021]))
-    for dtype in device.pick([np.float16], [np.float32, np.int64]):
+    cuts = cuts_of(device.pick([0, 1, 301, 2049, 4097], [4096, 50_021]))
+    for dtype in device.pick([np.float16], [np.int8, np.float32, np.int64]):
         x = keys_of(dtype, cuts[-1])
         assert_array_equal(device.run("orders", "order", cuts=cuts, x=x), each(stable_order, x, cuts))
 

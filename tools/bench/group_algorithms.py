@@ -1,5 +1,6 @@
 """The standard library's scan, sort, random numbers and Fourier transform."""
 from ctypes import c_size_t
+from functools import partial
 from typing import Any, Iterator
 
 import torch
@@ -46,6 +47,16 @@ def sort(gpu: Gpu) -> Iterator[Result]:
     error = gpu.check(ours, y, wanted)
     both_ms, refill_ms, cub_ms = gpu.medians([ours, refill, peers["CUB"]])
     yield Result("sort 2^28 u32", both_ms - refill_ms, {"CUB": cub_ms}, 0.9, error)
+
+
+@benchmark
+def argsort(gpu: Gpu) -> Iterator[Result]:
+    order_of = gpu.kernel(SOURCE, "order_of")
+    for power in (12, 26):
+        x, order = torch.randn(2**power), torch.empty(2**power, dtype=torch.int64)
+        ours = order_of(x, order)
+        error = gpu.check(ours, order, x.argsort(stable=True))
+        yield gpu.race(f"argsort 2^{power}", ours, {"PyTorch": partial(x.argsort, stable=True)}, None, error)
 
 
 def philox_words(seed: int, blocks: Any) -> Any:
