@@ -6,7 +6,7 @@ krn_command_test(matrix.cpu ${matrix} matmul.automatic.f32.* matmul.automatic.bf
 krn_command_test(matrix.streamed ${matrix} --flags=--no-optimise matmul.streamed.f32.rows matmul.streamed.f64.rows
                  matmul.small.f32.columns other_types.small)
 krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --subgroup-size=32" attention.f32
-                 solve.f32)
+                 solve.f32 solve.panels)
 krn_command_test(matrix.cuda ${matrix} --device cuda --sizes large --jobs 4 matmul.automatic.* matmul.tiles.*16.*
                  matmul.streamed.f[36]* matmul.small.* other_types.* nested_batches stacked failing_finish
                  tiles.* attention.* solve.* contraction.*)

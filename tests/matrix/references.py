@@ -45,3 +45,14 @@ def solve(a, b):
     openblas().zgesv_(n, sides, pointer(a), n, pointer(pivots), pointer(x), n, ctypes.byref(status))
     assert status.value == 0, "the matrix is singular"
     return x
+
+
+def factorise(panel):
+    """The LU factors of a tall real matrix, and the order of its rows in them. A tie goes to the first."""
+    factors, order = panel.copy(), np.arange(len(panel))
+    for j in range(panel.shape[1]):
+        pivot = j + np.abs(factors[j:, j]).argmax()
+        factors[[j, pivot]], order[[j, pivot]] = factors[[pivot, j]], order[[pivot, j]]
+        factors[j + 1 :, j] /= factors[j, j]
+        factors[j + 1 :, j + 1 :] -= np.outer(factors[j + 1 :, j], factors[j, j + 1 :])
+    return factors, order

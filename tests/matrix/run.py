@@ -196,17 +196,52 @@ def attention(element, depth, options):
         expect(f"{m} x {n}", got, matmul(weights, v) / weights.sum(axis=3, keepdims=True), EPSILON[element] + 1e-5)
 
 
-def solve(dtype, sides, options):
-    for n in {"small": [37], "medium": [0, 1, 32, 131]}.get(options.sizes, [33, 700]):
-        a, b = random("f32", n, n), random("f32", n, *sides)
+def expect_factors(a, factors):
+    lower, upper = np.tril(factors, -1) + np.eye(len(a)), np.triu(factors)
+    product = lower @ upper
+    order = np.abs(product @ np.linalg.inv(a)).argmax(axis=1)
+    expect("the rows of the factors", np.sort(order), np.arange(len(a)), 0)
+    slack = np.finfo(a.dtype).eps * (np.abs(lower) @ np.abs(upper)) * 32
+    expect("the product of the factors", product, a[order], slack)
+    expect("the multipliers", lower, 0, np.sqrt(2) if np.iscomplexobj(a) else 1)
+
+
+def solve(dtype, sides, options, strided=False):
+    for n in {"small": [37], "medium": [0, 1, 64, 131]}.get(options.sizes, [33, 1101]):
+        a, b = random("f32", n, n), random("f32", n, *sides).astype(dtype)
         a = (a + 1j * a.T[::-1] if np.iscomplexobj(dtype()) else a).astype(dtype)
-        (x,) = run(options, "solve", {}, {"a": a, "b": b.astype(dtype)}, ["b"])
+        if strided:
+            factors, x = run(options, "solve_strided", {}, {"a": a[::-1].T.copy(), "b": b[::-1]}, ["a", "b"])
+            factors, x = factors.T[::-1], x[::-1]
+        else:
+            factors, x = run(options, "solve", {}, {"a": a, "b": b}, ["a", "b"])
         # The residual is small however the matrix is conditioned.
         scale = np.abs(x).max(initial=0) * (n + 8) * 8
         expect(f"size {n}", a @ x.astype(np.complex128), b, np.finfo(dtype).eps * scale)
         if n > 0:
             slack = np.finfo(dtype).eps * np.abs(x).max() * np.linalg.cond(a, np.inf) * 8
             expect(f"the solution of size {n}", x, references.solve(a, b), slack)
+            expect_factors(a, factors)
+
+
+def singular(options):
+    """The launches that follow the failure must do no harm."""
+    n = {"small": 37, "medium": 131}.get(options.sizes, 700)
+    a = np.float32(random("f32", n, n))
+    a[:, n // 2] = 0
+    expect_failure("singular", partial(run, options, "solve", {}, {"a": a, "b": np.ones((n, 3), np.float32)}, []))
+
+
+def panels(options):
+    """Repeated rows make ties for each pivot, and the first pivot has no reciprocal."""
+    heights = np.array([61, 65, 255, 300])
+    given = random("f64", 41, 19)[np.random.default_rng(1).integers(41, size=(4, 300))]
+    given[..., 0] *= 1e-310
+    arrays = {"heights": heights, "columns": given.swapaxes(1, 2).copy(), "places": np.zeros((4, 300), np.int32)}
+    for height, panel, got, places in zip(heights, given, *run(options, "panels", {}, arrays, ["columns", "places"])):
+        factors, order = references.factorise(panel[:height])
+        expect(f"the places of {height} rows", places[order], np.arange(height), 0)
+        expect(f"the factors of {height} rows", got.T[order], factors, 1e-12)
 
 
 def all_tests():
@@ -222,8 +257,10 @@ def all_tests():
     tests["matmul.automatic.bf16.to_f32"] = partial(products, "automatic", "bf16", "rows", result="f32")
     for element, depth in [("bf16", 128), ("f16", 64), ("f32", 32)]:
         tests[f"attention.{element}"] = partial(attention, element, depth)
-    for name, dtype, sides in [("f64", np.float64, []), ("f32", np.float32, [3]), ("c128", np.complex128, [2])]:
-        tests[f"solve.{name}"] = partial(solve, dtype, sides)
+    tests["solve.f64"] = partial(solve, np.float64, [])
+    tests["solve.f32"] = partial(solve, np.float32, [3])
+    tests["solve.c128"] = partial(solve, np.complex128, [21], strided=True)
+    tests |= {"solve.singular": singular, "solve.panels": panels}
     return tests
 
 

@@ -1,4 +1,5 @@
-"""The standard library's matrix product, and the attention example. Sizes are m x n x k."""
+"""The standard library's matrix product and linear solver, and the attention example. Sizes are m x n x k."""
+from functools import partial
 from typing import Any, Iterator
 
 import torch
@@ -66,6 +67,18 @@ def contraction(gpu: Gpu) -> Iterator[Result]:
     error = gpu.check(ours, c, (a.double() @ b.double().T + bias).relu(), 5e-3)
     peer = {"PyTorch": lambda: torch.addmm(bias, a, b.T, out=c).relu_()}
     yield gpu.race("index notation, relu(x w' + bias) 4096 bf16", ours, peer, None, error)
+
+
+@benchmark
+def solve(gpu: Gpu) -> Iterator[Result]:
+    """PyTorch calls cuSOLVER. Both sides copy their arguments first."""
+    solution = gpu.kernel("kernels/matrices.krn", "solution")
+    for n, sides in ((256, 1), (4096, 1), (4096, 4096)):
+        a, b, x = (torch.randn(n, columns, dtype=torch.float64) for columns in (n, sides, sides))
+        ours = solution(a, b, x)
+        error = gpu.check(ours, x, torch.linalg.solve(a, b), 1e-8)
+        peer: dict[str, Action] = {"cuSOLVER": partial(torch.linalg.solve_ex, a, b)}
+        yield gpu.race(f"solve {n} x {n} f64, {sides} sides", ours, peer, None, error)
 
 
 def attention_by(backend: SDPBackend, q: Any, k: Any, v: Any) -> Action:
