@@ -2,16 +2,17 @@
 
 #include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
-#include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/OptBisect.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar/IndVarSimplify.h>
 #include <llvm/Transforms/Scalar/InferAddressSpaces.h>
+
+#include <set>
 
 namespace krn::codegen {
 namespace {
@@ -51,20 +52,21 @@ constexpr const char* without_combining =
     "early-cse<memssa>,adce,simplifycfg";
 // A loop pass first gives each value a copy at each of the loop's exits, and every check is an exit.
 constexpr size_t most_blocks_to_search = 4000;
-constexpr const char* linear_passes = "sroa<modify-cfg>,early-cse<memssa>,instsimplify,adce,simplifycfg";
+// SROA searches the rest of the function for each variable that spans blocks, so those are joined first.
+constexpr const char* linear_passes = "simplifycfg,sroa<modify-cfg>,early-cse<memssa>,instsimplify,adce,simplifycfg";
 
 bool has_more_blocks(const llvm::Module& module, size_t count) {
     return llvm::any_of(module, [&](const llvm::Function& function) { return function.size() > count; });
 }
 
-/// Leaves out the optional passes of a code generator whose time grows with the square of the number of blocks.
-struct LinearPassesOnly : llvm::OptPassGate {
-    bool isEnabled() const override { return true; }
-    bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
-        return !llvm::is_contained(
-            {"gvn", "Loop Strength Reduction", "early-machinelicm", "machine-cse", "machine-sink"}, name);
-    }
-};
+// Hoisting compares each constant with all before it, and scheduling each use of a register with all in its block.
+constexpr size_t longest_block_to_order = 5000;
+
+bool has_longer_block(const llvm::Module& module, size_t count) {
+    return llvm::any_of(module, [&](const llvm::Function& function) {
+        return llvm::any_of(function, [&](const llvm::BasicBlock& block) { return block.size() > count; });
+    });
+}
 
 std::string function_passes(const Machine& machine, const llvm::Module& module) {
     if (!machine.passes.empty()) return machine.passes;
@@ -104,14 +106,29 @@ llvm::TargetLibraryInfoImpl no_library(const llvm::Module& module) {
     return library;
 }
 
-/// On AMD GPUs, sinking may move the use of a scalar register out of a loop that lanes leave at different trips, and
-/// each lane then reads the last trip's value.
-class WithoutSinking final : public llvm::legacy::PassManager {
+/// A code generator, less the optional passes that would harm this module. The analyses that only they need go too.
+class ChosenPasses final : public llvm::legacy::PassManager {
 public:
+    explicit ChosenPasses(const llvm::Module& module) {
+        // On AMD GPUs, sinking may move the use of a scalar register out of a loop that lanes leave at different
+        // trips, and each lane then reads the last trip's value.
+        if (module.getTargetTriple().isAMDGPU()) dropped.insert("machine-sink");
+        // The time of these grows with the square of the number of blocks.
+        if (has_more_blocks(module, most_blocks_to_search))
+            dropped.insert({"gvn", "canon-freeze", "loop-reduce", "early-machinelicm", "machine-cse", "machine-sink"});
+        // A CPU reorders instructions as it runs, but a GPU needs the scheduler to keep within its registers.
+        if (!module.getTargetTriple().isGPU() && has_longer_block(module, longest_block_to_order))
+            dropped.insert({"early-machinelicm", "machine-scheduler"});
+    }
+
     void add(llvm::Pass* pass) override {
         std::unique_ptr<llvm::Pass> owned(pass);
-        if (pass->getPassID() != &llvm::MachineSinkingLegacyID) PassManager::add(owned.release());
+        const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+        if (!info || !dropped.contains(info->getPassArgument())) PassManager::add(owned.release());
     }
+
+private:
+    std::set<llvm::StringRef> dropped;
 };
 
 void keep_first(const llvm::DiagnosticInfo* info, void* kept) {
@@ -215,11 +232,7 @@ std::string BackEnd::generate(llvm::Module& module, bool as_text) const {
     llvm::SmallString<0> output;
     llvm::raw_svector_ostream out(output);
     Diagnostics diagnostics(module.getContext());
-    // Never destroyed, since another thread may still be compiling when the process exits.
-    static auto& gate = *new LinearPassesOnly;
-    if (has_more_blocks(module, most_blocks_to_search)) module.getContext().setOptPassGate(gate);
-    auto passes = module.getTargetTriple().isAMDGPU() ? std::make_unique<WithoutSinking>()
-                                                      : std::make_unique<llvm::legacy::PassManager>();
+    auto passes = std::make_unique<ChosenPasses>(module);
     passes->add(new llvm::TargetLibraryInfoWrapperPass(no_library(module)));
     const auto kind = as_text ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
     if (target_machine->addPassesToEmitFile(*passes, out, nullptr, kind))

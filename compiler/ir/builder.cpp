@@ -20,21 +20,50 @@ bool holds_every_value(Scalar wide, Scalar narrow) {
 
 } // namespace
 
-size_t Builder::KeyHash::operator()(const Key& key) const {
-    size_t hash = key.number * 31 + (static_cast<size_t>(key.kind) << 8) + static_cast<size_t>(key.op);
-    for (Value operand : key.operands) hash = hash * 1000003 + operand->id;
-    return hash;
-}
+/// What makes two instructions with no effect equal.
+struct Builder::Key {
+    Kind kind;
+    Scalar type;
+    Op op;
+    bool fast;
+    uint64_t number;
+    Values operands;
 
-Builder::Builder(Function& function) : function(function) { frames.push_back({&function.body, {}}); }
+    size_t hash() const {
+        size_t sum = number * 31 + (static_cast<size_t>(kind) << 8) + static_cast<size_t>(op);
+        for (Value operand : operands) sum = sum * 1000003 + operand->id;
+        return sum;
+    }
+
+    Value find(const Frame& frame) const {
+        for (auto [each, end] = frame.known.equal_range(hash()); each != end; ++each) {
+            Value known = each->second;
+            if (known->kind == kind && known->type == type && known->op == op && known->fast == fast &&
+                known->number == number && known->operands == operands)
+                return known;
+        }
+        return nullptr;
+    }
+};
+
+Builder::Builder(Function& function) : function(function) { open(function.body); }
+
+void Builder::open(Block& block) { frames.push_back({&block, decltype(Frame::known)(&memory)}); }
 
 bool Builder::ended() const { return !frames.back().block->empty() && frames.back().block->back()->kind == Kind::Exit; }
 
 void Builder::append(Instr* instr) {
     if (ended()) return;
     frames.back().block->push_back(instr);
-    if (instr->kind == Kind::Compute)
-        frames.back().known.emplace(Key{instr->kind, instr->type, instr->op, instr->fast, 0, instr->operands}, instr);
+    if (instr->kind != Kind::Compute) return;
+    const Key key{instr->kind, instr->type, instr->op, instr->fast, instr->number, instr->operands};
+    if (!key.find(frames.back())) frames.back().known.emplace(key.hash(), instr);
+}
+
+Value Builder::constant_of(Scalar type, abi::Bits bits) {
+    if (type != Scalar::I64 || bits >= small_indices.size()) return function.constant(type, bits);
+    if (!small_indices[bits]) small_indices[bits] = function.constant(type, bits);
+    return small_indices[bits];
 }
 
 Instr* Builder::emit(Kind kind, Scalar type, Values operands, uint64_t number) {
@@ -46,13 +75,14 @@ Instr* Builder::emit(Kind kind, Scalar type, Values operands, uint64_t number) {
 
 Value Builder::reuse(Key key) {
     for (const Frame& frame : frames)
-        if (const auto found = frame.known.find(key); found != frame.known.end()) return found->second;
-    Instr* instr = function.create(key.kind, key.type, key.operands, where);
+        if (Value found = key.find(frame)) return found;
+    const size_t hash = key.hash();
+    Instr* instr = function.create(key.kind, key.type, std::move(key.operands), where);
     if (!ended()) frames.back().block->push_back(instr);
     instr->number = key.number;
     instr->op = key.op;
     instr->fast = key.fast;
-    frames.back().known.emplace(std::move(key), instr);
+    frames.back().known.emplace(hash, instr);
     return instr;
 }
 
@@ -127,7 +157,7 @@ Value Builder::compute(Op op, Values operands) {
     if (op != Op::Select && std::ranges::all_of(operands, is_constant)) {
         abi::Bits bits[3] = {};
         for (size_t k = 0; k < operands.size(); ++k) bits[k] = operands[k]->number;
-        return function.constant(type, abi::evaluate(op, type, operands[0]->type, bits[0], bits[1], bits[2]));
+        return constant_of(type, abi::evaluate(op, type, operands[0]->type, bits[0], bits[1], bits[2]));
     }
     if (Value simpler = simplify(op, operands)) return simpler;
     return reuse({Kind::Compute, type, op, fast && abi::is_float(type), 0, std::move(operands)});
@@ -163,7 +193,7 @@ void Builder::set(Value variable, Value value, Value index) {
 }
 
 void Builder::inside(Block& block, const Body& body) {
-    frames.push_back({&block, {}});
+    open(block);
     body();
     frames.pop_back();
 }

@@ -2,6 +2,8 @@
 
 #include "compiler/ir/ir.hpp"
 
+#include <array>
+#include <memory_resource>
 #include <unordered_map>
 
 namespace krn::ir {
@@ -19,7 +21,7 @@ public:
     Location where;    ///< Given to each new instruction.
     bool fast = false; ///< Given to each new float operation.
 
-    Value constant(Scalar type, int64_t value) { return function.constant(type, static_cast<abi::Bits>(value)); }
+    Value constant(Scalar type, int64_t value) { return constant_of(type, static_cast<abi::Bits>(value)); }
     Value i64(int64_t value) { return constant(Scalar::I64, value); }
     Value boolean(bool value) { return constant(Scalar::Bool, value); }
     Value real(Scalar type, double value) { return function.constant(type, abi::round_to(type, value)); }
@@ -79,24 +81,19 @@ public:
     bool ended() const;
 
 private:
-    struct Key {
-        Kind kind;
-        Scalar type;
-        Op op;
-        bool fast;
-        uint64_t number;
-        Values operands;
-        bool operator==(const Key&) const = default;
-    };
-    struct KeyHash {
-        size_t operator()(const Key& key) const;
-    };
+    struct Key;
     struct Frame {
         Block* block;
-        std::unordered_map<Key, Value, KeyHash> known;
+        std::pmr::unordered_multimap<size_t, Value> known; ///< By the hash of its Key.
     };
+    /// Holds what the frames know, since freeing each entry would take longer than making it.
+    std::pmr::monotonic_buffer_resource memory;
     std::vector<Frame> frames;
+    /// Unrolling asks for the same few indices millions of times.
+    std::array<Value, 128> small_indices{};
 
+    void open(Block& block);
+    Value constant_of(Scalar type, abi::Bits bits);
     Value reuse(Key key);
     Value simplify(Op op, Values& operands);
 };

@@ -1,6 +1,7 @@
 #include "compiler/passes/cloner.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 #include <utility>
 
 namespace krn::passes {
@@ -88,7 +89,10 @@ void remove_dead_code(Block& block, const Values& also_used) {
         Values writers; // Of a Variable.
         bool live = false;
     };
-    std::unordered_map<const Instr*, Place> places;
+    // Hashed by id and allocated in order, the places of a long block are visited in order too.
+    const auto by_id = [](const Instr* instr) noexcept { return instr ? instr->id : 0; };
+    std::pmr::monotonic_buffer_resource memory;
+    std::pmr::unordered_map<const Instr*, Place, decltype(by_id)> places(&memory);
     Values work = also_used;
     const std::function<void(const Block&, Instr*)> survey = [&](const Block& instrs, Instr* parent) {
         for (Instr* instr : instrs) {

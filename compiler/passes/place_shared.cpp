@@ -1,8 +1,10 @@
 #include "compiler/passes/passes.hpp"
 
 #include <algorithm>
+#include <boost/icl/interval_set.hpp>
 #include <fmt/format.h>
 #include <set>
+#include <utility>
 
 namespace krn::passes {
 namespace {
@@ -29,10 +31,10 @@ uint64_t lay_out(const Block& block, uint64_t next, bool reuse) {
     return end;
 }
 
-/// Follows which arrays may have been touched since the last barrier.
+/// Follows which bytes may have been touched since the last barrier.
 class Reuse {
 public:
-    using Touched = std::set<const Instr*>;
+    using Touched = boost::icl::interval_set<uint64_t>;
     std::set<const Instr*> needs_barrier;
 
     void follow(const Block& block, Touched& touched) {
@@ -44,37 +46,33 @@ private:
     /// What each loop has been followed with. Without this, each level of nesting would double the work.
     std::map<const Instr*, Touched> around_loops;
 
+    static Touched::interval_type extent_of(const Instr* shared) {
+        return Touched::interval_type::right_open(shared->number, shared->number + bytes_of(shared));
+    }
+
     void follow(const Instr* instr, Touched& touched) {
-        if (instr->kind == Kind::Shared) {
-            const auto overlaps = [&](const Instr* other) {
-                return other->number < instr->number + bytes_of(instr) &&
-                       instr->number < other->number + bytes_of(other);
-            };
-            if (std::ranges::any_of(touched, overlaps)) needs_barrier.insert(instr);
-        }
+        if (instr->kind == Kind::Shared && intersects(touched, extent_of(instr))) needs_barrier.insert(instr);
         if (instr->kind == Kind::Barrier || needs_barrier.contains(instr)) touched.clear();
-        if (!instr->operands.empty() && instr->operands[0]->kind == Kind::Shared) touched.insert(instr->operands[0]);
-        if (instr->kind == Kind::Exit) at_exits[instr->target].insert(touched.begin(), touched.end());
+        if (!instr->operands.empty() && instr->operands[0]->kind == Kind::Shared)
+            touched += extent_of(instr->operands[0]);
+        if (instr->kind == Kind::Exit) at_exits[instr->target] += touched;
         if (instr->kind == Kind::If) {
             Touched other = touched;
             follow(instr->blocks[0], touched);
             follow(instr->blocks[1], other);
-            touched.merge(other);
+            touched += other;
         } else if (instr->kind == Kind::Scope) {
             follow(instr->blocks[0], touched);
         } else if (!instr->blocks.empty()) {
-            const auto [known, is_new] = around_loops.try_emplace(instr);
-            touched.insert(known->second.begin(), known->second.end());
-            for (size_t before = is_new ? SIZE_MAX : known->second.size(); before != touched.size();) {
-                before = touched.size();
-                Touched trip = touched;
-                follow(instr->blocks[0], trip);
-                touched.merge(trip);
+            auto [known, is_new] = around_loops.try_emplace(instr);
+            touched += known->second;
+            while (std::exchange(is_new, false) || known->second != touched) {
+                known->second = touched;
+                follow(instr->blocks[0], touched);
+                touched += known->second;
             }
-            known->second = touched;
         }
-        if (const auto left = at_exits.find(instr); left != at_exits.end())
-            touched.insert(left->second.begin(), left->second.end());
+        if (const auto left = at_exits.find(instr); left != at_exits.end()) touched += left->second;
     }
 };
 

@@ -24,6 +24,9 @@ public:
                 }
             });
         }
+        std::vector<Values> ending(block.size());
+        for (Instr* instr : block)
+            if (owns_memory(instr)) ending[last_use[instr]].push_back(instr);
         Block rebuilt;
         for (size_t k = 0; k < block.size(); ++k) {
             Instr* instr = block[k];
@@ -35,12 +38,10 @@ public:
             for (Block& inner : instr->blocks) rebuild(inner);
             rebuilt.push_back(instr);
             if (owns_memory(instr)) live.push_back(instr);
-            std::erase_if(live, [&](Value memory) {
-                const auto found = last_use.find(memory);
-                if (found == last_use.end() || found->second != k) return false;
+            for (Value memory : ending[k]) {
                 rebuilt.push_back(release(memory));
-                return true;
-            });
+                std::erase(live, memory);
+            }
         }
         block = std::move(rebuilt);
     }

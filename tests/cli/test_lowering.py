@@ -115,7 +115,7 @@ class Lowering(CommandTest):
         items = "fn g0(v: f32[k]) -> f32[k] { return v * v; }"
         items += chain(40, "fn gNEXT(v: f32[k]) -> f32[k] { return g0(gTHIS(v)); }")
         self.kernel("forall i in 0..1 { y = g40(x); }", items)
-        message = "with its short arrays unrolled, this kernel exceeds the limit of 1500000 instructions"
+        message = "with its short arrays unrolled, this kernel exceeds the limit of 1000000 instructions"
         self.refuses(f"run k.krn k {VALUES}", "k.krn:", message)
 
 

@@ -31,10 +31,13 @@ SHAPES: dict[str, Callable[[int], str]] = {
     "branches": lambda n: FORALL + lines("if v > # {\nv = v * a;\n} else {\nv += x[i];\n}", n // 5) + END,
     "loops": lambda n: FORALL + lines("for j in 0..n {\nlet d = x[j] - #;\nv += d * d;\nv *= a;\n}", n // 5) + END,
     "barriers": lambda n: GROUPS + lines("s[t] = v;\nbarrier();\nv = v * a + #;\nv += s[63 - t];\nbarrier();", n // 5) + END,
+    "shared arrays": lambda n: GROUPS + lines("if n > # { shared r: f32[64]; r[t] = v; v = r[t] * a; }", n) + END,
     "array steps": lambda n: HEAD + lines("y = y * a + x * #;", n) + "}\n",
     "array lets": lambda n: HEAD + "let t0 = x;\n" + lines("let t$ = t# * a + #;", n) + f"y = t{n};\n}}\n",
     "launches": lambda n: HEAD + lines("forall i in 0..n {\nlet v = x[i] + #;\nlet w = v * a;\ny[i] += w;\n}", n // 5) + "}\n",
     "host code": lambda n: HEAD + "var v = a;\n" + lines("if n > # { v = v * a + #; }", n) + "y = x * v;\n}\n",
+    "host variables": lambda n: HEAD + lines("var v# = a;", n // 2 + 1) + "for j in 0..n {\n"
+    + lines("v# = v$ * a;", n // 2) + f"v{n // 2} = x[j];\n}}\ny = x * v0;\n}}\n",
 }
 
 DOUBLING = "fn g0(v: f32) -> f32 { return v * v; }\n" + lines("fn g$(v: f32) -> f32 { return g#(g#(v)); }", 40)

@@ -68,7 +68,7 @@ private:
     /// The most scalars in a value that is taken apart.
     static constexpr size_t most_leaves = 4096;
     /// The most instructions, and the most elements read, in one kernel. Either takes about a second.
-    static constexpr size_t most_work = 1'500'000;
+    static constexpr size_t most_work = 1'000'000;
 
     /// What is known inside the stage being built, outside any function that it calls.
     struct Point {

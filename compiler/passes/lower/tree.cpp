@@ -14,6 +14,11 @@ bool contains_return(const Stmt* s) {
     return found;
 }
 
+const Variable* written_by(const Stmt* s) {
+    const auto* assign = s->as<stmt::Assign>();
+    return assign ? root_of(assign->place) : declared_by(s);
+}
+
 bool is_device_operation(const Expr* e) {
     using Which = expr::Builtin::Kind;
     const auto* builtin = e->as<expr::Builtin>();
@@ -132,11 +137,13 @@ bool Placement::on_device(const Expr* e) {
 }
 
 void Placement::place(const Variable* variable, bool on_device) {
-    if (on_device ? device.insert(variable).second : device.erase(variable) != 0) answers = {};
+    if (on_device ? device.insert(variable).second : device.erase(variable) != 0) answers = decltype(answers)();
 }
 
 void Placement::move_to_device(const Variable* variable) {
-    if (variable) place(variable, true);
+    if (!variable || on_device(variable)) return;
+    place(variable, true);
+    moved.push_back(variable);
 }
 
 void Placement::scan_writes(const Expr* e) {
@@ -149,7 +156,8 @@ void Placement::scan_writes(const Expr* e) {
     for_operands(e, [&](const Expr* operand) { scan_writes(operand); });
 }
 
-void Placement::scan(const Stmt* s, bool in_launch) {
+// The statement alone, without those inside it.
+void Placement::follow(const Stmt* s, bool in_launch) {
     if (const auto* let = s->as<stmt::Let>(); let && !in_launch) {
         if (!let->binders.empty() || !fits_host(let->variable->type) || on_device(let->value))
             move_to_device(let->variable);
@@ -163,8 +171,7 @@ void Placement::scan(const Stmt* s, bool in_launch) {
         if (in_launch || !assign->binders.empty() || on_device(assign->place) || on_device(assign->value))
             move_to_device(root_of(assign->place));
     }
-    in_launch = in_launch || s->as<stmt::Launch>() != nullptr;
-    for_parts(s, [&](const Expr* e) { scan_writes(e); }, [&](const Stmt* inner) { scan(inner, in_launch); });
+    for_parts(s, [&](const Expr* e) { scan_writes(e); }, [](const Stmt*) {});
 }
 
 void Placement::place_locals(const dsl::Block& body) {
@@ -173,9 +180,25 @@ void Placement::place_locals(const dsl::Block& body) {
         for_parts(s, [](const Expr*) {}, forget);
     };
     for (const Stmt* s : body) forget(s);
-    for (size_t before = SIZE_MAX; before != device.size();) {
-        before = device.size();
-        for (const Stmt* s : body) scan(s, false);
+
+    std::unordered_map<const Variable*, std::vector<const Stmt*>> readers;
+    const std::function<void(const Stmt*, bool)> scan = [&](const Stmt* s, bool in_launch) {
+        follow(s, in_launch);
+        Variables names;
+        for_parts(
+            s,
+            [&](const Expr* e) {
+                if (!in_launch && written_by(s)) collect_names(e, names);
+            },
+            [&](const Stmt* inner) { scan(inner, in_launch || s->as<stmt::Launch>() != nullptr); });
+        for (const Variable* name : names) readers[name].push_back(s);
+    };
+    for (const Stmt* s : body) scan(s, false);
+    while (!moved.empty()) {
+        const Variable* variable = moved.back();
+        moved.pop_back();
+        for (const Stmt* s : readers[variable])
+            if (!on_device(written_by(s))) follow(s, false);
     }
 }
 

@@ -42,10 +42,12 @@ private:
     std::unordered_map<const dsl::Function*, Summary> summaries;
     std::unordered_map<const dsl::Expr*, bool> answers;
     std::unordered_map<const dsl::Expr*, bool> effects;
+    /// Variables that have gone to the device, and whose readers have not yet followed.
+    std::vector<const dsl::Variable*> moved;
 
     const Summary& summarise(const dsl::Function* function);
     bool decide(const dsl::Expr* expr);
-    void scan(const dsl::Stmt* stmt, bool in_launch);
+    void follow(const dsl::Stmt* stmt, bool in_launch);
     void scan_writes(const dsl::Expr* expr);
     void move_to_device(const dsl::Variable* variable);
 };
