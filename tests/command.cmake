@@ -18,6 +18,10 @@ foreach(width 8 16 32 64)
 endforeach()
 krn_command_test(cases.cpu.plain ${cases} --quick "--flags=--no-fuse --no-optimise")
 krn_command_test(cases.cuda ${cases} --device cuda --skip-if-absent)
+# These kernels have hundreds of entries, so they are only run, which compiles few of them.
+set(schedules ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn> tests/schedules)
+krn_command_test(schedules.cpu ${schedules})
+krn_command_test(schedules.cuda ${schedules} --device cuda --skip-if-absent)
 # The heap needs 50 MiB, and cannot double.
 krn_command_test(heap_limit env KRN_MEMORY_LIMIT=52M ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn>
                  tests/cases/core/heap_and_host.krn)

@@ -80,6 +80,35 @@ def transpose(gpu: Gpu) -> Iterator[Result]:
 
 
 @benchmark
+def channels_last(gpu: Gpu) -> Iterator[Result]:
+    a = torch.rand(256, 3, 224, 224).permute(0, 2, 3, 1)
+    b = torch.empty(a.shape)
+    ours = gpu.kernel(SOURCE, "copy")(a, b)
+    yield gpu.race("channels_last 256 x 3 x 224^2", ours, {"PyTorch": lambda: b.copy_(a)}, None, gpu.check(ours, b, a))
+
+
+@benchmark
+def batch_norm(gpu: Gpu) -> Iterator[Result]:
+    x = torch.randn(512, 2048, 49)
+    y = torch.empty_like(x)
+    theirs = partial(torch.nn.functional.batch_norm, running_mean=None, running_var=None, training=True)
+    ours = gpu.kernel(SOURCE, "batch_norm")(x, 1e-5, y)
+    error = gpu.check(ours, y, theirs(x.double()), 1e-5)
+    yield gpu.race("batch_norm 512 x 2048 x 49", ours, {"PyTorch": lambda: theirs(x)}, None, error)
+
+
+@benchmark
+def convolution(gpu: Gpu) -> Iterator[Result]:
+    """Both sides multiply in f32."""
+    x, filters, y = torch.randn(32, 64, 58, 58), torch.randn(64, 64, 3, 3), torch.empty(32, 64, 56, 56)
+    torch.backends.cudnn.allow_tf32 = False
+    theirs = torch.nn.functional.conv2d
+    ours = gpu.kernel(SOURCE, "convolution")(x, filters, y)
+    error = gpu.check(ours, y, theirs(x.double(), filters.double()), 1e-5)
+    yield gpu.race("convolution 32 x 64 x 56^2, 3 x 3", ours, {"PyTorch": lambda: theirs(x, filters)}, None, error)
+
+
+@benchmark
 def adam(gpu: Gpu) -> Iterator[Result]:
     """It must read four arrays and write three."""
     n, rate, b1, b2, epsilon, step = 2**27, 0.125, 0.875, 0.96875, 1e-8, 3

@@ -36,13 +36,15 @@ void Emitter::emit_blocks() {
     Value x = b.add(b.mul(group(0), b.i64(mapping.threads * depth)), thread());
     if (count > 1) {
         Value rest = thread();
-        const auto take = [&](unsigned dimension, Value bits) {
-            Value own = b.both(rest, b.sub(b.compute(Op::Shl, {b.i64(1), bits}), b.i64(1)));
-            rest = b.compute(Op::Shr, {rest, bits});
-            return bounded(b.add(b.compute(Op::Shl, {group(dimension), bits}), own), most);
+        const auto take = [&](unsigned dimension, Value bits, int64_t blocks = 1) {
+            const auto [own, higher] = split(rest, bits);
+            rest = higher;
+            return bounded(b.add(b.compute(Op::Shl, {b.mul(group(dimension), b.i64(blocks)), bits}), own), most);
         };
         x = take(0, knob(mapping.x_bits));
-        point[mapping.down] = b.mul(bounded(take(1, knob(mapping.y_bits)), most / depth + 1024), b.i64(depth));
+        point[mapping.down] = mapping.interleaves
+                                  ? take(1, knob(mapping.y_bits), depth)
+                                  : b.mul(bounded(take(1, knob(mapping.y_bits)), most / depth + 1024), b.i64(depth));
         if (count > 2) {
             Value bits =
                 b.sub(b.sub(b.i64(std::countr_zero(mapping.threads)), knob(mapping.x_bits)), knob(mapping.y_bits));
@@ -53,6 +55,15 @@ void Emitter::emit_blocks() {
     }
     const int64_t width = mapping.width;
     point[mapping.across] = b.sub(b.mul(bounded(x, most / width + 1024), b.i64(width)), b.i64(mapping.lead));
+    if (mapping.interleaves) {
+        for (const size_t axis : {mapping.across, mapping.down})
+            inside = b.both(inside, b.lt(point[axis], extents[axis]));
+        when(inside, [&] {
+            unflatten(point, 0, count, {mapping.across, mapping.down}, plane);
+            run_interleaved(point);
+        });
+        return;
+    }
     // This thread's points lie `apart` along `deep`, and side by side along `across`.
     const size_t deep = count > 1 ? mapping.down : mapping.across;
     const int64_t apart = count > 1 ? 1 : mapping.threads * width;
@@ -77,7 +88,7 @@ void Emitter::emit_blocks() {
         const bool whole_vectors = std::ranges::count(mapping.multiples, task.axes[mapping.across].extent) != 0;
         const int64_t columns = whole_vectors ? width : 1;
         if (depth == 1 && columns == width) return;
-        loop(b.i64(0), b.i64(depth * width / columns), 1, [&](Value number) {
+        loop(b.i64(0), b.i64(depth * width / columns), b.i64(1), [&](Value number) {
             Point one = point;
             one[deep] = b.add(one[deep], b.mul(b.div(number, b.i64(width / columns)), b.i64(apart)));
             one[mapping.across] = b.add(one[mapping.across], b.rem(number, b.i64(width / columns)));
@@ -87,6 +98,22 @@ void Emitter::emit_blocks() {
     if (count > 1 && mapping.lead != 0) inside = b.both(inside, b.le(b.i64(0), point[mapping.across]));
     when(b.both(inside, b.lt(point[mapping.across], extents[mapping.across])),
          [&] { when(fits(point, depth, width), [&] { run_from(point, depth, width); }, one_by_one); });
+}
+
+// A missing row repeats the first and stores nothing, so that no branch stands between the loads.
+void Emitter::run_interleaved(const Point& first) {
+    Value apart = b.compute(Op::Shl, {b.i64(1), knob(mapping.y_bits)});
+    std::vector<Point> points{first};
+    Values present{b.boolean(true)};
+    for (int64_t k = 1; k < mapping.depth; ++k) {
+        Value row = b.add(first[mapping.down], b.mul(apart, b.i64(k)));
+        present.push_back(b.lt(row, extents[mapping.down]));
+        points.emplace_back(first)[mapping.down] =
+            below(b.select(present.back(), row, first[mapping.down]), extents[mapping.down]);
+    }
+    Stores stores;
+    for (const Fusion::Member& member : task.members) run(*member.stage, Stage::Body, points, stores);
+    flush(stores, present);
 }
 
 void Emitter::emit_chunks() {
@@ -106,10 +133,10 @@ void Emitter::emit_chunks() {
         when(b.either(b.boolean(is_whole), b.lt(point[mapping.across], end)), [&] { run_all({point}); });
     };
     if (body_size() <= largest_copied_body) {
-        loop(begin, b.sub(end, b.i64(lanes - 1)), lanes, [&](Value first) { run_at(first, true); });
+        loop(begin, b.sub(end, b.i64(lanes - 1)), b.i64(lanes), [&](Value first) { run_at(first, true); });
         begin = b.max(begin, b.sub(end, b.both(b.sub(end, begin), b.i64(lanes - 1))));
     }
-    loop(begin, end, lanes, [&](Value first) { run_at(first, false); });
+    loop(begin, end, b.i64(lanes), [&](Value first) { run_at(first, false); });
 }
 
 void Emitter::emit_tiles() {
@@ -154,7 +181,7 @@ void Emitter::emit_tiles() {
         if (together * lines == tile)
             scoped([&] { batch(b.i64(0)); });
         else
-            loop(b.i64(0), b.i64(tile), together * lines, batch);
+            loop(b.i64(0), b.i64(tile), b.i64(together * lines), batch);
     };
     const auto fetch = [&](std::vector<Point>& points, const Values& places) {
         for (const Fusion::Member& member : task.members) {

@@ -94,6 +94,12 @@ Value Emitter::group(unsigned dimension) {
     return bounded(b.add(first_groups[dimension], own), mapping.narrow ? narrow_limit : largest_size / 8192);
 }
 
+std::pair<Value, Value> Emitter::split(Value value, Value bits) {
+    Value size = b.compute(Op::Shl, {b.i64(1), bits});
+    if (size->integer()) return {b.rem(value, size), b.div(value, size)};
+    return {b.both(value, b.sub(size, b.i64(1))), b.compute(Op::Shr, {value, bits})};
+}
+
 Value Emitter::share(uint64_t bytes, const std::string& name) {
     Value pointer = b.emit(Kind::Shared, Scalar::Pointer, {b.i64(static_cast<int64_t>(bytes))}, function.shared_bytes);
     pointer->text = name;
@@ -133,9 +139,9 @@ void Emitter::when(Value condition, const Body& yes, const Body& no) {
         });
 }
 
-void Emitter::loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body) {
+void Emitter::loop(Value begin, Value end, Value step, const std::function<void(Value)>& body) {
     // The loops here are already unrolled as far as pays.
-    b.loop(begin, end, b.i64(step), [&](Value index) { scoped([&] { body(index); }); })->number = 1;
+    b.loop(begin, end, step, [&](Value index) { scoped([&] { body(index); }); })->number = 1;
 }
 
 Cloner Emitter::cloner_for(const Stage& stage, const Point& point) {
@@ -176,7 +182,8 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
     }
     if (park(cloner, instr, stage)) return true;
     Value index = cloner(instr->operands[1]);
-    if (!task.written.contains(root)) {
+    // The rows of a strip reach one element by different sums, which only the cells can tell.
+    if (!task.written.contains(root) && mapping.kind != Mapping::Kind::Strips) {
         cloner.copies[instr] = b.pure(Kind::Load, instr->type, {from_host(root), index});
         return true;
     }
@@ -257,7 +264,8 @@ void Emitter::emit() {
     case Mapping::Kind::Chunks: emit_chunks(); break;
     case Mapping::Kind::Tiles: emit_tiles(); break;
     case Mapping::Kind::Rows:
-    case Mapping::Kind::Columns: emit_reductions(); break;
+    case Mapping::Kind::Columns:
+    case Mapping::Kind::Strips: emit_reductions(); break;
     }
 }
 

@@ -61,6 +61,8 @@ private:
     Value below(Value value, Value extent);
     Value group(unsigned dimension);
     Value thread() { return b.cast(b.pure(Kind::ThreadId, Scalar::I32, {}), Scalar::I64); }
+    /// The remainder and the quotient of a division by 2^bits.
+    std::pair<Value, Value> split(Value value, Value bits);
     Value share(uint64_t bytes, const std::string& name);
     /// Fills in the axes from `begin` to `end`, but for those in `skipped`, from one number.
     void unflatten(Point& point, size_t begin, size_t end, std::initializer_list<size_t> skipped, Value position);
@@ -68,7 +70,7 @@ private:
     /// Runs `body`, and then forgets what it learnt of cells.
     void scoped(const Body& body);
     void when(Value condition, const Body& yes, const Body& no = {});
-    void loop(Value begin, Value end, int64_t step, const std::function<void(Value)>& body);
+    void loop(Value begin, Value end, Value step, const std::function<void(Value)>& body);
     Cloner cloner_for(const Stage& stage, const Point& point);
     /// Runs a block at several points in step, so that all their loads are in flight together. Returns what each
     /// yields.
@@ -83,10 +85,11 @@ private:
     // emit_points.cpp
     void emit_groups();
     void emit_blocks();
+    void run_interleaved(const Point& first);
     void emit_chunks();
     void emit_tiles();
 
-    // emit_reductions.cpp
+    // reductions.hpp
     class Reductions;
     void emit_reductions();
 };

@@ -7,10 +7,35 @@
 namespace krn::passes {
 namespace {
 
-constexpr uint32_t block_threads = 256;
 constexpr int64_t longest_chunk = 8192;
 constexpr uint64_t cache_line_bytes = 128;
 constexpr uint64_t tile_bytes = 17000;
+// With no more points than this along one side, a tile is mostly padding, and the cache does its work better.
+constexpr int64_t thin_side = 32;
+
+/// How many instructions run, if that is a constant and no access stands under a condition.
+std::optional<int64_t> unrolled_size(const Block& block, const StageAccesses& accesses) {
+    const auto is_access = [&](const Instr* instr) {
+        return std::ranges::count(accesses.list, instr, &Access::instr) != 0;
+    };
+    int64_t size = 0;
+    for (const Instr* instr : block) {
+        int64_t trips = 1;
+        if (instr->kind == Kind::For) {
+            const auto end = instr->operands[1]->integer();
+            if (instr->operands[0]->integer() != 0 || !end || *end < 0 || *end > 16) return std::nullopt;
+            trips = *end;
+        }
+        for (const Block& inner : instr->blocks) {
+            const auto own = unrolled_size(inner, accesses);
+            if (!own || *own > 1000 || instr->kind == Kind::Loop) return std::nullopt;
+            if (instr->kind != Kind::For && ir::contains(inner, is_access)) return std::nullopt;
+            size += trips * *own;
+        }
+        ++size;
+    }
+    return size;
+}
 
 } // namespace
 
@@ -41,7 +66,7 @@ void Scheduler::launch_blocks(const TaskPtr& task, Mapping mapping) {
     Value all_bits = b.i64(std::countr_zero(mapping.threads));
     Value rows = b.cdiv(task->axes[mapping.down].extent, b.i64(mapping.depth));
     // A block some rows deep finds its neighbours' loads in the cache, and wastes few threads at the end of a row.
-    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : 1)), all_bits);
+    Value deep = b.min(bits_for(rows, b.i64(on_cpu() ? 0 : mapping.interleaves ? 3 : 1)), all_bits);
     mapping.x_bits = bits_for(columns, b.sub(all_bits, deep));
     Value left = b.sub(all_bits, mapping.x_bits);
     mapping.y_bits = count == 2 ? left : bits_for(rows, left);
@@ -86,25 +111,33 @@ bool Scheduler::schedule_tiles(const TaskPtr& task, Mapping mapping) {
     mapping.tile = !on_cpu() && bytes * 64 * 65 <= tile_bytes ? 64 : 32;
     if (bytes == 0 || bytes * mapping.tile * (mapping.tile + 1) > 2 * tile_bytes || task->first().has_effects)
         return false;
+    Mapping thin{
+        .threads = mapping.threads, .across = mapping.across, .down = mapping.down, .depth = 4, .interleaves = true};
     mapping.kind = Mapping::Kind::Tiles;
     mapping.tile = std::max(mapping.tile, on_cpu() ? mapping.threads : 0);
     Value tile = b.i64(mapping.tile);
     Value across = task->axes[mapping.across].extent;
     Value down = task->axes[mapping.down].extent;
     Value planes = b.product(task->extents(0, task->axes.size(), {mapping.across, mapping.down}));
-    launch(task, mapping, {b.cdiv(across, tile), b.cdiv(down, tile), planes});
+    b.branch(
+        b.both(b.boolean(!on_cpu()), b.le(b.min(across, down), b.i64(thin_side))), [&] { launch_blocks(task, thin); },
+        [&] { launch(task, mapping, {b.cdiv(across, tile), b.cdiv(down, tile), planes}); });
     return true;
 }
 
 // With so little to do for a point, a thread needs several to keep enough loads in flight.
 bool Scheduler::is_light(const Task& task) {
-    size_t instructions = 0;
+    int64_t instructions = 0;
+    bool loops = false;
     for (const Fusion::Member& member : task.members) {
         const StageAccesses& stage = accesses.of(*member.stage);
-        if (stage.has_loops || !std::ranges::all_of(stage.list, &Access::always)) return false;
-        instructions += stage.instructions;
+        const auto size = stage.instructions > 400 ? std::nullopt : unrolled_size(member.stage->body(), stage);
+        loops |= stage.has_loops;
+        if (!size || (loops && member.stage->has_effects)) return false;
+        instructions += *size;
     }
-    return !on_cpu() && instructions <= 200;
+    // Much of a loop's body is checks and subscripts, which unrolling folds away.
+    return !on_cpu() && instructions <= (loops ? 400 : 200);
 }
 
 void Scheduler::schedule_points(const TaskPtr& task) {

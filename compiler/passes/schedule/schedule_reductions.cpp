@@ -1,14 +1,16 @@
-// Launches with reductions: a row for each team of threads, or else long rows cut into pieces and joined afterwards.
-#include "compiler/passes/cloner.hpp"
+// Launches with reductions: which threads take which rows.
 #include "compiler/passes/schedule/scheduler.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace krn::passes {
 namespace {
 
-constexpr uint32_t block_threads = 256;
-constexpr uint32_t column_lanes = 32;
+// A row of more vectors than this gets a whole group.
+constexpr int64_t longest_for_a_subgroup = 1024;
+// The shared memory in which a group of Columns may join its teams.
+constexpr uint64_t most_joined_bytes = 32768;
 
 /// A team of threads that holds a whole row in its registers.
 struct Holding {
@@ -19,24 +21,11 @@ constexpr Holding vector_holdings[] = {{4, 1},  {8, 1},   {16, 1},  {32, 1},  {3
                                        {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}};
 
-bool keeps_order(const Task& task) {
-    return std::ranges::any_of(task.members, [](const Fusion::Member& member) { return !member.stage->commutes; });
-}
-
 } // namespace
-
-struct Scheduler::Axes {
-    size_t across;
-    size_t down;
-    Value columns; ///< Along `across`.
-    Value rows;
-    Value length; ///< Of a whole row.
-    Value down_columns;
-};
 
 Scheduler::Axes Scheduler::choose_axes(const Task& task) {
     const size_t count = task.axes.size();
-    Axes axes{.across = keeps_order(task) ? count - 1 : best_axis(task, task.outer_axes, count),
+    Axes axes{.across = task.keeps_order() ? count - 1 : best_axis(task, task.outer_axes, count),
               .down = 0,
               .columns = nullptr,
               .rows = b.product(task.extents(0, task.outer_axes)),
@@ -51,21 +40,99 @@ Scheduler::Axes Scheduler::choose_axes(const Task& task) {
     axes.down = task.outer_axes - 1;
     for (size_t axis = axes.down; axis-- > 0;)
         if (strided(axis) < strided(axes.down)) axes.down = axis;
-    if (strided(axes.down) < strided(axes.across)) axes.down_columns = b.le(b.i64(8), task.axes[axes.down].extent);
+    if (strided(axes.down) < strided(axes.across))
+        axes.down_columns = b.le(b.i64(on_cpu() ? 8 : 2), task.axes[axes.down].extent);
     return axes;
 }
 
 void Scheduler::launch_reduction(const TaskPtr& task, Mapping mapping) {
     Value pieces = mapping.pieces ? mapping.pieces : b.i64(1);
-    const uint32_t teams = mapping.threads / mapping.team;
+    Value teams = mapping.y_bits ? b.compute(Op::Shr, {b.i64(mapping.threads), mapping.y_bits})
+                                 : b.i64(mapping.threads / mapping.team);
     if (mapping.kind == Mapping::Kind::Rows) {
         Value slots = b.mul(b.product(task->extents(0, task->outer_axes)), pieces);
-        launch(task, std::move(mapping), {b.cdiv(slots, b.i64(teams)), b.i64(1), b.i64(1)});
+        launch(task, std::move(mapping), {b.cdiv(slots, teams), b.i64(1), b.i64(1)});
         return;
     }
-    const Grid groups{b.cdiv(task->axes[mapping.down].extent, b.i64(teams * mapping.width)),
-                      b.product(task->extents(0, task->outer_axes, {mapping.down})), pieces};
+    Value layers = b.mul(b.product(task->extents(0, task->outer_axes, {mapping.down})), pieces);
+    const Grid groups{
+        b.cdiv(task->axes[mapping.down].extent, b.compute(Op::Shl, {b.i64(mapping.width), mapping.x_bits})),
+        b.cdiv(layers, b.compute(Op::Shr, {teams, mapping.x_bits})), b.i64(1)};
     launch(task, std::move(mapping), groups);
+}
+
+Scheduler::Columns Scheduler::shape_columns(const Task& task, const Axes& axes) {
+    const bool joins = task.first().joins_pieces;
+    Columns shape{.mapping = {.kind = Mapping::Kind::Columns,
+                              .threads = group_of(block_threads),
+                              .across = axes.across,
+                              .down = axes.down},
+                  .vectors = joins ? Vectors{} : vectors_along(task, axes.down)};
+    Mapping& mapping = shape.mapping;
+    Value extent = task.axes[axes.down].extent;
+    shape.vectors.multiples.push_back(extent);
+    uint64_t bytes = 0;
+    for (const Fusion::Member& member : task.members)
+        if (member.stage->role == Stage::Role::Reduce)
+            for (const Scalar type : member.stage->instr->results) bytes += abi::size_of(type) * mapping.threads;
+    if (bytes * shape.vectors.width > most_joined_bytes) shape.vectors = {};
+    const bool has_teams = !on_cpu() && bytes <= most_joined_bytes && (task.has_one_line() || !task.keeps_order());
+    mapping.team = has_teams ? mapping.threads : 1;
+
+    const auto if_aligned = [&](int64_t yes, int64_t no) {
+        return shape.vectors.width == 1 ? b.i64(no) : b.select(is_aligned(shape.vectors), b.i64(yes), b.i64(no));
+    };
+    Value width = if_aligned(shape.vectors.width, 1);
+    Value teams = b.max(b.div(axes.rows, width), b.i64(1));
+    Value all = b.i64(std::countr_zero(mapping.threads));
+    Value lanes = on_cpu() ? all : bits_for(b.div(extent, width), all);
+    mapping.y_bits = b.i64(0);
+    if (has_teams) {
+        // A team grows until the device is full and a sub-group reads one run of memory. It leaves each member some
+        // columns, and enough teams side by side to read whole cache lines.
+        Value fills = bits_for(b.cdiv(b.mul(processors(), b.i64(2048)), teams), all);
+        Value wanted = b.max(fills, b.sub(b.i64(5), lanes));
+        Value room = b.sub(all, b.min(lanes, b.i64(joins ? 1 : 5)));
+        mapping.y_bits = bits_for(b.cdiv(axes.columns, b.i64(joins ? 4 : 8)), b.max(b.min(wanted, room), b.i64(0)));
+    }
+    mapping.x_bits = b.min(lanes, b.sub(all, mapping.y_bits));
+    // With vectors, as many threads as run at once keep memory busy, and each more pays again for joining its team.
+    Value busy = b.mul(processors(), on_cpu() ? b.i64(128) : if_aligned(1024, 4096));
+    shape.pieces = b.div(busy, b.compute(Op::Shl, {teams, mapping.y_bits}));
+    return shape;
+}
+
+void Scheduler::launch_long_rows(const TaskPtr& task, Mapping mapping) {
+    Value columns = task->axes[mapping.across].extent;
+    Value is_short = b.le(columns, b.i64(longest_for_a_subgroup * mapping.width));
+    Mapping folded = mapping;
+    folded.folds = true;
+    if (mapping.width > 1 && std::ranges::count(mapping.multiples, columns) == 0) {
+        is_short = b.both(is_short, is_aligned({mapping.width, {columns}}));
+        folded.multiples.push_back(columns);
+    }
+    b.branch(
+        b.both(b.boolean(!on_cpu() && !task->has_one_line() && !task->keeps_order()), is_short),
+        [&] { launch_reduction(task, folded); }, [&] { launch_reduction(task, mapping); });
+}
+
+// Rows that are read as they go, and not held.
+void Scheduler::launch_streaming(const TaskPtr& task, const Axes& axes, Mapping mapping) {
+    mapping.threads = mapping.team = std::min(group_of(block_threads), target.subgroup_size * target.subgroup_size);
+    const auto in_subgroups = [&] {
+        Mapping small = mapping;
+        small.threads = group_of(block_threads);
+        small.team = std::min(target.subgroup_size, small.threads);
+        // The largest team that leaves each member four vectors. Scalars need more to pay for a thread, except in a
+        // team so small that its loads would scatter.
+        Value shares = b.div(axes.columns, b.i64(mapping.width > 1 ? 4 * mapping.width : 12));
+        if (mapping.width == 1) shares = b.max(shares, b.min(b.div(axes.columns, b.i64(6)), b.i64(4)));
+        small.y_bits = bits_for(b.add(b.div(shares, b.i64(2)), b.i64(1)), b.i64(std::countr_zero(small.team)));
+        launch_reduction(task, small);
+    };
+    b.branch(b.both(b.boolean(!on_cpu() && mapping.narrow && task->outer_axes > 0),
+                    b.le(axes.length, b.i64(longest_for_a_subgroup * mapping.width))),
+             in_subgroups, [&] { launch_long_rows(task, mapping); });
 }
 
 std::vector<std::vector<const Instr*>> Scheduler::repeated_loads(const Task& task, size_t across) {
@@ -97,11 +164,12 @@ std::vector<std::vector<const Instr*>> Scheduler::repeated_loads(const Task& tas
 }
 
 void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow) {
-    const bool one_line = task->axes.size() == task->outer_axes + 1;
-    const bool is_serial = keeps_order(*task) && !one_line;
+    const bool one_line = task->has_one_line();
+    const bool is_serial = task->keeps_order() && !one_line;
     const auto with_team = [&](Mapping mapping, uint32_t team, uint32_t kept) {
         mapping.team = std::min(group_of(team), team);
-        mapping.threads = task->outer_axes == 0 ? mapping.team : std::max(mapping.team, group_of(128));
+        mapping.threads =
+            task->outer_axes == 0 ? mapping.team : std::max(mapping.team, group_of(team == 1 ? block_threads : 128));
         mapping.kept = kept;
         launch_reduction(task, std::move(mapping));
     };
@@ -122,11 +190,11 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
             in_place |=
                 !access.writes && task->written.contains(access.root) && !task->in_registers.contains(access.root);
     }
-    const bool may_hold = narrow && !on_cpu() && one_line && sweeps > 1 && !keeps_order(*task) &&
+    const bool may_hold = narrow && !on_cpu() && one_line && sweeps > 1 && !task->keeps_order() &&
                           !(checks && in_place) && !loops && instructions < 300;
     const uint32_t most_threads = std::min(group_of(1024), target.subgroup_size * target.subgroup_size);
 
-    Vectors vectors = keeps_order(*task) ? Vectors{} : vectors_along(*task, axes.across);
+    Vectors vectors = task->keeps_order() ? Vectors{} : vectors_along(*task, axes.across);
     if (may_hold && std::ranges::count(vectors.multiples, axes.columns) == 0) vectors.multiples.push_back(axes.columns);
     // A row too long for registers may fit shared memory, better still half of it, which leaves room for a second
     // group.
@@ -159,19 +227,15 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
         };
         if (may_hold)
             hold(mapping.width > 1 ? std::span<const Holding>(vector_holdings) : scalar_holdings);
-        else if (on_cpu() || !narrow || task->outer_axes == 0)
-            with_team(mapping, std::min(block_threads, most_threads), 0);
         else
-            b.branch(
-                at_most(64), [&] { with_team(mapping, 8, 0); },
-                [&] {
-                    b.branch(
-                        at_most(1024), [&] { with_team(mapping, 32, 0); },
-                        [&] { with_team(mapping, std::min(block_threads, most_threads), 0); });
-                });
+            launch_streaming(task, axes, mapping);
     };
     const Mapping mapping{.kind = Mapping::Kind::Rows, .across = axes.across, .narrow = narrow};
     Value is_short = b.both(b.boolean(task->outer_axes > 0 || may_hold), b.lt(axes.columns, b.i64(8)));
+    // Many short lines are still too much for one thread, unless the rows alone fill the device.
+    if (!one_line && !on_cpu())
+        is_short = b.both(is_short, b.either(b.le(axes.length, b.i64(longest_for_a_subgroup)),
+                                             b.le(b.mul(processors(), b.i64(512)), axes.rows)));
     b.branch(
         b.either(b.boolean(is_serial), is_short), [&] { with_team(mapping, 1, 0); },
         [&] { by_alignment(mapping, vectors, choose); });
@@ -179,175 +243,31 @@ void Scheduler::schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow
 
 void Scheduler::schedule_reduction(const Fusion& fusion, const TaskPtr& task) {
     const Axes axes = choose_axes(*task);
-    // Too few rows to fill the device, or a row so long that one thread's running sum would lose accuracy.
+    const bool may_go_down = axes.down_columns->integer() != 0;
+    const Columns columns = may_go_down ? shape_columns(*task, axes) : Columns{.pieces = b.i64(1)};
+    // Too few threads to fill the device, or a row so long that one thread's running sum would lose accuracy.
     Value few =
-        b.select(axes.down_columns, b.mul(processors(), b.i64(on_cpu() ? 64 : 1024)), b.mul(processors(), b.i64(2)));
+        b.select(axes.down_columns, b.lt(b.i64(1), columns.pieces), b.lt(axes.rows, b.mul(processors(), b.i64(2))));
     Value long_row = b.select(axes.down_columns, b.i64(on_cpu() ? 4096 : 256), b.i64(on_cpu() ? 65536 : 16384));
-    Value cuts = b.either(b.both(b.lt(axes.rows, few), b.lt(long_row, axes.length)),
-                          b.lt(b.mul(long_row, b.i64(64)), axes.length));
+    Value cuts = b.either(b.both(few, b.lt(long_row, axes.length)), b.lt(b.mul(long_row, b.i64(64)), axes.length));
+    const auto in_teams = [&](bool narrow) {
+        Mapping mapping = columns.mapping;
+        mapping.narrow = narrow;
+        const auto start = [&](const Mapping& chosen) { launch_reduction(task, chosen); };
+        b.branch(
+            axes.down_columns, [&] { by_alignment(mapping, columns.vectors, start); },
+            [&] { schedule_rows(task, axes, narrow); });
+    };
     const auto whole = [&] {
         by_offsets(task, [&](bool narrow) {
-            b.branch(
-                axes.down_columns,
-                [&] {
-                    const Mapping mapping{.kind = Mapping::Kind::Columns,
-                                          .threads = group_of(128),
-                                          .across = axes.across,
-                                          .down = axes.down,
-                                          .narrow = narrow};
-                    launch_reduction(task, mapping);
-                },
-                [&] { schedule_rows(task, axes, narrow); });
+            if (narrow)
+                schedule_strips(task, shape_strips(*task, axes), [&] { in_teams(true); });
+            else
+                in_teams(false);
         });
     };
     // What one launch would keep in registers is still unallocated, and gets memory if it must outlive a piece.
     b.branch(cuts, [&] { schedule_pieces(fusion); }, whole, "the rows are few and long");
-}
-
-// Each phase becomes launches of its own, since no group sees a whole row.
-void Scheduler::schedule_pieces(const Fusion& fusion) {
-    unsigned phases = 0;
-    for (const Fusion::Member& member : fusion.members) phases = std::max(phases, member.phase + 1);
-    std::vector<const Stage*> rows;
-    for (unsigned phase = 0; phase <= phases; ++phase) {
-        Fusion sweep = fusion;
-        sweep.members.clear();
-        for (const Fusion::Member& member : fusion.members) {
-            if (member.phase != phase) continue;
-            if (fusion.sweeps(*member.stage))
-                sweep.members.push_back({member.stage, 0});
-            else
-                rows.push_back(member.stage);
-        }
-        finish_pieces(rows);
-        rows = sweep.members.empty() ? std::vector<const Stage*>{} : schedule_sweep(sweep);
-    }
-}
-
-/// Runs the stages that join pieces, and the row stages after them.
-void Scheduler::finish_pieces(const std::vector<const Stage*>& stages) {
-    for (size_t next = 0; next < stages.size();) {
-        Fusion fusion(accesses);
-        while (next < stages.size() && fusion.add(*stages[next])) ++next;
-        const TaskPtr task = task_for(fusion);
-        if (!fusion.reduces()) {
-            schedule_points(task);
-            continue;
-        }
-        const Axes axes = choose_axes(*task);
-        const uint32_t team =
-            std::min(group_of(task->outer_axes == 0 ? 1024 : 32), target.subgroup_size * target.subgroup_size);
-        Mapping mapping{.kind = Mapping::Kind::Rows,
-                        .threads = std::max(team, group_of(128)),
-                        .across = axes.across,
-                        .team = team,
-                        .narrow = false};
-        if (task->outer_axes == 0) mapping.threads = team;
-        launch_reduction(task, mapping);
-    }
-}
-
-// About `wanted` pieces for each row, none much under `least` elements. A piece within a line starts on a vector.
-void Scheduler::cut(const Task& task, Mapping& mapping, Value wanted, int64_t least) {
-    Value columns = b.max(task.axes[mapping.across].extent, b.i64(1));
-    Value lines = b.max(b.product(task.extents(task.outer_axes, task.axes.size(), {mapping.across})), b.i64(1));
-    Value size = b.max(b.cdiv(b.mul(columns, lines), b.max(wanted, b.i64(1))), b.i64(least));
-    size = b.min(size, b.i64(256 * least));
-    mapping.chunk = b.mul(b.cdiv(b.min(size, columns), b.i64(least)), b.i64(least));
-    mapping.column_pieces = b.cdiv(columns, mapping.chunk);
-    mapping.lines = b.max(b.div(size, columns), b.i64(1));
-    mapping.pieces = b.mul(mapping.column_pieces, b.cdiv(lines, mapping.lines));
-}
-
-Stage& Scheduler::finisher(const Stage& stage, const Values& partials, Value pieces) {
-    Values shape(stage.extents().begin(), stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer));
-    Stage& joined = kernel.add_stage(Stage::Role::Reduce, shape, stage.instr->where);
-    kernel.add_index(joined, pieces);
-    joined.name = stage.name;
-    joined.left = stage.left;
-    joined.right = stage.right;
-    joined.commutes = stage.commutes;
-    joined.joins_pieces = true;
-    joined.instr->results = stage.instr->results;
-    joined.instr->blocks[Stage::Combine] = stage.instr->blocks[Stage::Combine];
-    joined.instr->blocks[Stage::Identity] = stage.instr->blocks[Stage::Identity];
-    b.inside(joined.instr->blocks[Stage::Body], [&] {
-        Value index = dense_index(b, joined.extents(), joined.indices);
-        Values leaves;
-        for (size_t k = 0; k < partials.size(); ++k)
-            leaves.push_back(b.load(stage.instr->results[k], partials[k], index));
-        b.emit(Kind::Yield, Scalar::Void, leaves);
-    });
-    b.inside(joined.instr->blocks[Stage::Finish], [&] {
-        Cloner cloner(b);
-        for (size_t d = 0; d < stage.outer; ++d) cloner.copies[stage.indices[d]] = joined.indices[d];
-        cloner.copy(stage.instr->blocks[Stage::Finish]);
-    });
-    return joined;
-}
-
-/// Launches one sweep over pieces, and returns the stages that join them.
-std::vector<const Stage*> Scheduler::schedule_sweep(const Fusion& sweep) {
-    const auto is_reduction = [](const Fusion::Member& member) { return member.stage->role == Stage::Role::Reduce; };
-    if (std::ranges::none_of(sweep.members, is_reduction)) {
-        Fusion points = sweep;
-        points.outer = points.extents.size();
-        schedule_points(task_for(points));
-        return {};
-    }
-    const TaskPtr task = task_for(sweep, true);
-    const Axes axes = choose_axes(*task);
-    const bool one_line = task->axes.size() == task->outer_axes + 1;
-    const bool in_order = keeps_order(*task);
-    Mapping rows{
-        .kind = Mapping::Kind::Rows, .threads = group_of(block_threads), .across = axes.across, .down = axes.down};
-    rows.team = in_order && !one_line ? 1 : std::min(rows.threads, target.subgroup_size * target.subgroup_size);
-    Mapping columns = rows;
-    columns.kind = Mapping::Kind::Columns;
-    columns.team = on_cpu() || in_order ? 1 : std::max(columns.threads / column_lanes, 1U);
-
-    const int64_t waves = on_cpu() ? 8 : 32;
-    Value row_pieces = b.cdiv(b.mul(processors(), b.i64(waves)), b.max(axes.rows, b.i64(1)));
-    Value column_pieces = b.cdiv(b.mul(processors(), b.i64(waves * (on_cpu() ? 16 : 64))), b.max(axes.rows, b.i64(1)));
-    cut(*task, rows, row_pieces, 4096);
-    cut(*task, columns, column_pieces, 64);
-    Value is_thin = b.both(b.boolean(!one_line), b.lt(axes.columns, b.i64(on_cpu() ? 8 : 64)));
-    Mapping thin = rows;
-    thin.team = 1;
-    cut(*task, thin, b.mul(row_pieces, b.i64(rows.threads)), 64);
-    Value pieces = b.select(axes.down_columns, columns.pieces, b.select(is_thin, thin.pieces, rows.pieces));
-
-    if (pieces->kind == Kind::Compute) pieces->text = "pieces";
-    std::vector<const Stage*> finishers;
-    Values partials;
-    for (const Fusion::Member& member : task->members) {
-        if (!is_reduction(member)) continue;
-        Values own;
-        for (const Scalar type : member.stage->instr->results)
-            own.push_back(kernel.allocate(b, "partial " + (member.stage->name.empty() ? "results" : member.stage->name),
-                                          {axes.rows, pieces}, abi::size_of(type), abi::size_of(type)));
-        partials.insert(partials.end(), own.begin(), own.end());
-        finishers.push_back(&finisher(*member.stage, own, pieces));
-    }
-    rows.partials = columns.partials = thin.partials = partials;
-    by_offsets(
-        task,
-        [&](bool narrow) {
-            rows.narrow = columns.narrow = thin.narrow = narrow;
-            const auto start = [&](const Mapping& mapping) { launch_reduction(task, mapping); };
-            const auto down_columns = [&] {
-                Vectors vectors = vectors_along(*task, axes.down);
-                vectors.multiples.push_back(task->axes[axes.down].extent);
-                by_alignment(columns, vectors, start);
-            };
-            b.branch(axes.down_columns, down_columns, [&] {
-                b.branch(
-                    is_thin, [&] { start(thin); },
-                    [&] { by_alignment(rows, in_order ? Vectors{} : vectors_along(*task, axes.across), start); });
-            });
-        },
-        {b.mul(axes.rows, pieces)});
-    return finishers;
 }
 
 } // namespace krn::passes

@@ -312,16 +312,19 @@ Scheduler::Vectors Scheduler::vectors_along(const Task& task, size_t axis) {
     return vectors;
 }
 
+Value Scheduler::is_aligned(const Vectors& vectors) {
+    Value bits = b.i64(0);
+    for (Value value : vectors.multiples) bits = b.either(bits, value);
+    return b.eq(b.both(bits, b.i64(vectors.width - 1)), b.i64(0));
+}
+
 void Scheduler::by_alignment(Mapping mapping, const Vectors& vectors, const std::function<void(const Mapping&)>& body) {
     Mapping wide = mapping;
     wide.width = vectors.width;
     wide.multiples = vectors.multiples;
-    Value bits = b.i64(0);
-    for (Value value : vectors.multiples) bits = b.either(bits, value);
-    Value aligned = b.eq(b.both(bits, b.i64(vectors.width - 1)), b.i64(0));
     b.branch(
-        b.both(b.boolean(mapping.narrow && vectors.width > 1), aligned), [&] { body(wide); }, [&] { body(mapping); },
-        "rows start on whole vectors");
+        b.both(b.boolean(mapping.narrow && vectors.width > 1), is_aligned(vectors)), [&] { body(wide); },
+        [&] { body(mapping); }, "rows start on whole vectors");
 }
 
 std::vector<Entry> schedule(Kernel& kernel) { return Scheduler(kernel).run(); }

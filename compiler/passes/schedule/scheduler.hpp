@@ -22,6 +22,23 @@ private:
         Values multiples;
     };
 
+    /// Of a task with reductions.
+    struct Axes {
+        size_t across;
+        size_t down;
+        Value columns; ///< Along `across`.
+        Value rows;
+        Value length; ///< Of a whole row.
+        Value down_columns;
+    };
+    /// A Columns mapping, before it is known whether it has vectors.
+    struct Columns {
+        Mapping mapping;
+        Vectors vectors;
+        Value pieces; ///< Into how many each row would be cut to fill the device.
+    };
+    static constexpr uint32_t block_threads = 256;
+
     Kernel& kernel;
     const abi::Capabilities& target;
     Builder b;
@@ -49,6 +66,7 @@ private:
     void launch(const TaskPtr& task, Mapping mapping, Grid groups);
     size_t best_axis(const Task& task, size_t begin, size_t end);
     Vectors vectors_along(const Task& task, size_t axis);
+    Value is_aligned(const Vectors& vectors);
     /// Builds `body` with the widest accesses that the shapes allow.
     void by_alignment(Mapping mapping, const Vectors& vectors, const std::function<void(const Mapping&)>& body);
 
@@ -61,17 +79,28 @@ private:
     Value bits_for(Value count, Value most);
 
     // schedule_reductions.cpp
-    struct Axes;
     Axes choose_axes(const Task& task);
     void schedule_reduction(const Fusion& fusion, const TaskPtr& task);
     /// The loads that more than one sweep makes of the same element of the row.
     std::vector<std::vector<const Instr*>> repeated_loads(const Task& task, size_t across);
     void schedule_rows(const TaskPtr& task, const Axes& axes, bool narrow);
+    void launch_streaming(const TaskPtr& task, const Axes& axes, Mapping mapping);
+    /// With a team that has a group to itself.
+    void launch_long_rows(const TaskPtr& task, Mapping mapping);
+    Columns shape_columns(const Task& task, const Axes& axes);
+    void launch_reduction(const TaskPtr& task, Mapping mapping);
+
+    // schedule_strips.cpp
+    /// The best first. There are none unless the rows share their loads.
+    std::vector<Mapping> shape_strips(const Task& task, const Axes& axes);
+    /// Launches the first of these that has enough rows, and builds `otherwise` for when none has.
+    void schedule_strips(const TaskPtr& task, std::span<const Mapping> shapes, const Builder::Body& otherwise);
+
+    // schedule_pieces.cpp
     void schedule_pieces(const Fusion& fusion);
     std::vector<const Stage*> schedule_sweep(const Fusion& sweep);
     void finish_pieces(const std::vector<const Stage*>& stages);
-    void launch_reduction(const TaskPtr& task, Mapping mapping);
-    void cut(const Task& task, Mapping& mapping, Value wanted, int64_t least);
+    void cut(const Task& task, Mapping& mapping, Value wanted, Value least);
     Stage& finisher(const Stage& stage, const Values& partials, Value pieces);
 };
 

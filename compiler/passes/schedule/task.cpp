@@ -45,6 +45,10 @@ Task::Task(Builder& b, Accesses& accesses, const Fusion& fusion)
     }
 }
 
+bool Task::keeps_order() const {
+    return std::ranges::any_of(members, [](const Fusion::Member& member) { return !member.stage->commutes; });
+}
+
 Values Task::extents(size_t begin, size_t end, std::initializer_list<size_t> skipped) const {
     Values result;
     for (size_t axis = begin; axis < end; ++axis)
@@ -57,6 +61,15 @@ Values Mapping::knobs() const {
     all.insert(all.end(), partials.begin(), partials.end());
     std::erase(all, nullptr);
     return all;
+}
+
+Values Mapping::strips(Builder& b, const Values& row_extents) const {
+    Values planes;
+    for (size_t axis = 0; axis < row_extents.size(); ++axis)
+        if (axis != down && axis != deep && (breadth == 1 || axis != broad)) planes.push_back(row_extents[axis]);
+    return {b.product(planes), b.cdiv(row_extents[deep], b.i64(deep == down ? depth * strip_lanes : depth)),
+            breadth == 1 ? b.i64(1) : b.cdiv(row_extents[broad], b.i64(breadth)),
+            deep == down ? b.i64(strip_lanes) : row_extents[down]};
 }
 
 } // namespace krn::passes

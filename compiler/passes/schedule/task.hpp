@@ -25,6 +25,8 @@ struct Task {
 
     Task(Builder& b, Accesses& accesses, const Fusion& fusion);
     bool sweeps(const Stage& stage) const { return stage.indices.size() > row_rank; }
+    bool keeps_order() const;
+    bool has_one_line() const { return axes.size() == outer_axes + 1; }
     const Stage& first() const { return *members[0].stage; }
     /// The extents of axes `begin` to `end`, but for those in `skipped`.
     Values extents(size_t begin, size_t end, std::initializer_list<size_t> skipped = {}) const;
@@ -39,19 +41,26 @@ struct Mapping {
         Tiles,   ///< A square of `tile` points along `across` and `down`, read along `down` through shared memory.
         Rows,    ///< `team` neighbouring threads share a row, and run along the inner axis `across`.
         Columns, ///< Neighbouring threads take rows that are neighbours along `down`; `team` of them share a row.
+        Strips, ///< Neighbouring threads lie along `down`, and each takes `depth` rows along `deep`, which share loads.
     };
     Kind kind = Kind::Points;
     uint32_t threads = 1;
     size_t across = 0;
     size_t down = 0;
+    size_t deep = 0;
+    size_t broad = 0;
+    uint32_t breadth = 1; ///< Of Strips: if above 1, a thread has its `depth` rows this many times along `broad`.
     uint32_t width = 1;
     uint32_t depth = 1; ///< Of Points: a thread takes this many rows along `down`, or blocks if there is one axis.
-    uint32_t team = 1;
+    uint32_t team = 1;  ///< With `y_bits`, the most that it can be.
     uint32_t tile = 0;
     /// Of Rows: each thread keeps this many runs of `width` in registers through every sweep. With 0 it loops.
     uint32_t kept = 0;
     /// Of Points: the grid starts this far before the first point, so that its accesses start on a cache line.
     int64_t lead = 0;
+    bool interleaves = false; ///< Of Points: a thread's rows lie a block apart, and any but the first may be missing.
+    bool folds = false;       ///< Of Rows: the lines are short, so a team spreads over several at once.
+    size_t unrolled_axes = 0; ///< Of Strips: this many of the last axes have constant extents, and get no loop.
     bool narrow = true;
     Values multiples; ///< Host values that `width` divides.
     std::vector<const Instr*> tiled_loads;
@@ -60,7 +69,8 @@ struct Mapping {
     std::vector<std::vector<const Instr*>> parked_loads;
     int64_t parked_columns = 0;
 
-    // Host values. A block of Points is 2^x_bits threads along `across` and 2^y_bits along `down`.
+    // Host values. A block of Points is 2^x_bits threads along `across` and 2^y_bits along `down`. A team of
+    // Rows or Columns is 2^y_bits threads, and 2^x_bits teams of Columns lie side by side.
     Value x_bits = nullptr;
     Value y_bits = nullptr;
     Value chunk = nullptr;
@@ -71,7 +81,12 @@ struct Mapping {
     Values partials;
 
     Values knobs() const;
+    /// The shape of the threads of Strips: planes, strips along `deep`, strips along `broad`, and lanes.
+    Values strips(Builder& b, const Values& row_extents) const;
 };
+
+/// If Strips run along `down` itself, a thread's rows lie this far apart, so that neighbours still read neighbours.
+constexpr int64_t strip_lanes = 32;
 
 struct Entry {
     std::shared_ptr<const Task> task;
