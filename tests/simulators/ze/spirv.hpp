@@ -19,9 +19,6 @@ struct Spirv {
 Spirv read_spirv(std::string_view bytes);
 
 /// The same valid module, in a form that the OpenCL runtime does not miscompile.
-/// - It takes a negated float for the same in every thread, and so keeps only one across a barrier. Such a negation
-///   becomes a product with a -1 that it cannot see.
-/// - It loads from a private array even where a branch rules the index out. Such a load becomes volatile.
 std::string suit_runtime(std::string_view bytes);
 
 } // namespace krn::simulators::ze
