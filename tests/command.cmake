@@ -33,6 +33,7 @@ krn_command_test(compile.spirv ${cases} --target spirv)
 
 set(generate ${KRN_PYTHON} tests/generate/run.py --krn $<TARGET_FILE:krn> --shrink 10)
 krn_command_test(generated.arrays ${generate} arrays --count 40)
+krn_command_test(generated.windows ${generate} windows --first 100 --count 15)
 krn_command_test(generated.device ${generate} device --count 40)
 
 file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs seeded random programs, and shrinks those that go wrong.
 
-  arrays  kernel-level statements, fused and not, against NumPy
-  device  device code, bit for bit against the unoptimised CPU
+  arrays   kernel-level statements, fused and not, against NumPy
+  windows  filters, tables of distances and tensor products, against NumPy
+  device   device code, bit for bit against the unoptimised CPU
 """
 
 import argparse
@@ -16,11 +17,12 @@ from pathlib import Path
 import arrays
 import device
 import numpy as np
+import windows
 from choices import Choices, Tree, shrink
 from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
-GENERATORS = {"arrays": arrays.generate, "device": device.generate}
+GENERATORS = {"arrays": arrays.generate, "windows": windows.generate, "device": device.generate}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
 
@@ -72,6 +74,8 @@ class Trial:
 
     def settings(self, seed: int) -> list[Setting]:
         names: list[str] = self.options.device
+        if self.options.kind == "windows":
+            return [Setting(name) for name in names]
         if self.options.kind == "arrays":
             unfused = [Setting(name, False, name != "cpu" and seed % 8 == 0) for name in names]
             return [Setting(name) for name in names] + [one for one in unfused if one.device == "cpu" or seed % 4 == 0]
