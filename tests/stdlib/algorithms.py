@@ -228,7 +228,8 @@ def assert_near(got, expected):
 
 def fft_lengths(device):
     powers = [2**k for k in range(14)]
-    cuts = cuts_of(device.pick([0, 3, 31, 33, 1009, *powers], [1000, 1025, 4099, 2**14, 2**15, 2**16, 2**17]))
+    short = [0, 3, 5, 6, 7, 9, 10, 12, 14, 15, 17, 31, 143, 384, 1000, 1009]
+    cuts = cuts_of(device.pick(short + powers, [1025, 4099, 5**6, 3**10, 2**14, 2**15, 2**16, 2**17]))
     for dtype, inverse in device.pick([(np.complex64, 0), (np.complex128, 1)], [(np.complex64, 1), (np.complex128, 0)]):
         x = signal_of(dtype, 3, cuts[-1])
         y = device.run("transforms", "y", INVERSE=["false", "true"][inverse], cuts=cuts, x=x)
@@ -237,8 +238,18 @@ def fft_lengths(device):
                 assert_near(got, fft(part, inverse))
 
 
+def fft_in_groups(device):
+    lengths = device.pick([1, 8, 17, 24, 64, 131, 360, 1155], [256, 512, 521, 1024, 1031, 2048, 4320, 8192, 100_000])
+    cuts = cuts_of(lengths)
+    for a, b in device.pick([(3, 1), (2, 3)], [(2, 9)]):
+        x = signal_of(np.complex64, a, cuts[-1], b)
+        y = device.run("transforms_in_groups", "y", cuts=cuts, x=x)
+        for got, part in zip(stretches(y.swapaxes(1, 2), cuts), stretches(x.swapaxes(1, 2), cuts)):
+            assert_near(got, fft(part, True))
+
+
 def fft_ranks_and_strides(device):
-    for shape in device.pick([(64, 3, 32)], [(128,), (37, 512)]):
+    for shape in device.pick([(64, 3, 32)], [(128,), (37, 512), (20, 2, 3, 24)]):
         x = signal_of(np.complex64, *shape)
         assert_near(device.run("transform_both_ends", "x", x=x), fft(fft(x).T).T)
 

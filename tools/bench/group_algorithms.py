@@ -87,3 +87,16 @@ def fft(gpu: Gpu) -> Iterator[Result]:
     ours = gpu.kernel(SOURCE, "spectra")(x, y)
     error = gpu.check(ours, torch.view_as_real(y), wanted, 1e-6)
     yield gpu.race("fft 131072 x 1024 c64", ours, {"cuFFT": lambda: torch.fft.fft(x)}, 0.9, error)
+
+
+@benchmark
+def fft_shapes(gpu: Gpu) -> Iterator[Result]:
+    spectra = gpu.kernel(SOURCE, "spectra")
+    for rows, columns, axis in (16384, 1000, 1), (256, 65536, 1), (512, 32768, 0), (1000, 16384, 0):
+        x = torch.randn(rows, columns, dtype=torch.complex64)
+        y = torch.empty_like(x)
+        wanted = torch.view_as_real(torch.fft.fft(x.to(torch.complex128), dim=axis))
+        ours = spectra(x.movedim(axis, 1), y.movedim(axis, 1))
+        error = gpu.check(ours, torch.view_as_real(y), wanted, 1e-6)
+        name = f"fft {rows} x {columns} c64" + ("" if axis else ", down the columns")
+        yield gpu.race(name, ours, {"cuFFT": partial(torch.fft.fft, x, dim=axis)}, None, error)
