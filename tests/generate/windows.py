@@ -119,6 +119,8 @@ class Maker:
         left, right = self.operand(mine), self.operand(theirs)
         (form, term), (start, combine) = self.choices.pick(TERMS), self.choices.pick(REDUCTIONS)
         finds = len(self.inner) == 1 and self.choices.chance(0.2)
+        if finds:
+            combine = np.minimum
 
         def at(point: Point) -> Any:
             total: Any = None
@@ -128,7 +130,7 @@ class Maker:
                 new = term(left.at(here), right.at(here))
                 if finds and total is not None:
                     place = np.where(new < total, position[0], place)
-                total = new if total is None else (np.minimum if finds else combine)(total, new)
+                total = new if total is None else combine(total, new)
             return place if finds else total
 
         ranges = ", ".join(f"{name} in 0..{self.size(name)}" for name in self.inner)
