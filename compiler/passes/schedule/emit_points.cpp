@@ -119,13 +119,13 @@ void Emitter::run_interleaved(const Point& first) {
 void Emitter::emit_chunks() {
     const size_t count = extents.size();
     Point point(count);
-    if (count > 1) point[mapping.down] = below(group(1), extents[mapping.down]);
+    if (count > 1) point[mapping.down] = below(group(0), extents[mapping.down]);
     if (count > 2) {
         Value planes = b.product(extents_of(0, count, {mapping.across, mapping.down}));
         unflatten(point, 0, count, {mapping.across, mapping.down}, below(group(2), planes));
     }
     Value columns = extents[mapping.across];
-    Value begin = below(b.mul(group(0), knob(mapping.chunk)), columns);
+    Value begin = below(b.mul(group(count > 1 ? 1 : 0), knob(mapping.chunk)), columns);
     Value end = b.min(b.add(begin, knob(mapping.chunk)), columns);
     const int64_t lanes = mapping.threads;
     const auto run_at = [&](Value first, bool is_whole) {

@@ -18,6 +18,17 @@ void Emitter::emit_reductions() { Reductions(*this).emit(); }
 
 void Emitter::Reductions::emit() {
     locate();
+    if (!works_alone()) {
+        emit_rows();
+        return;
+    }
+    self.when(std::exchange(is_real, b.boolean(true)), [&] {
+        self.below(rows[0][mapping.down], extents[mapping.down]);
+        emit_rows();
+    });
+}
+
+void Emitter::Reductions::emit_rows() {
     Stores row_stores;
     auto next = task.members.begin();
     while (std::any_of(next, task.members.end(), [&](const auto& other) { return task.sweeps(*other.stage); })) {

@@ -51,7 +51,7 @@ void Emitter::Reductions::locate_columns(Value pieces) {
     self.unflatten(row, 0, outer, {mapping.down}, self.below(mapping.pieces ? b.rem(layer, planes) : layer, planes));
     Value last = self.bounded(b.sub(extents[mapping.down], b.i64(mapping.width)), most);
     for (int64_t k = 0; k < mapping.width; ++k) {
-        row[mapping.down] = b.add(b.min(first, last), b.i64(k));
+        row[mapping.down] = works_alone() ? first : b.add(b.min(first, last), b.i64(k));
         rows.push_back(row);
     }
 }

@@ -61,6 +61,12 @@ private:
     void finish(Totals totals, Stores& row_stores);
 
     // emit_teams.cpp
+    void emit_rows();
+    /// Such a thread of Columns meets no other, so one past the last row need not repeat that row. A CPU's lanes are
+    /// then seen to read neighbours.
+    bool works_alone() const {
+        return mapping.kind == Mapping::Kind::Columns && mapping.team == 1 && mapping.width == 1;
+    }
     void locate();
     /// Brings a place that may lie past the last of `count` back to that one.
     Value within(Value place, Value count);

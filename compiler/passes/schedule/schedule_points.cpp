@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace krn::passes {
 namespace {
@@ -160,9 +161,11 @@ void Scheduler::schedule_points(const TaskPtr& task) {
             Value vectors_each =
                 b.cdiv(b.product(task->extents(0, count)), b.mul(processors(), b.i64(8 * mapping.threads)));
             chunks.chunk = b.min(b.mul(b.max(vectors_each, b.i64(1)), lanes), b.i64(longest_chunk));
-            launch(task, chunks,
-                   {b.cdiv(columns, chunks.chunk), count > 1 ? task->axes[mapping.down].extent : b.i64(1),
-                    b.product(task->extents(0, count, {mapping.across, mapping.down}))});
+            // An entry loops over the grid's first dimension itself, so rows go there: they may be short.
+            Grid groups{b.cdiv(columns, chunks.chunk), b.i64(1),
+                        b.product(task->extents(0, count, {mapping.across, mapping.down}))};
+            if (count > 1) groups[1] = std::exchange(groups[0], task->axes[mapping.down].extent);
+            launch(task, chunks, groups);
             return;
         }
         Mapping single = mapping;

@@ -21,6 +21,16 @@ constexpr Holding vector_holdings[] = {{4, 1},  {8, 1},   {16, 1},  {32, 1},  {3
                                        {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}};
 
+/// Whether a step of `index` moves each access to the next element, if it moves it at all.
+bool reads_runs(Accesses& accesses, std::span<const Fusion::Member> members, size_t index) {
+    return std::ranges::all_of(members, [&](const Fusion::Member& member) {
+        return std::ranges::all_of(accesses.of(*member.stage).list, [&](const Access& access) {
+            const auto slope = access.position.slope(accesses.index(index));
+            return (access.depends >> index & 1) == 0 || (slope && slope->constant() == 1);
+        });
+    });
+}
+
 } // namespace
 
 Scheduler::Axes Scheduler::choose_axes(const Task& task) {
@@ -42,6 +52,9 @@ Scheduler::Axes Scheduler::choose_axes(const Task& task) {
         if (strided(axis) < strided(axes.down)) axes.down = axis;
     if (strided(axes.down) < strided(axes.across))
         axes.down_columns = b.le(b.i64(on_cpu() ? 8 : 2), task.axes[axes.down].extent);
+    // Where either way reads whole vectors, as in a filter, a vector of rows needs no joining of its lanes.
+    else if (on_cpu() && reads_runs(accesses, sweeping, task.axes[axes.down].index))
+        axes.down_columns = b.le(b.max(b.min(axes.columns, b.i64(256)), b.i64(8)), task.axes[axes.down].extent);
     return axes;
 }
 
@@ -253,6 +266,8 @@ void Scheduler::schedule_reduction(const Fusion& fusion, const TaskPtr& task) {
     const auto in_teams = [&](bool narrow) {
         Mapping mapping = columns.mapping;
         mapping.narrow = narrow;
+        // Code for vector lanes is several times as slow to compile, so it gets the room of that many rows.
+        if (on_cpu() && narrow) mapping.unrolled_axes = unroll_window(*task, 4).axes;
         const auto start = [&](const Mapping& chosen) { launch_reduction(task, chosen); };
         b.branch(
             axes.down_columns, [&] { by_alignment(mapping, columns.vectors, start); },

@@ -81,6 +81,22 @@ int64_t cost_of(Accesses& accesses, const Task& task, const Mapping& mapping, st
 
 } // namespace
 
+Scheduler::Window Scheduler::unroll_window(const Task& task, int64_t rows) {
+    int64_t instructions = 0;
+    for (const Fusion::Member& member : task.members) {
+        if (task.sweeps(*member.stage) && member.stage->role != Stage::Role::Reduce) return {};
+        instructions += static_cast<int64_t>(accesses.of(*member.stage).instructions);
+    }
+    const int64_t room = std::min(largest_window, largest_unrolled / std::max<int64_t>(instructions * rows, 1));
+    Window window;
+    for (size_t axis = task.axes.size(); axis-- > task.outer_axes && instructions <= largest_body; ++window.axes) {
+        const int64_t extent = task.axes[axis].extent->integer().value_or(0);
+        if (extent < 1 || extent > room / window.points) break;
+        window.points *= extent;
+    }
+    return window;
+}
+
 std::vector<Mapping> Scheduler::shape_strips(const Task& task, const Axes& axes) {
     if (on_cpu()) return {};
     const std::vector<Load> loads = shared_loads(accesses, task);
@@ -98,13 +114,8 @@ std::vector<Mapping> Scheduler::shape_strips(const Task& task, const Axes& axes)
                     .down = axes.down,
                     .deep = axes.down,
                     .depth = bytes <= 4 && instructions <= 60 ? 8U : 4U};
-    const int64_t room = std::min(largest_window, largest_unrolled / (instructions * mapping.depth));
-    int64_t window = 1;
-    for (size_t axis = task.axes.size(); axis-- > task.outer_axes; ++mapping.unrolled_axes) {
-        const int64_t extent = task.axes[axis].extent->integer().value_or(0);
-        if (extent < 1 || extent > room / window) break;
-        window *= extent;
-    }
+    const auto [unrolled_axes, window] = unroll_window(task, mapping.depth);
+    mapping.unrolled_axes = unrolled_axes;
     // At equal cost a window's own axis is best, since the cache then serves what the registers do not.
     const auto cost = [&](size_t deep) {
         Mapping tried = mapping;

@@ -91,6 +91,13 @@ private:
     void launch_reduction(const TaskPtr& task, Mapping mapping);
 
     // schedule_strips.cpp
+    /// The last axes of a reduction, which have constant extents and are to get no loop.
+    struct Window {
+        size_t axes = 0;
+        int64_t points = 1;
+    };
+    /// For a thread that takes this many rows.
+    Window unroll_window(const Task& task, int64_t rows);
     /// The best first. There are none unless the rows share their loads.
     std::vector<Mapping> shape_strips(const Task& task, const Axes& axes);
     /// Launches the first of these that has enough rows, and builds `otherwise` for when none has.

@@ -60,7 +60,7 @@ struct Mapping {
     int64_t lead = 0;
     bool interleaves = false; ///< Of Points: a thread's rows lie a block apart, and any but the first may be missing.
     bool folds = false;       ///< Of Rows: the lines are short, so a team spreads over several at once.
-    size_t unrolled_axes = 0; ///< Of Strips: this many of the last axes have constant extents, and get no loop.
+    size_t unrolled_axes = 0; ///< Of Strips, and the CPU's Columns: this many of the last axes get no loop.
     bool narrow = true;
     Values multiples; ///< Host values that `width` divides.
     std::vector<const Instr*> tiled_loads;
