@@ -41,6 +41,7 @@ private:
         for (const bool truth : {true, false})
             if (prover.holds(condition, truth)) condition = function.constant(Scalar::Bool, truth);
         for (const size_t side : {0, 1}) {
+            if (branch->blocks[side].empty()) continue;
             const Prover::Scope scope(prover);
             prover.assume(condition, side == 0);
             visit(branch->blocks[side]);

@@ -67,7 +67,8 @@ Linear Linear::plus(const Linear& other, Wide scale, Wide own) const {
         else
             sum.terms.emplace(at, value, factor * scale);
     }
-    std::erase_if(sum.terms, [](const auto& term) { return term.second == 0; });
+    const auto cancelled = std::ranges::remove(sum.terms, 0, &std::pair<Value, Wide>::second);
+    sum.terms.erase(cancelled.begin(), cancelled.end());
     return sum;
 }
 
@@ -81,6 +82,20 @@ Prover::Scope::~Scope() {
         prover.facts_by_last_term[prover.facts.back().terms.back().first].pop_back();
     prover.truths.resize(truths);
 }
+
+/// Renews the budget, unless it is within another: a proof's own proofs share it, and so do all that one fact leads to.
+class Prover::Effort {
+public:
+    explicit Effort(Prover& prover) : prover(prover), within(std::exchange(prover.proving, true)) {
+        if (!within) prover.budget = steps_for_a_proof;
+    }
+    Effort(const Effort&) = delete;
+    ~Effort() { prover.proving = within; }
+
+private:
+    Prover& prover;
+    bool within;
+};
 
 const Linear& Prover::linear(Value value) {
     if (const auto found = linears.find(value); found != linears.end()) return found->second;
@@ -112,6 +127,7 @@ Linear Prover::slack(Value comparison, bool truth) {
 }
 
 void Prover::add_fact(Linear fact) {
+    const Effort effort(*this);
     tighten(fact);
     if (fact.terms.empty() || !is_tame(fact)) return;
     facts_by_last_term[fact.terms.back().first].push_back(facts.size());
@@ -248,19 +264,15 @@ bool Prover::search(Linear goal, unsigned depth) {
         return search(goal.plus(bound, -magnitude(factor), magnitude(own)), depth - 1);
     };
     for (const size_t k : worth_trying(facts_by_last_term[value]))
-        if (works(Linear(facts[k]))) return true;
+        if (works(facts[k])) return true;
     if (std::ranges::any_of(definitions(value, depth / 2), works) || split_cases(goal, depth - 1)) return true;
     const Interval range = intervals.of(value);
     return works(factor > 0 ? single(value).plus(number(range.low), -1) : number(range.high).plus(single(value), -1));
 }
 
-// A proof within a proof draws on the same budget.
 bool Prover::prove(const Linear& goal) {
-    const bool outermost = !std::exchange(proving, true);
-    if (outermost) budget = steps_for_a_proof;
-    const bool proved = search(goal, deepest_proof);
-    proving = !outermost;
-    return proved;
+    const Effort effort(*this);
+    return search(goal, deepest_proof);
 }
 
 bool Prover::at_least(Value value, Wide bound) { return prove(linear(value).plus(number(bound), -1)); }

@@ -2,6 +2,8 @@
 
 #include "compiler/passes/intervals.hpp"
 
+#include <boost/container/small_vector.hpp>
+
 namespace krn::passes {
 
 /// Decides conditions on integers from the conditions known to hold, by linear reasoning within a small budget.
@@ -9,7 +11,7 @@ class Prover {
 public:
     /// A sum of multiples of values, in true integers. The last term is the value defined last.
     struct Linear {
-        std::vector<std::pair<ir::Value, Wide>> terms;
+        boost::container::small_vector<std::pair<ir::Value, Wide>, 6> terms;
         Wide constant = 0;
         /// `this * own + other * scale`
         Linear plus(const Linear& other, Wide scale, Wide own = 1) const;
@@ -43,6 +45,8 @@ public:
     };
 
 private:
+    class Effort;
+
     const Intervals& intervals;
     std::unordered_map<ir::Value, Linear> linears;
     std::vector<Linear> facts; ///< Each is at least 0.
