@@ -227,7 +227,7 @@ def solve(dtype, sides, options, strided=False):
 def singular(options):
     """The launches that follow the failure must do no harm."""
     n = {"small": 37, "medium": 131}.get(options.sizes, 700)
-    a = np.float32(random("f32", n, n))
+    a = random("f32", n, n).astype(np.float32)
     a[:, n // 2] = 0
     expect_failure("singular", partial(run, options, "solve", {}, {"a": a, "b": np.ones((n, 3), np.float32)}, []))
 
