@@ -48,8 +48,10 @@ Intervals::Intervals(const Function& function) : function(function) {
     walk(function.body, [&](Instr* instr) {
         if (instr->kind == Kind::Assume) {
             const Interval before = of(instr->operands[0]);
-            known[instr->operands[0]] = {std::max(before.low, of(instr->operands[1]).low),
-                                         std::min(before.high, of(instr->operands[2]).high)};
+            const Interval assumed{std::max(before.low, of(instr->operands[1]).low),
+                                   std::min(before.high, of(instr->operands[2]).high)};
+            // Code that never runs may assume the impossible, but the arithmetic below needs its ends in order.
+            if (assumed.low <= assumed.high) known[instr->operands[0]] = assumed;
         } else if (abi::is_integer(instr->type)) {
             if (const auto range = unwrapped(instr); range && range->within(Interval::of(instr->type)))
                 known[instr] = *range;
