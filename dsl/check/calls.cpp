@@ -229,12 +229,18 @@ Value Checker::call_item(const Callable& callable, Arguments given, Location whe
         for (size_t k = 0; k < values.size(); ++k)
             if (!patterns[k].is_function())
                 passed.push_back(pass(values[k], item.parameters[k], patterns[k], actuals[k]));
-        const uint64_t before = spent;
-        function = &instance(item, patterns, actuals, where);
-        // Most of a library kernel's operations fold away, and a program may want dozens of them.
-        constexpr uint64_t discount = 4;
-        if (item.kind == ItemKind::Kernel && function->in_library && !in_library(where))
-            spent = before + (spent - before) / discount;
+        if (item.kind == ItemKind::Kernel && in_library(item.where) && !in_library(where)) {
+            // A library kernel has a path for every kind of shape, and a program may want dozens of them.
+            constexpr uint64_t discount = 16;
+            const uint64_t own = [&] {
+                const Restore afresh(spent, uint64_t{0});
+                function = &instance(item, patterns, actuals, where);
+                return spent;
+            }();
+            spend(own / discount, where);
+        } else {
+            function = &instance(item, patterns, actuals, where);
+        }
     }
     return Value::of(with(std::move(lets), call_instance(*function, std::move(passed), where)));
 }

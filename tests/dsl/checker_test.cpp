@@ -216,6 +216,21 @@ TEST(Program, RequestsBindTypedArgumentsThenDefaultsThenLiterals) {
     EXPECT_EQ(program.instantiate({"k", {{"s.rank", "0"}}, {literal}}, {})->generics.at("T"), "f64");
 }
 
+TEST(Program, AKernelHasRoomForDozensOfLibraryCalls) {
+    abi::Settings settings;
+    settings.target.family = abi::Family::Nvptx;
+    settings.target.subgroup_size = 32;
+    settings.target.max_group_size = 1024;
+    settings.target.max_shared_bytes = 227 << 10;
+    const auto transforms = [&](size_t count) {
+        return errors_in("import std.fft; kernel k(x: c64[m, n], y: out c64[m, n]) {" +
+                             repeat("fft.forward(x, y);", count) + "}",
+                         settings);
+    };
+    EXPECT_EQ(transforms(27), "");
+    EXPECT_NE(transforms(100).find("exceeds the limit"), std::string::npos);
+}
+
 TEST(Program, ImportsAreFoundAndFingerprinted) {
     const std::string library = write_file("folder/noise.krn", "import \"noise.cpp\"; extern fn at(x: f32) -> f32;");
     const std::string foreign = write_file("folder/noise.cpp", "// one");

@@ -95,6 +95,7 @@ void Lowering::enter(const Function& function) {
     // The library counts on its own zeros and registers, whatever its caller asks for.
     if (function.in_library && !context.in_library) context.launch_attributes = {};
     context.in_library = function.in_library;
+    context.under_library_kernel |= function.in_library && function.kind == Function::Kind::Kernel;
     b.fast = context.fast = kernel.settings.floats == abi::FloatMode::Fast && !function.in_library;
     apply(function.attributes);
 }

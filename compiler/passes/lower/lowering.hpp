@@ -69,6 +69,8 @@ private:
     static constexpr size_t most_leaves = 4096;
     /// The most instructions, and the most elements read, in one kernel. Either takes about a second.
     static constexpr size_t most_work = 1'000'000;
+    /// This many of a library kernel's count as one, so that the checker's limit, which is quicker, refuses first.
+    static constexpr size_t library_share = 8;
 
     /// What is known inside the stage being built, outside any function that it calls.
     struct Point {
@@ -106,6 +108,7 @@ private:
         bool on_host = true;
         bool kernel_level = true; ///< Arrays here make stages.
         bool in_library = false;
+        bool under_library_kernel = false;
         bool unchecked = false;
         bool fast = false;
         dsl::Attributes launch_attributes;
@@ -137,7 +140,10 @@ private:
     std::unordered_map<const Type*, std::vector<abi::Leaf>> leaf_lists;
     std::map<std::string, Value> tables;
     std::unordered_map<const Expr*, Hoisted> hoisted_reductions; ///< As each was last lowered.
+    /// Both count `library_share` for each, or 1 in a library kernel.
     size_t elements_read = 0;
+    size_t instructions_made = 0;
+    size_t instructions_seen = 0;
     size_t unchecked_subscripts = 0;
     std::vector<bool> made_on_host; ///< By id, up to the last change of side.
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fmt/format.h>
+#include <utility>
 
 namespace krn::passes {
 namespace {
@@ -137,7 +138,10 @@ Value Lowering::leaf_index(const Type* element, Value offset, const abi::Leaf& l
 
 // Indices beyond the operand's rank are leading ones, over which it is broadcast.
 Values Lowering::at(const Operand& operand, const Values& indices) {
-    if (std::max(++elements_read / 4, kernel.host.size()) > most_work)
+    const size_t weight = context.in_library && context.under_library_kernel ? 1 : library_share;
+    elements_read += weight;
+    instructions_made += weight * (kernel.host.size() - std::exchange(instructions_seen, kernel.host.size()));
+    if (std::max(elements_read / 4, instructions_made) > most_work * library_share)
         kernel.fail(
             b.where,
             fmt::format("with its short arrays unrolled, this kernel exceeds the limit of {} instructions", most_work));
