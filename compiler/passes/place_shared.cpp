@@ -51,7 +51,8 @@ private:
     }
 
     void follow(const Instr* instr, Touched& touched) {
-        if (instr->kind == Kind::Shared && intersects(touched, extent_of(instr))) needs_barrier.insert(instr);
+        if (instr->kind == Kind::Shared && bytes_of(instr) != 0 && intersects(touched, extent_of(instr)))
+            needs_barrier.insert(instr);
         if (instr->kind == Kind::Barrier || needs_barrier.contains(instr)) touched.clear();
         if (!instr->operands.empty() && instr->operands[0]->kind == Kind::Shared)
             touched += extent_of(instr->operands[0]);
