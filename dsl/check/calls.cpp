@@ -69,7 +69,8 @@ Value Checker::call_value(const Value& function, Arguments given, Location where
     const Callable& callable = *function.function;
     if (callable.kind == Callable::Kind::Item) return call_item(callable, std::move(given), where);
     if (callable.kind == Callable::Kind::Builtin) return call_builtin(callable, std::move(given), where);
-    require_positional("this function", given);
+    for (const Argument& each : given)
+        if (each.label != nullptr) fail(each.label->where, NamedForValue, each.label->text);
     if (callable.kind == Callable::Kind::Lambda) return call_lambda(callable, given, where, declared);
     if (callable.kind == Callable::Kind::Declared) return call_declared(callable, std::move(given), where);
     Exprs passed;
@@ -132,7 +133,8 @@ Value Checker::call_builtin(const Callable& callable, Arguments given, Location 
 
 Value Checker::call_declared(const Callable& callable, Arguments given, Location where) {
     const auto level = descend(where);
-    require_arguments("this function", given.size(), callable.parameters.size(), callable.parameters.size(), where);
+    if (given.size() != callable.parameters.size())
+        fail(where, CountForValue, count_of(callable.parameters.size(), "argument"), given.size());
     bool mapped = false;
     for (size_t k = 0; k < given.size(); ++k) {
         const Type* type = callable.parameters[k];

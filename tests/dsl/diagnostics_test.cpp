@@ -144,6 +144,8 @@ std::vector<Case> cases() {
         {NotInMemory, device("var t: i32; bump(t);", "fn bump(c: mut i32) { atomic_add(c, 1); }"), "`atomic_add` needs a place in global or shared memory"},
         {ArgumentCount, host("y = pow(x);"), "`pow` takes 2 arguments, not 1"},
         {UnknownArgument, host("let z = c64(re: a, imag: a);"), "`c64` has no parameter `imag`"},
+        {CountForValue, host("y = twice(|v| v, a);", "fn twice(f: fn(f32) -> f32, p: f32) -> f32 { return f(p, p); }"), "this function takes 1 argument, not 2"},
+        {NamedForValue, device("let f = |v| v; y[i] = f(v: a);"), "this function takes its arguments by position; remove `v:`"},
         {RepeatedArgument, host("let z = c64(a, re: a);"), "`re` is given twice"},
         {MissingArgument, host("y = f(x);", "fn f(p: f32, q: f32) -> f32 { return p; }"), "the call of `f` lacks `q`"},
         {CannotInfer, host("y = zero();", "fn zero[T]() -> T { return 0; }"), "cannot infer `T`; give it in brackets, as in `zero[...]`"},
