@@ -33,6 +33,14 @@ function(krn_layer name)
   target_link_libraries(${name} PUBLIC ${LAYER_USES})
 endfunction()
 
+# Parses the commonest standard headers, and those that follow, once for all of a target's sources. That shortens
+# clang-tidy's work too. The compiler cache needs the flag, and the setting in CMakePresets.json.
+function(krn_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <deque> <functional> <map> <memory> <mutex> <optional> <span>
+                                              <string> <thread> <unordered_map> <vector> ${ARGN})
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+endfunction()
+
 krn_layer(krn_abi FOLDERS runtime/abi)
 
 find_package(TBB REQUIRED)
@@ -53,6 +61,7 @@ krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
 krn_layer(krn_passes FOLDERS compiler/passes compiler/passes/lower compiler/passes/schedule USES krn_ir krn_dsl)
 find_package(Boost 1.74 REQUIRED CONFIG)
 target_link_libraries(krn_passes PRIVATE Boost::headers)
+krn_precompile(krn_passes <fmt/format.h>)
 include(compiler/codegen/codegen.cmake)
 
 include(compiler/jit/jit.cmake)

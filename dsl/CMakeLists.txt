@@ -13,3 +13,4 @@ add_custom_command(OUTPUT embedded.cpp
 krn_layer(krn_dsl FOLDERS . syntax check USES krn_abi fmt::fmt)
 target_sources(krn_dsl PRIVATE embedded.cpp)
 target_link_libraries(krn_dsl PRIVATE Boost::headers)
+krn_precompile(krn_dsl <fmt/format.h>)

@@ -7,6 +7,7 @@ krn_layer(krn_driver_cuda FOLDERS runtime/cuda USES krn_abi ${CMAKE_DL_LIBS})
 file(GLOB runtime_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 add_library(krn_runtime SHARED ${runtime_sources})
 add_library(krn::runtime ALIAS krn_runtime)
+krn_precompile(krn_runtime)
 target_include_directories(krn_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_LIST_DIR}/include>
                                               $<INSTALL_INTERFACE:include>)
 target_include_directories(krn_runtime SYSTEM PRIVATE ${KRN_DLPACK_INCLUDE_DIR})

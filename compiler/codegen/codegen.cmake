@@ -55,6 +55,7 @@ krn_layer(krn_codegen
           USES krn_passes ${KRN_LLD_ELF} ${KRN_LLD_COMMON} ${llvm_libraries})
 target_include_directories(krn_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_include_directories(krn_codegen PRIVATE ${generated})
+krn_precompile(krn_codegen <fmt/format.h> <llvm/IR/IRBuilder.h> <llvm/IR/Module.h> <llvm/Target/TargetMachine.h>)
 
 # The helper program. It borrows its code from libkrn_jit, so that one copy of LLVM ships.
 add_executable(krn-spirv compiler/codegen/helper/main.cpp)

@@ -8,6 +8,7 @@ add_library(hsa_simulator SHARED ${sources})
 target_include_directories(hsa_simulator PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(hsa_simulator SYSTEM PRIVATE ${KRN_HSAKMT_HEADERS} ${KRN_LLVM_C_HEADERS})
 target_link_libraries(hsa_simulator PRIVATE fmt::fmt ${KRN_SHARED_LLVM})
+krn_precompile(hsa_simulator <fmt/format.h>)
 target_link_options(hsa_simulator PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                           LINKER:--no-undefined)
 set_target_properties(hsa_simulator PROPERTIES OUTPUT_NAME hsakmt SOVERSION 1
