@@ -11,7 +11,7 @@ add_custom_command(
           ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
   DEPENDS kernels.cl)
 
-add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp ${kernels})
+add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp stores_test.cpp ${kernels})
 target_compile_options(test_hsa PRIVATE -O0)
 target_compile_definitions(test_hsa PRIVATE KRN_TEST_KERNELS="${kernels}")
 target_link_libraries(test_hsa PRIVATE GTest::gtest_main krn_driver_hsa)

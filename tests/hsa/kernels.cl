@@ -54,6 +54,14 @@ kernel void wait_for_host(global uint* flag) {
     while (__scoped_atomic_load_n(flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_SYSTEM) == 0) {}
 }
 
+#define TELL_HOST(name, T) \
+    kernel void name(global T* x, ulong v) { __scoped_atomic_store_n(x, v, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM); }
+
+TELL_HOST(tell_host_u8, uchar)
+TELL_HOST(tell_host_u16, ushort)
+TELL_HOST(tell_host_u32, uint)
+TELL_HOST(tell_host_u64, ulong)
+
 kernel void divide_f16(global half* a, global half* b) { a[ITEM] /= b[ITEM]; }
 kernel void divide_f32(global float* a, global float* b) { a[ITEM] /= b[ITEM]; }
 kernel void divide_f64(global double* a, global double* b) { a[ITEM] /= b[ITEM]; }

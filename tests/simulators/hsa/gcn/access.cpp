@@ -2,6 +2,7 @@
 
 #include "tests/simulators/hsa/fault.hpp"
 
+#include <atomic>
 #include <cstring>
 #include <fmt/format.h>
 #include <utility>
@@ -17,6 +18,20 @@ u64 buffer_base(const Wave& wave, const Instruction& instruction) {
     if (field(wave.scalars[descriptor + 1], 31, 1) == 0 || field(wave.scalars[descriptor + 3], 21, 3) != 0b111)
         unsupported("only the buffer of private memory is simulated");
     return (wave.pair(descriptor) << 16 >> 16) + wave.get<u32>(instruction.operands[BufferOffset]);
+}
+
+/// Calls `visit(cell, at)` on the widest aligned cells that cover the bytes. The host may be using them too, so
+/// `memcpy` will not do: it can write a word twice, and so undo the host's answer to the first write.
+void for_each_cell(std::byte* place, u32 bytes, auto visit) {
+    u32 at = 0;
+    const auto take = [&]<class T>(T /*width*/) {
+        if (bytes - at < sizeof(T) || reinterpret_cast<u64>(place + at) % sizeof(T) != 0) return false;
+        visit(std::atomic_ref(*reinterpret_cast<T*>(place + at)), at);
+        at += sizeof(T);
+        return true;
+    };
+    while (take(u64{}) || take(u32{}) || take(u16{}) || take(uint8_t{})) {
+    }
 }
 
 } // namespace
@@ -81,14 +96,21 @@ std::byte* Access::locate_private(unsigned lane, u32 address, u32 bytes) const {
 
 void Access::load(unsigned lane, i32 offset, void* to, u32 bytes) {
     if (!is_private(lane))
-        std::memcpy(to, locate(lane, offset, bytes), bytes);
+        for_each_cell(locate(lane, offset, bytes), bytes, [&]<class T>(std::atomic_ref<T> cell, u32 at) {
+            const T value = cell.load(std::memory_order_acquire);
+            std::memcpy(static_cast<std::byte*>(to) + at, &value, sizeof value);
+        });
     else
         for (i32 i = 0; i < static_cast<i32>(bytes); ++i) static_cast<std::byte*>(to)[i] = *locate(lane, offset + i, 1);
 }
 
 void Access::store(unsigned lane, i32 offset, const void* from, u32 bytes) {
     if (!is_private(lane))
-        std::memcpy(locate(lane, offset, bytes), from, bytes);
+        for_each_cell(locate(lane, offset, bytes), bytes, [&]<class T>(std::atomic_ref<T> cell, u32 at) {
+            T value;
+            std::memcpy(&value, static_cast<const std::byte*>(from) + at, sizeof value);
+            cell.store(value, std::memory_order_release);
+        });
     else
         for (i32 i = 0; i < static_cast<i32>(bytes); ++i)
             *locate(lane, offset + i, 1) = static_cast<const std::byte*>(from)[i];
