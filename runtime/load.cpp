@@ -1,5 +1,6 @@
 // Serves a module's plans and code from a bundle.
 #include "runtime/abi/bundle.hpp"
+#include "runtime/abi/needs.hpp"
 #include "runtime/abi/text.hpp"
 #include "runtime/hooks.hpp"
 #include "runtime/types.hpp"
@@ -20,10 +21,8 @@ std::optional<uint32_t> suitability(const abi::Capabilities& code, const driver:
     bool runs = code.version <= device.version;
     if (code.family == Family::Amdgpu) runs = code.name == device.name;
     if (code.family == Family::Spirv) runs = std::ranges::count(description.subgroup_sizes, code.subgroup_size) > 0;
-    // PTX for `sm_90a` may use features that later chips lack, and PTX for `sm_100f` those that later families lack.
+    if (code.family == Family::Nvptx) runs &= abi::ptx_loads_on(code.name, device.version);
     const bool specific = code.family == Family::Nvptx && code.name.ends_with('a');
-    if (specific) runs = code.version == device.version;
-    if (code.family == Family::Nvptx && code.name.ends_with('f')) runs &= code.version / 10 == device.version / 10;
     if (!runs) return std::nullopt;
     return 4 * code.version + 2 * specific + (code.subgroup_size == device.subgroup_size);
 }
@@ -66,40 +65,100 @@ std::string generics_of(const abi::Signature& signature) {
     return "[" + abi::listed(settings) + "]";
 }
 
+/// What an entry needs and a device lacks.
+struct Shortfall {
+    /// From best to worst. An image loads or not as a whole, but a call may never launch the plan's largest entry.
+    enum Kind : uint8_t { None, CannotLaunch, CannotLoad };
+    Kind kind = None;
+    std::string text; ///< It completes "the bundle's code".
+};
+
+Shortfall shortfall_of(const abi::Needs& needs, const abi::Capabilities& device) {
+    using abi::concatenate;
+    if (!abi::ptx_loads_on(needs.architecture, device.version))
+        return {Shortfall::CannotLoad,
+                concatenate("is for ", needs.architecture, ", which ", device.name, " cannot run")};
+    if (needs.f64 && !device.has_f64) return {Shortfall::CannotLoad, "uses f64, which this device lacks"};
+    if (needs.shared_bytes > device.max_shared_bytes)
+        return {Shortfall::CannotLaunch,
+                concatenate("needs ", needs.shared_bytes, " bytes of shared memory, and this device has ",
+                            device.max_shared_bytes)};
+    if (needs.threads > device.max_group_size)
+        return {Shortfall::CannotLaunch, concatenate("needs groups of ", needs.threads,
+                                                     " threads, and this device allows ", device.max_group_size)};
+    return {};
+}
+
+/// A variant, as one device sees it.
 class Stored final : public abi::Specialisation {
 public:
-    Stored(Bundle::Variant variant, const std::vector<std::shared_ptr<const abi::Image>>& all)
+    Stored(Bundle::Variant variant, const std::vector<std::shared_ptr<const abi::Image>>& all,
+           const abi::Capabilities& device)
         : stored(std::move(variant.plan)) {
-        for (const uint32_t image : variant.images) images.push_back(all[image]);
+        for (size_t entry = 0; entry < stored.entries.size(); ++entry) {
+            const abi::Image& image = *images.emplace_back(all[variant.images[entry]]);
+            shortfalls.push_back(shortfall_of(abi::needs_of(device.family, image, stored.entries[entry]), device));
+            if (shortfalls.back().kind > worst.kind) worst = shortfalls.back();
+        }
     }
 
     const abi::Plan& plan() const override { return stored; }
-    std::shared_ptr<const abi::Image> image(uint32_t entry) override { return images[entry]; }
+    std::shared_ptr<const abi::Image> image(uint32_t entry) override {
+        if (shortfalls[entry].kind != Shortfall::None) refuse(shortfalls[entry]);
+        return images[entry];
+    }
+
+    Shortfall::Kind shortfall() const { return worst.kind; }
+    bool loads() const { return worst.kind != Shortfall::CannotLoad; }
+    void require_loads() const {
+        if (!loads()) refuse(worst);
+    }
+    bool is_better_than(const Stored& other) const {
+        if (shortfall() != other.shortfall()) return shortfall() < other.shortfall();
+        return assumptions(stored.signature) > assumptions(other.stored.signature);
+    }
 
 private:
+    [[noreturn]] void refuse(const Shortfall& cause) const {
+        abi::fail_at(stored.signature.where, "the bundle's code for `", stored.signature.kernel, "` ", cause.text);
+    }
+
     abi::Plan stored;
     std::vector<std::shared_ptr<const abi::Image>> images;
+    std::vector<Shortfall> shortfalls; ///< One for each entry.
+    Shortfall worst;
 };
+
+/// The targets that suit a device, the best first.
+using RankedTargets = std::multimap<uint32_t, Bundle::Target, std::greater<>>;
 
 class BundleProvider final : public abi::Provider {
 public:
-    explicit BundleProvider(Bundle::Target target) {
-        std::vector<std::shared_ptr<const abi::Image>> images;
-        for (abi::Image& image : target.images) images.push_back(std::make_shared<abi::Image>(std::move(image)));
-        for (Bundle::Kernel& source : target.kernels) {
-            names.push_back(source.name);
-            Compiled& kernel = compiled[source.name] = {std::move(source.outline)};
-            for (Bundle::Variant& variant : source.variants)
-                kernel.variants.push_back(std::make_shared<Stored>(std::move(variant), images));
+    BundleProvider(RankedTargets targets, const abi::Capabilities& device) {
+        for (auto& [score, target] : targets) {
+            std::vector<std::shared_ptr<const abi::Image>> images;
+            for (abi::Image& image : target.images) images.push_back(std::make_shared<abi::Image>(std::move(image)));
+            for (Bundle::Kernel& source : target.kernels) {
+                if (!compiled.contains(source.name)) names.push_back(source.name);
+                Compiled& kernel = compiled[source.name].emplace_back(Compiled{std::move(source.outline)});
+                for (Bundle::Variant& variant : source.variants)
+                    loads_any |=
+                        kernel.variants.emplace_back(std::make_shared<Stored>(std::move(variant), images, device))
+                            ->loads();
+            }
         }
     }
+
+    /// Whether it has kernels, and the device can load none.
+    bool is_useless() const { return !names.empty() && !loads_any; }
 
     std::vector<std::string> kernels() const override { return names; }
 
     abi::Outline outline(const abi::Request& request) override {
-        abi::Outline outline = compiled.at(request.kernel).outline;
+        const Compiled& kernel = compiled.at(request.kernel).front();
+        abi::Outline outline = kernel.outline;
         if (request.arguments.empty() && request.generics.empty()) return outline;
-        const std::vector<const abi::Signature*> candidates = fitting(request);
+        const std::vector<const abi::Signature*> candidates = fitting(kernel, request);
         for (size_t k = 0; k < outline.parameters.size(); ++k) {
             const abi::Parameter& first = candidates[0]->parameters[k];
             outline.parameters[k].element = first.element;
@@ -113,18 +172,37 @@ public:
         return outline;
     }
 
+    /// Takes a worse target only if more of its code runs on the device.
     std::shared_ptr<abi::Specialisation> specialise(const abi::Request& request) override {
-        const abi::Signature& chosen = *fitting(request).front();
+        std::shared_ptr<Stored> best;
+        for (const Compiled& kernel : compiled.at(request.kernel)) {
+            const std::shared_ptr<Stored> found = best_variant(kernel, request);
+            if (!best || found->shortfall() < best->shortfall()) best = found;
+            if (best->shortfall() == Shortfall::None) break;
+        }
+        best->require_loads();
+        return best;
+    }
+
+private:
+    /// A kernel for one target.
+    struct Compiled {
+        abi::Outline outline;
+        std::vector<std::shared_ptr<Stored>> variants;
+    };
+
+    static std::shared_ptr<Stored> best_variant(const Compiled& kernel, const abi::Request& request) {
+        const abi::Signature& chosen = *fitting(kernel, request).front();
         std::shared_ptr<Stored> best;
         const abi::Parameter* obstacle = nullptr;
-        for (const auto& variant : compiled.at(request.kernel).variants) {
+        for (const auto& variant : kernel.variants) {
             const abi::Signature& signature = variant->plan().signature;
             bool usable = signature.generics == chosen.generics;
             for (size_t k = 0; usable && k < std::min(request.arguments.size(), signature.parameters.size()); ++k) {
                 usable = satisfies(request.arguments[k].layout, signature.parameters[k]);
                 if (!usable) obstacle = &signature.parameters[k];
             }
-            if (usable && (!best || assumptions(signature) > assumptions(best->plan().signature))) best = variant;
+            if (usable && (!best || variant->is_better_than(*best))) best = variant;
         }
         if (best) return best;
         const abi::Parameter& parameter = *obstacle;
@@ -132,15 +210,8 @@ public:
                      parameter.name, "`: copy it to a dense array");
     }
 
-private:
-    struct Compiled {
-        abi::Outline outline;
-        std::vector<std::shared_ptr<Stored>> variants;
-    };
-
     /// The signatures that fit, of which there is at least one.
-    std::vector<const abi::Signature*> fitting(const abi::Request& request) const {
-        const Compiled& kernel = compiled.at(request.kernel);
+    static std::vector<const abi::Signature*> fitting(const Compiled& kernel, const abi::Request& request) {
         for (const bool convert : {false, true}) {
             std::vector<const abi::Signature*> found;
             for (const auto& variant : kernel.variants)
@@ -156,24 +227,41 @@ private:
     }
 
     std::vector<std::string> names;
-    std::map<std::string, Compiled> compiled;
+    std::map<std::string, std::vector<Compiled>> compiled; ///< The best target first.
+    bool loads_any = false;
 };
+
+std::string name_of(const abi::Capabilities& target) {
+    return target.family == Family::Cpu ? abi::concatenate(target.name, " (x86-64-v", target.version, ")")
+                                        : target.name;
+}
+
+/// With what all its code needs beyond that name.
+std::string name_of(const Bundle::Target& target) {
+    const auto needs = [&](const abi::Image& image) { return abi::needs_of(target.capabilities.family, image, {}); };
+    const auto all = [&](const auto& test) {
+        return !target.images.empty() && std::ranges::all_of(target.images, test, needs);
+    };
+    if (all(&abi::Needs::is_for_few_chips)) return needs(target.images[0]).architecture;
+    return name_of(target.capabilities) + (all(&abi::Needs::f64) ? " with f64" : "");
+}
 
 Module load_bytes(const Device& device, std::string_view bytes, std::string_view path) {
     Bundle bundle = abi::read_bundle(bytes, path);
     const driver::Description& description = detail::describe(device);
-    const auto score = [&](const Bundle::Target& target) { return suitability(target.capabilities, description); };
-    const auto best = std::ranges::max_element(bundle.targets, {}, score);
-    if (best != bundle.targets.end() && score(*best))
-        return detail::make_module(device, std::make_shared<BundleProvider>(std::move(*best)));
-    const auto name_of = [](const abi::Capabilities& target) {
-        return target.family == Family::Cpu ? abi::concatenate(target.name, " (x86-64-v", target.version, ")")
-                                            : target.name;
-    };
-    std::vector<std::string> targets;
-    for (const Bundle::Target& target : bundle.targets) targets.push_back(name_of(target.capabilities));
+    std::vector<std::string> names;
+    RankedTargets targets;
+    for (Bundle::Target& target : bundle.targets) {
+        names.push_back(name_of(target));
+        if (const auto score = suitability(target.capabilities, description))
+            targets.emplace(*score, std::move(target));
+    }
+    if (!targets.empty()) {
+        const auto provider = std::make_shared<BundleProvider>(std::move(targets), description.capabilities);
+        if (!provider->is_useless()) return detail::make_module(device, provider);
+    }
     abi::fail(path, " has no code for ", device.name(), ", which is ", name_of(description.capabilities), ": it has ",
-              targets.empty() ? "none" : abi::listed(targets));
+              names.empty() ? "none" : abi::listed(names));
 }
 
 } // namespace

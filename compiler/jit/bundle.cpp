@@ -2,19 +2,68 @@
 
 #include "compiler/codegen/codegen.hpp"
 #include "compiler/jit/unit.hpp"
+#include "runtime/abi/needs.hpp"
+
+#include <utility>
 
 namespace krn::compiler {
 namespace {
 
-/// Each variant has an image of its own, since two variants' entries may have the same symbols.
-abi::Bundle::Variant add_variant(const Unit& unit, const abi::Request& request, const abi::Settings& settings,
-                                 abi::Bundle::Target& target) {
+struct Code {
+    abi::Plan plan;
+    abi::Image image; ///< Each variant has its own, since two variants' entries may have the same symbols.
+    abi::Needs needs; ///< The most of any entry.
+};
+
+Code compile(const Unit& unit, const abi::Request& request, const abi::Settings& settings) {
     const auto lowered = unit.lower(request, settings);
     std::vector<ir::Function> functions;
     add_entries(*lowered, functions);
-    abi::Bundle::Variant variant{lowered->plan(), std::vector<uint32_t>(functions.size(), target.images.size())};
-    if (!functions.empty()) target.images.push_back(codegen::compile(unit.job(functions, settings)));
-    return variant;
+    Code code{lowered->plan(), functions.empty() ? abi::Image() : codegen::compile(unit.job(functions, settings))};
+    for (const abi::Entry& entry : code.plan.entries) {
+        abi::Needs own = abi::needs_of(settings.target.family, code.image, entry);
+        own.shared_bytes = std::max(own.shared_bytes, code.needs.shared_bytes);
+        own.threads = std::max(own.threads, code.needs.threads);
+        code.needs = own;
+    }
+    return code;
+}
+
+/// A target also stands for later chips, or others of its family, which may have less. If code with these needs cannot
+/// run on them all, gives the target that comes one step nearer to them, and otherwise the same one.
+abi::Capabilities lesser_target(const abi::Needs& needs, abi::Capabilities target) {
+    if (target.family == abi::Family::Nvptx) {
+        const abi::Capabilities consumer = codegen::find_target("sm_120", 0);
+        if (target.version >= consumer.version) return target;
+        if (needs.is_for_few_chips()) return target.version < 100 ? codegen::find_target("sm_100", 0) : consumer;
+        if (needs.shared_bytes > consumer.max_shared_bytes) target.max_shared_bytes = consumer.max_shared_bytes;
+    } else if (target.family == abi::Family::Spirv) {
+        constexpr uint32_t threads_of_integrated_gpus = 512;
+        if (needs.f64)
+            target.has_f64 = false;
+        else if (needs.threads > threads_of_integrated_gpus)
+            target.max_group_size = threads_of_integrated_gpus;
+    }
+    return target;
+}
+
+/// Adds the target's own code, and after it code for the devices that cannot run that.
+void add_variants(const Unit& unit, const abi::Request& request, abi::Settings settings, abi::Bundle::Kernel& kernel,
+                  std::vector<abi::Image>& images) {
+    for (Code code = compile(unit, request, settings);;) {
+        kernel.variants.push_back({code.plan, std::vector<uint32_t>(code.plan.entries.size(), images.size())});
+        if (!code.plan.entries.empty()) images.push_back(std::move(code.image));
+        const abi::Capabilities lesser = lesser_target(code.needs, settings.target);
+        if (std::exchange(settings.target, lesser) == lesser) return;
+        try {
+            code = compile(unit, request, settings);
+        } catch (const Error&) {
+            return; // The kernel itself asks for more than those devices have, and a call there says so.
+        }
+        if (code.needs.is_for_few_chips() ||
+            code.plan.signature.generics != kernel.variants.back().plan.signature.generics)
+            return;
+    }
 }
 
 void add_instance(const Unit& unit, const Instance& instance, const abi::Settings& settings,
@@ -25,9 +74,9 @@ void add_instance(const Unit& unit, const Instance& instance, const abi::Setting
 
     abi::Request request = request_for(instance);
     request.arguments.resize(kernel->outline.parameters.size());
-    kernel->variants.push_back(add_variant(unit, request, settings, target));
+    add_variants(unit, request, settings, *kernel, target.images);
     for (abi::ArgumentClass& argument : request.arguments) argument.layout = {};
-    kernel->variants.push_back(add_variant(unit, request, settings, target));
+    add_variants(unit, request, settings, *kernel, target.images);
 }
 
 /// A bundle may run on another machine, so `cpu` stands for each level that has much to gain over the one below.

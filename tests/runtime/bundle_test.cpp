@@ -48,6 +48,63 @@ TEST_F(Runtime, ABundleGivesTheBestTarget) {
     EXPECT_ERROR(chosen(Family::Nvptx, "sm_75", 75), "no code for stub:0");
 }
 
+/// The target has one variant, with this code.
+abi::Bundle::Target target_with(const abi::Capabilities& capabilities, const std::string& code, uint64_t shared = 0) {
+    abi::Bundle::Target target{capabilities, {{"axpy", outline_of(axpy_plan()), {{axpy_plan(), {0}}}}}};
+    target.images.push_back({code, image_of(axpy_plan()).symbols});
+    target.images[0].symbols[0].dynamic_shared_bytes = shared;
+    return target;
+}
+
+// A target's name does not say that its PTX is for one chip, or how much of the shared memory it uses.
+TEST_F(Runtime, ABundleIsJudgedByWhatItsCodeNeeds) {
+    const auto nvidia = [](uint32_t chip, uint64_t shared = 0) {
+        return abi::Capabilities{Family::Nvptx, "sm_" + std::to_string(chip), chip, 32, 1024, shared};
+    };
+    const auto ptx = [](const std::string& name) { return "\n.target " + name + "\n"; };
+    const auto chosen = [&](const abi::Capabilities& chip, std::vector<abi::Bundle::Target> targets) {
+        opened.reset();
+        machine.description.capabilities = chip;
+        load_bytes(device(), abi::write_bundle({std::move(targets)}))["axpy"](1, ints({1}), ints({1}));
+        return machine.last_image;
+    };
+    const auto turing = target_with(nvidia(75), ptx("sm_75"), 60'000);
+    const auto ampere = target_with(nvidia(80), ptx("sm_80"), 123'648);
+    auto hopper = target_with(nvidia(90), ptx("sm_90a"));
+    const abi::Capabilities rtx_4090 = nvidia(89, 101'376), h100 = nvidia(90, 232'448), b200 = nvidia(100, 232'448),
+                            rtx_5090 = nvidia(120, 101'376);
+    EXPECT_EQ(chosen(h100, {turing, ampere, hopper}), ptx("sm_90a"));
+    EXPECT_EQ(chosen(b200, {turing, ampere, hopper}), ptx("sm_80"));
+    EXPECT_EQ(chosen(rtx_4090, {turing, ampere, hopper}), ptx("sm_75"));
+    EXPECT_EQ(chosen(rtx_5090, {turing, ampere, hopper}), ptx("sm_75"));
+    EXPECT_EQ(chosen(rtx_5090, {turing, target_with(nvidia(90, 232'448), ptx("sm_90"), 101'376)}), ptx("sm_90"));
+    EXPECT_ERROR(chosen(rtx_4090, {ampere}),
+                 "the bundle's code for `axpy` needs 123648 bytes of shared memory, and this device has 101376");
+    EXPECT_ERROR(chosen(b200, {hopper}), " has no code for stub:0, which is sm_100: it has sm_90a");
+
+    // One kernel's needs do not cost the others their code.
+    hopper.kernels.push_back({"plain", outline_of(axpy_plan()), {{axpy_plan(), {1}}}});
+    hopper.images.push_back(target_with(nvidia(90), ptx("sm_90")).images[0]);
+    EXPECT_ERROR(chosen(b200, {hopper}), "the bundle's code for `axpy` is for sm_90a, which sm_100 cannot run");
+    load_bytes(device(), abi::write_bundle({{hopper}}))["plain"](1, ints({1}), ints({1}));
+    EXPECT_EQ(machine.last_image, ptx("sm_90"));
+
+    abi::Capabilities intel{Family::Spirv, "spirv"};
+    const std::string with_f64 = std::string(20, '\0') + std::string("\x11\0\2\0\x0a\0\0\0", 8);
+    auto spirv = target_with(intel, with_f64);
+    EXPECT_EQ(chosen(intel, {spirv}), with_f64);
+    intel.has_f64 = false;
+    EXPECT_ERROR(chosen(intel, {spirv}), "it has spirv with f64");
+    spirv.images.push_back(target_with(intel, "plain").images[0]);
+    spirv.kernels.push_back({"plain", outline_of(axpy_plan()), {{axpy_plan(), {1}}}});
+    EXPECT_ERROR(chosen(intel, {spirv}), "the bundle's code for `axpy` uses f64, which this device lacks");
+    spirv.kernels[0].variants.push_back({axpy_plan(), {1}});
+    EXPECT_EQ(chosen(intel, {spirv}), "plain");
+    intel.max_group_size = 512;
+    spirv.kernels[0].variants[1].plan.entries[0].threads = 1024;
+    EXPECT_ERROR(chosen(intel, {spirv}), "`axpy` needs groups of 1024 threads, and this device allows 512");
+}
+
 // The file was written by version 1, and must load for ever.
 TEST_F(Runtime, AVersion1BundleGivesTheBestVariant) {
     const Module module = load(device(), KRN_VERSION_1_BUNDLE);
