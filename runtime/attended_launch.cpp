@@ -43,7 +43,7 @@ AttendedLaunch::Lease AttendedLaunch::take(uint64_t bytes, driver::Memory kind) 
 void AttendedLaunch::run(const Dispatch& dispatch) {
     if (entry.calls_host) {
         locks = take(sizeof(abi::SlotLocks));
-        mailbox = take(calls->mailbox_bytes(), driver::Memory::Pinned);
+        mailbox = take(calls->mailbox_bytes(), stream.device.description.mailbox_memory);
         frame.registers[abi::locks_register] = locks->address;
         frame.registers[abi::mailbox_register] = mailbox->address;
     }

@@ -26,8 +26,11 @@ public:
     StreamState& default_stream;
     Pool pool;
     Pool pinned_pool;
+    std::mutex staging; ///< Held by a staged launch.
 
-    Pool& pool_of(driver::Memory kind) { return kind == driver::Memory::Pinned ? pinned_pool : pool; }
+    Pool& pool_of(driver::Memory kind) {
+        return kind == driver::Memory::Pinned || kind == driver::Memory::System ? pinned_pool : pool;
+    }
     bool is_cpu() const { return description.capabilities.family == abi::Family::Cpu; }
 
     /// A new stream, over a caller's own if `borrowed` is given.

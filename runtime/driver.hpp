@@ -20,6 +20,7 @@ enum class Memory : uint8_t {
     Device,
     Pinned,  ///< Host memory that the device reaches at the same address.
     Unified, ///< Moves between the two on demand.
+    System,  ///< The host's ordinary memory. It is asked only of a device that names it as its `mailbox_memory`.
 };
 
 struct Description {
@@ -33,13 +34,16 @@ struct Description {
     uint64_t max_work_items = UINT64_MAX;
     bool has_unified_memory = false;
     bool has_graphs = false; ///< Its graphs start faster than their commands, so loops are worth batching.
-    /// A running launch and the host see each other's atomic writes to pinned memory.
+    /// A running launch and the host see each other's atomic writes to `mailbox_memory`.
     bool has_host_calls = true;
+    Memory mailbox_memory = Memory::Pinned;
 };
 
 class Function {
 public:
     virtual ~Function() = default;
+    /// The positions of the pointers that may only be addresses for which `Driver::takes_atomics` holds.
+    std::vector<uint32_t> restricted_arguments;
 };
 
 class Module {
@@ -120,6 +124,10 @@ public:
     virtual std::unique_ptr<Graph> create_graph(std::span<const Command> /*commands*/) { return nullptr; }
     /// A queue over a caller's own stream, which it leaves open. Null if this driver has no such thing.
     virtual std::unique_ptr<Queue> adopt_queue(void* /*handle*/) { return nullptr; }
+    /// Whether a launch's atomics work at this address. They always do in device memory.
+    virtual bool takes_atomics(Address /*address*/) const { return true; }
+    /// Until the result is dropped, on the same thread, other libraries take this for the thread's current device.
+    virtual std::shared_ptr<void> make_current() const { return nullptr; }
 };
 
 struct Backend {
@@ -127,6 +135,12 @@ struct Backend {
     /// At least 1. With no device it throws the reason, such as the library or symbol that is missing.
     unsigned (*count)();
     std::unique_ptr<Driver> (*open)(unsigned index);
+    /// Throws the reason if krn has no code for such a device. It opens nothing.
+    void (*require_supported)(unsigned index) = [](unsigned) {};
+    /// The device in whose own memory the address lies, if that is known.
+    std::optional<unsigned> (*owner)(Address address) = [](Address) { return std::optional<unsigned>(); };
+    /// A device's number in the vendor's own runtime, which DLPack uses. Nothing if that runtime hides the device.
+    std::optional<unsigned> (*vendor_index)(unsigned index) = [](unsigned index) { return std::optional(index); };
 };
 
 Backend cpu_backend();

@@ -2,6 +2,7 @@
 
 #include "runtime/abi/text.hpp"
 #include "runtime/attended_launch.hpp"
+#include "runtime/staged_launch.hpp"
 
 namespace krn::detail {
 
@@ -129,10 +130,14 @@ void Interpreter::launch(const Step& step) {
         if (static_cast<int64_t>(frame.registers[step.operands[d]]) < 1) return;
     const abi::Entry& entry = program.plan.entries[step.index];
     driver::Function& function = program.function(step.index);
-    if (!entry.allocates && !entry.calls_host) return dispatch(step, function, executor);
-    AttendedLaunch(program, step, frame, executor.caught_up(), host_calls.get()).run([&](Executor& receiver) {
-        dispatch(step, function, receiver);
-    });
+    const auto give = [&](Executor& taker) {
+        if (!entry.allocates && !entry.calls_host) return dispatch(step, function, taker);
+        AttendedLaunch(program, step, frame, taker.caught_up(), host_calls.get()).run([&](Executor& receiver) {
+            dispatch(step, function, receiver);
+        });
+    };
+    if (function.restricted_arguments.empty()) return give(executor);
+    launch_staged(program, step, function, frame, executor, give);
 }
 
 void Interpreter::dispatch(const Step& step, driver::Function& function, Executor& receiver) {

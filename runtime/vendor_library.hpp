@@ -17,8 +17,20 @@ namespace krn::driver {
 /// Never closed: vendors' libraries leave threads and exit handlers behind.
 class VendorLibrary {
 public:
-    explicit VendorLibrary(const char* name) : name(name), handle(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-        if (handle == nullptr) throw Error(std::string("error: cannot load ") + dlerror());
+    /// Takes the copy that the process has loaded already, or else looks in `chosen_folder`, on the loader's path and
+    /// in `usual_folder`, in that order. Either folder may be empty.
+    explicit VendorLibrary(const char* name, const std::string& chosen_folder = "",
+                           const std::string& usual_folder = "")
+        : name(name), handle(dlopen(name, flags | RTLD_NOLOAD)) {
+        std::string reasons;
+        const auto attempt = [&](const std::string& path) {
+            if (handle == nullptr) handle = dlopen(path.c_str(), flags);
+            if (handle == nullptr) reasons += (reasons.empty() ? "" : "; ") + std::string(dlerror());
+        };
+        if (!chosen_folder.empty()) attempt(chosen_folder + "/" + name);
+        attempt(name);
+        if (!usual_folder.empty() && usual_folder != chosen_folder) attempt(usual_folder + "/" + name);
+        if (handle == nullptr) throw Error("error: cannot load " + reasons);
     }
 
     /// Null if the library lacks it.
@@ -32,6 +44,8 @@ public:
     }
 
 private:
+    static constexpr int flags = RTLD_NOW | RTLD_LOCAL;
+
     std::string name;
     void* handle;
 };

@@ -222,10 +222,13 @@ void BackEnd::prepare(llvm::Module& module) const {
 }
 
 void BackEnd::optimise(llvm::Module& module) const {
-    std::string pipeline = std::string(inline_libraries) + ",function(" +
-                           (optimises ? function_passes(machine, module) : fewest_passes) + "),globaldce";
-    if (!machine.last_passes.empty()) pipeline += "," + machine.last_passes;
+    const std::string pipeline = std::string(inline_libraries) + ",function(" +
+                                 (optimises ? function_passes(machine, module) : fewest_passes) + "),globaldce";
     run_passes(module, pipeline, target_machine.get());
+}
+
+void BackEnd::run_last_passes(llvm::Module& module) const {
+    if (!machine.last_passes.empty()) run_passes(module, machine.last_passes, target_machine.get());
 }
 
 std::string BackEnd::generate(llvm::Module& module, bool as_text) const {

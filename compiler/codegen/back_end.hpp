@@ -51,6 +51,7 @@ public:
     /// Sets the triple and data layout.
     void prepare(llvm::Module& module) const;
     void optimise(llvm::Module& module) const;
+    void run_last_passes(llvm::Module& module) const;
     /// Assembly text, or an object file.
     std::string generate(llvm::Module& module, bool as_text) const;
 

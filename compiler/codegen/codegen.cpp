@@ -1,4 +1,5 @@
 // The order of the back end's phases, which is the same for every target.
+#include "compiler/codegen/atomic_arguments.hpp"
 #include "compiler/codegen/back_end.hpp"
 #include "compiler/codegen/extern/extern.hpp"
 #include "compiler/codegen/foreign.hpp"
@@ -41,6 +42,7 @@ public:
             target->link(module);
             back_end.optimise(module);
             target->legalise(module);
+            back_end.run_last_passes(module);
         });
     }
 
@@ -52,6 +54,7 @@ public:
     abi::Image image() {
         std::string bytes = generate(back_end.machine.emits_text);
         guard([&] { bytes = target->image(std::move(bytes)); });
+        mark_atomic_arguments(job, symbols);
         return {std::move(bytes), std::move(symbols)};
     }
     std::vector<Resources> resources() { return target->measure(generate(true)); }

@@ -103,21 +103,41 @@ private:
     std::vector<void*> pointers;
 };
 
-Description describe(const Context& context) {
-    const Api& api = context.api;
-    const auto attribute = [&](int which) {
+/// What a device says of itself with no context open.
+struct Properties {
+    explicit Properties(unsigned index) { check(api.device_get(&device, static_cast<int>(index)), "find the device"); }
+
+    void check(Result result, const char* action = "describe the device") const {
+        if (result != success) throw_result(api, result, action);
+    }
+    uint32_t operator()(int attribute) const {
         int value = 0;
-        context.check(api.device_attribute(&value, which, context.device), "describe the device");
+        check(api.device_attribute(&value, attribute, device));
         return static_cast<uint32_t>(value);
-    };
-    std::array<char, 256> product{};
+    }
+    std::string product() const {
+        std::array<char, 256> text{};
+        check(api.device_name(text.data(), text.size() - 1, device));
+        return text.data();
+    }
+    /// Throws if it is too old.
+    uint32_t supported_chip() const {
+        const uint32_t chip = 10 * (*this)(capability_major) + (*this)(capability_minor);
+        if (chip < oldest_chip)
+            abi::fail("the ", product(), " is sm_", chip, ", and krn needs sm_", oldest_chip, " or later");
+        return chip;
+    }
+
+    const Api& api = loaded_api();
+    int device = 0;
+};
+
+Description describe(unsigned index) {
+    const Properties attribute(index);
+    const uint32_t chip = attribute.supported_chip();
     size_t memory = 0;
-    context.check(api.device_name(product.data(), product.size() - 1, context.device), "describe the device");
-    context.check(api.device_memory(&memory, context.device), "describe the device");
-    const uint32_t chip = 10 * attribute(capability_major) + attribute(capability_minor);
-    if (chip < oldest_chip)
-        abi::fail("the ", product.data(), " is sm_", chip, ", and krn needs sm_", oldest_chip, " or later");
-    return {.product = product.data(),
+    attribute.check(attribute.api.device_memory(&memory, attribute.device));
+    return {.product = attribute.product(),
             .capabilities = {.family = abi::Family::Nvptx,
                              .name = abi::concatenate("sm_", chip),
                              .version = chip,
@@ -135,7 +155,7 @@ Description describe(const Context& context) {
 
 class CudaDriver final : public Driver {
 public:
-    explicit CudaDriver(unsigned index) : context(index), described(describe(context)) {}
+    explicit CudaDriver(unsigned index) : described(describe(index)), context(index) {}
 
     const Description& description() const override { return described; }
 
@@ -171,10 +191,14 @@ public:
         graph->build(commands);
         return graph;
     }
+    std::shared_ptr<void> make_current() const override {
+        context.check(context.api.context_push(context.handle), "open the device");
+        return {context.handle, [&api = context.api](ContextHandle popped) { api.context_pop(&popped); }};
+    }
 
 private:
-    const Context context;
     const Description described;
+    const Context context;
 };
 
 unsigned count_devices() {
@@ -188,7 +212,11 @@ unsigned count_devices() {
 
 std::unique_ptr<Driver> open_device(unsigned index) { return std::make_unique<CudaDriver>(index); }
 
+void require_supported(unsigned index) { Properties(index).supported_chip(); }
+
 } // namespace
 } // namespace krn::driver::cuda
 
-krn::driver::Backend krn::driver::cuda_backend() { return {"cuda", cuda::count_devices, cuda::open_device}; }
+krn::driver::Backend krn::driver::cuda_backend() {
+    return {"cuda", cuda::count_devices, cuda::open_device, cuda::require_supported};
+}

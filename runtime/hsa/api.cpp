@@ -16,6 +16,11 @@ void watch_for_exit() {
 
 bool is_exiting() { return exiting; }
 
+std::string chosen_rocm_folder() {
+    const char* root = secure_getenv("ROCM_PATH");
+    return root != nullptr && *root != '\0' ? std::string(root) + "/lib" : "";
+}
+
 const Api& api() {
     // Never destroyed: a device in a static variable may outlive it.
     static const Api& loaded = *new Api;

@@ -15,7 +15,7 @@ namespace krn::driver::hsa {
     X(hsa_init) X(hsa_status_string) X(hsa_system_get_info) X(hsa_iterate_agents) X(hsa_agent_get_info)                \
     X(hsa_amd_register_system_event_handler) X(hsa_amd_agent_iterate_memory_pools) X(hsa_amd_memory_pool_get_info)     \
     X(hsa_amd_memory_pool_allocate) X(hsa_amd_memory_pool_free) X(hsa_amd_agents_allow_access)                         \
-    X(hsa_amd_pointer_info) X(hsa_amd_memory_async_copy) X(hsa_amd_memory_fill)                                        \
+    X(hsa_amd_pointer_info) X(hsa_amd_memory_async_copy) X(hsa_amd_memory_fill) X(hsa_amd_agent_memory_pool_get_info)  \
     X(hsa_signal_create) X(hsa_signal_destroy) X(hsa_signal_load_scacquire) X(hsa_signal_wait_scacquire)               \
     X(hsa_signal_silent_store_relaxed) X(hsa_signal_store_screlease)                                                   \
     X(hsa_queue_create) X(hsa_queue_destroy) X(hsa_queue_add_write_index_relaxed)                                      \
@@ -26,8 +26,11 @@ namespace krn::driver::hsa {
     X(hsa_executable_freeze) X(hsa_executable_get_symbol_by_name) X(hsa_executable_symbol_get_info)
 // clang-format on
 
+/// `$ROCM_PATH/lib`, or nothing. Installing ROCm does not put that folder on the loader's path.
+std::string chosen_rocm_folder();
+
 struct Api {
-    VendorLibrary library{"libhsa-runtime64.so.1"};
+    VendorLibrary library{"libhsa-runtime64.so.1", chosen_rocm_folder(), "/opt/rocm/lib"};
     KRN_HSA_FUNCTIONS(KRN_VENDOR_FUNCTION)
 };
 

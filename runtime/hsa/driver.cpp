@@ -1,4 +1,5 @@
 // The back end for AMD GPUs, directly on ROCR, the HSA runtime.
+#include "runtime/hsa/hip_order.hpp"
 #include "runtime/hsa/module.hpp"
 #include "runtime/hsa/queue.hpp"
 #include "runtime/hsa/signal.hpp"
@@ -10,7 +11,7 @@ namespace {
 
 class HsaDriver final : public Driver {
 public:
-    explicit HsaDriver(Gpu& gpu) : gpu(gpu), zeros(gpu.allocate(zero_bytes, Gpu::Pool::Device)) {
+    explicit HsaDriver(Gpu& gpu) : gpu(gpu), queues(gpu), zeros(gpu.allocate(zero_bytes, Gpu::Pool::Device)) {
         check(api().hsa_amd_memory_fill(zeros.get(), 0, zero_bytes / sizeof(uint32_t)), "clear memory");
     }
 
@@ -27,16 +28,21 @@ public:
     }
 
     std::unique_ptr<Module> load(const abi::Image& image) override { return load_code_object(gpu, image); }
-    std::unique_ptr<Queue> create_queue() override { return create_ordered_queue(gpu, {zeros.get(), zero_bytes}); }
+    std::unique_ptr<Queue> create_queue() override {
+        gpu.throw_if_failed();
+        return create_ordered_queue(gpu, queues.take(), {zeros.get(), zero_bytes});
+    }
     std::unique_ptr<Event> create_event() override { return std::make_unique<Signal>(gpu); }
     std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
         return std::make_unique<WaveGraph>(commands);
     }
+    bool takes_atomics(Address address) const override { return gpu.has_host_atomics() || gpu.has_cached(address); }
 
 private:
     static constexpr size_t zero_bytes = size_t{1} << 20;
 
     Gpu& gpu;
+    AqlQueues queues;
     Block zeros;
 };
 
@@ -49,9 +55,31 @@ std::unique_ptr<Driver> open(unsigned index) {
     return std::make_unique<HsaDriver>(gpu);
 }
 
+void require_supported(unsigned index) {
+    constexpr uint32_t oldest_chip = 0x900;
+    const Description& gpu = gpus().at(index).description();
+    if (gpu.capabilities.version < oldest_chip)
+        throw Error("error: the " + gpu.product + " is " + gpu.capabilities.name + ", and krn needs gfx900 or later");
+}
+
+std::optional<unsigned> owner(Address address) {
+    const auto info = look_up(address);
+    for (unsigned index = 0; info && index < count(); ++index)
+        if (gpus()[index].agent().handle == info->agentOwner.handle) return index;
+    return std::nullopt;
+}
+
+std::optional<unsigned> hip_index(unsigned index) {
+    std::vector<std::string> uuids;
+    for (const Gpu& gpu : gpus()) uuids.push_back(gpu.uuid());
+    const std::vector<unsigned> order = hip_order(uuids);
+    const auto found = std::ranges::find(order, index);
+    return found == order.end() ? std::nullopt : std::optional<unsigned>(found - order.begin());
+}
+
 } // namespace
 } // namespace hsa
 
-Backend hsa_backend() { return {"hsa", hsa::count, hsa::open}; }
+Backend hsa_backend() { return {"hsa", hsa::count, hsa::open, hsa::require_supported, hsa::owner, hsa::hip_index}; }
 
 } // namespace krn::driver

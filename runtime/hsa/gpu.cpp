@@ -1,8 +1,11 @@
 #include "runtime/hsa/gpu.hpp"
 
+#include "runtime/abi/atomic_arguments.hpp"
+
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <fmt/format.h>
 #include <system_error>
 #include <unistd.h>
@@ -28,7 +31,7 @@ template <class T> T pool_info(hsa_amd_memory_pool_t pool, hsa_amd_memory_pool_i
     return query<T>(api().hsa_amd_memory_pool_get_info, pool, key);
 }
 
-hsa_amd_memory_pool_t find_pool(hsa_agent_t agent, hsa_amd_segment_t segment, uint32_t flags = 0) {
+std::optional<hsa_amd_memory_pool_t> look_for_pool(hsa_agent_t agent, hsa_amd_segment_t segment, uint32_t flags) {
     std::vector<hsa_amd_memory_pool_t> pools;
     check(api().hsa_amd_agent_iterate_memory_pools(agent, append<hsa_amd_memory_pool_t>, &pools), "list memory pools");
     for (const hsa_amd_memory_pool_t pool : pools) {
@@ -38,7 +41,21 @@ hsa_amd_memory_pool_t find_pool(hsa_agent_t agent, hsa_amd_segment_t segment, ui
             (pool_info<uint32_t>(pool, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS) & flags) == flags)
             return pool;
     }
+    return std::nullopt;
+}
+
+hsa_amd_memory_pool_t find_pool(hsa_agent_t agent, hsa_amd_segment_t segment, uint32_t flags = 0) {
+    if (const auto pool = look_for_pool(agent, segment, flags)) return *pool;
     throw Error("error: " + agent_text(agent, HSA_AGENT_INFO_NAME) + " lacks a kind of memory that krn needs");
+}
+
+/// In the order of `Gpu::Pool`. An APU that shares its node with the CPU may have no memory of its own.
+std::array<hsa_amd_memory_pool_t, 3> find_pools(hsa_agent_t agent, hsa_agent_t host) {
+    find_pool(agent, HSA_AMD_SEGMENT_GROUP); // So that an agent with no pools at all is the one that is named.
+    const auto own = look_for_pool(agent, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED);
+    const auto shared = find_pool(host, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED);
+    return {own.value_or(shared), shared,
+            find_pool(host, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT)};
 }
 
 Description describe_gpu(hsa_agent_t agent, hsa_amd_memory_pool_t memory) {
@@ -69,14 +86,52 @@ Description describe_gpu(hsa_agent_t agent, hsa_amd_memory_pool_t memory) {
     return result;
 }
 
+bool passes_atomics(hsa_agent_t agent, hsa_amd_memory_pool_t pool) {
+    const auto ask = [&](hsa_amd_agent_memory_pool_info_t key, void* value) {
+        check(api().hsa_amd_agent_memory_pool_get_info(agent, pool, key, value), "query the AMD runtime");
+    };
+    uint32_t hops = 0;
+    ask(HSA_AMD_AGENT_MEMORY_POOL_INFO_NUM_LINK_HOPS, &hops);
+    std::vector<hsa_amd_memory_pool_link_info_t> links(hops);
+    if (hops > 0) ask(HSA_AMD_AGENT_MEMORY_POOL_INFO_LINK_INFO, links.data());
+    return std::ranges::all_of(links,
+                               [](const auto& link) { return link.atomic_support_32bit && link.atomic_support_64bit; });
+}
+
+/// `hsa_amd_event_t` as later versions of ROCR fill it when the kernel's driver has reset a GPU.
+struct HardwareException {
+    static constexpr uint32_t type_code = 1;
+    static constexpr uint32_t caused_by_ecc = 2;
+    uint32_t type;
+    hsa_agent_t agent;
+    uint32_t reset_type;
+    uint32_t cause;
+};
+
+/// ROCR aborts the process unless some handler gives success.
 hsa_status_t on_system_event(const hsa_amd_event_t* event, void* list) {
-    if (event->event_type != HSA_AMD_GPU_MEMORY_FAULT_EVENT) return HSA_STATUS_ERROR;
-    for (Gpu& gpu : *static_cast<std::deque<Gpu>*>(list)) {
-        if (!gpu.is_claimed() || gpu.agent().handle != event->memory_fault.agent.handle) continue;
-        gpu.fail(fmt::format("a memory fault at address {:#x}", event->memory_fault.virtual_address));
-        return HSA_STATUS_SUCCESS;
-    }
-    return HSA_STATUS_ERROR;
+    HardwareException exception{};
+    static_assert(sizeof exception <= sizeof *event);
+    std::memcpy(&exception, event, sizeof exception);
+    const bool is_exception = exception.type == HardwareException::type_code;
+    if (!is_exception && exception.type != HSA_AMD_GPU_MEMORY_FAULT_EVENT) return HSA_STATUS_ERROR;
+    const auto gpu = std::ranges::find(*static_cast<std::deque<Gpu>*>(list), exception.agent.handle,
+                                       [](const Gpu& each) { return each.agent().handle; });
+    if (gpu == static_cast<std::deque<Gpu>*>(list)->end()) return HSA_STATUS_ERROR;
+
+    const uint32_t reasons = is_exception ? 0 : event->memory_fault.fault_reason_mask;
+    const bool is_ecc = is_exception ? (exception.cause & HardwareException::caused_by_ecc) != 0
+                                     : (reasons & (HSA_AMD_MEMORY_FAULT_DRAMECC | HSA_AMD_MEMORY_FAULT_SRAMECC)) != 0;
+    // Every process hears of a reset, even of a GPU that it does not use. A fault there is another library's.
+    if (is_ecc)
+        gpu->fail("its memory has an error that ECC cannot correct");
+    else if (is_exception || (reasons & HSA_AMD_MEMORY_FAULT_HANG) != 0)
+        gpu->fail("it hung, and was reset");
+    else if (gpu->is_claimed())
+        gpu->fail(fmt::format("a memory fault at address {:#x}", event->memory_fault.virtual_address));
+    else
+        return HSA_STATUS_ERROR;
+    return HSA_STATUS_SUCCESS;
 }
 
 void start_runtime() {
@@ -112,10 +167,10 @@ std::deque<Gpu>& find_gpus() {
 } // namespace
 
 Gpu::Gpu(hsa_agent_t agent, hsa_agent_t host)
-    : self(agent), pools{find_pool(agent, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED),
-                         find_pool(host, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED),
-                         find_pool(host, HSA_AMD_SEGMENT_GLOBAL, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT)},
-      described(describe_gpu(agent, pools[0])) {}
+    : self(agent), pools(find_pools(agent, host)), described(describe_gpu(agent, pools[0])),
+      host_atomics(abi::has_atomics_everywhere(described.capabilities.version) || passes_atomics(agent, pools[1])) {}
+
+std::string Gpu::uuid() const { return agent_text(self, HSA_AMD_AGENT_INFO_UUID); }
 
 Block Gpu::try_allocate(uint64_t bytes, Pool pool) const {
     void* first = nullptr;
@@ -124,7 +179,7 @@ Block Gpu::try_allocate(uint64_t bytes, Pool pool) const {
     if (status == HSA_STATUS_ERROR_OUT_OF_RESOURCES || status == HSA_STATUS_ERROR_INVALID_ALLOCATION) return nullptr;
     check(status, "allocate memory for the AMD GPU");
     Block block(static_cast<std::byte*>(first));
-    if (pool == Pool::Device) return block;
+    if (pool == Pool::Device && pools[0].handle != pools[1].handle) return block;
 
     const hsa_status_t shared = api().hsa_amd_agents_allow_access(1, &self, nullptr, first);
     if (shared == HSA_STATUS_ERROR_OUT_OF_RESOURCES) return nullptr;
@@ -135,6 +190,12 @@ Block Gpu::try_allocate(uint64_t bytes, Pool pool) const {
 Block Gpu::allocate(uint64_t bytes, Pool pool) const {
     if (Block block = try_allocate(bytes, pool)) return block;
     throw Error(fmt::format("error: out of memory: no room for {} bytes for {}", bytes, described.product));
+}
+
+bool Gpu::has_cached(Address address) const {
+    const auto info = look_up(address);
+    return info && info->agentOwner.handle == self.handle &&
+           (info->global_flags & HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED) != 0;
 }
 
 void Gpu::fail(const std::string& reason) {
@@ -152,6 +213,15 @@ void Gpu::throw_if_failed() const {
 std::deque<Gpu>& gpus() {
     static std::deque<Gpu>& all = find_gpus();
     return all;
+}
+
+std::optional<hsa_amd_pointer_info_t> look_up(Address address) {
+    if (address == 0) return std::nullopt;
+    hsa_amd_pointer_info_t info{};
+    info.size = sizeof info;
+    check(api().hsa_amd_pointer_info(reinterpret_cast<void*>(address), &info, nullptr, nullptr, nullptr),
+          "look up an address");
+    return info.type == HSA_EXT_POINTER_TYPE_UNKNOWN ? std::nullopt : std::optional(info);
 }
 
 } // namespace krn::driver::hsa

@@ -25,9 +25,17 @@ public:
     hsa_agent_t agent() const { return self; }
     const Description& description() const { return described; }
 
+    /// `GPU-` and 16 hexadecimal digits.
+    std::string uuid() const;
+
     /// Null when there is no room.
     Block try_allocate(uint64_t bytes, Pool pool) const;
     Block allocate(uint64_t bytes, Pool pool) const;
+
+    /// Whether the address is in this GPU's own coarse-grained memory, where every atomic instruction works.
+    bool has_cached(Address address) const;
+    /// Whether atomics reach the host's memory at all. Not every PCIe slot, switch or hypervisor passes them on.
+    bool has_host_atomics() const { return host_atomics; }
 
     /// From now on a memory fault on this GPU is an error, where ROCR would abort the process.
     void claim() { claimed = true; }
@@ -43,6 +51,7 @@ private:
     hsa_agent_t self;
     std::array<hsa_amd_memory_pool_t, 3> pools;
     Description described;
+    bool host_atomics;
     std::atomic<bool> claimed = false;
     std::atomic<bool> failed = false;
     std::once_flag first_failure;
@@ -51,5 +60,8 @@ private:
 
 /// Starts ROCR. Throws the reason if there is no GPU.
 std::deque<Gpu>& gpus();
+
+/// What ROCR knows of an address. Nothing if it did not allocate or lock that memory.
+std::optional<hsa_amd_pointer_info_t> look_up(Address address);
 
 } // namespace krn::driver::hsa

@@ -1,5 +1,7 @@
 #include "runtime/hsa/module.hpp"
 
+#include "runtime/abi/atomic_arguments.hpp"
+
 #include <fmt/format.h>
 
 namespace krn::driver::hsa {
@@ -7,7 +9,7 @@ namespace {
 
 class CodeObject final : public Module {
 public:
-    CodeObject(const Gpu& gpu, std::string bytes) : gpu(gpu), bytes(std::move(bytes)) {}
+    CodeObject(const Gpu& gpu, const abi::Image& image) : gpu(gpu), bytes(image.bytes), symbols(image.symbols) {}
     CodeObject(const CodeObject&) = delete;
     CodeObject& operator=(const CodeObject&) = delete;
 
@@ -28,10 +30,27 @@ public:
     }
 
     std::unique_ptr<Function> function(const abi::Entry& entry, const abi::Image::Symbol& symbol) override {
-        const hsa_agent_t agent = gpu.agent();
         hsa_executable_symbol_t found{};
-        check(api().hsa_executable_get_symbol_by_name(executable, (symbol.name + ".kd").c_str(), &agent, &found),
-              "find the kernel " + symbol.name);
+        check(find(symbol.name, found), "find the kernel " + symbol.name);
+        std::unique_ptr<Kernel> kernel = kernel_at(found, entry, symbol);
+        kernel->atomic_arguments = abi::atomic_arguments(symbols, entry);
+        if (kernel->atomic_arguments.empty()) return kernel;
+        if (!gpu.has_host_atomics()) kernel->restricted_arguments = kernel->atomic_arguments;
+        const hsa_status_t status = find(abi::fine_grained_twin(symbol.name), found);
+        if (status == HSA_STATUS_ERROR_INVALID_SYMBOL_NAME) return kernel;
+        check(status, "find the kernel " + symbol.name);
+        kernel->fine_grained_twin = kernel_at(found, entry, symbol);
+        return kernel;
+    }
+
+private:
+    hsa_status_t find(const std::string& name, hsa_executable_symbol_t& found) const {
+        const hsa_agent_t agent = gpu.agent();
+        return api().hsa_executable_get_symbol_by_name(executable, (name + ".kd").c_str(), &agent, &found);
+    }
+
+    std::unique_ptr<Kernel> kernel_at(hsa_executable_symbol_t found, const abi::Entry& entry,
+                                      const abi::Image::Symbol& symbol) const {
         const auto get_info = api().hsa_executable_symbol_get_info;
         const uint64_t shared = query<uint32_t>(get_info, found, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_GROUP_SEGMENT_SIZE) +
                                 symbol.dynamic_shared_bytes;
@@ -56,18 +75,23 @@ public:
         return kernel;
     }
 
-private:
     const Gpu& gpu;
     std::string bytes; ///< ROCR points into these until the executable is destroyed.
+    std::vector<abi::Image::Symbol> symbols;
     hsa_code_object_reader_t reader{};
     hsa_executable_t executable{};
 };
 
 } // namespace
 
+const Kernel& Kernel::for_arguments(const Gpu& gpu, std::span<const uint64_t> arguments) const {
+    const auto is_cached = [&](uint32_t position) { return gpu.has_cached(arguments[position]); };
+    return !fine_grained_twin || std::ranges::all_of(atomic_arguments, is_cached) ? *this : *fine_grained_twin;
+}
+
 std::unique_ptr<Module> load_code_object(const Gpu& gpu, const abi::Image& image) {
     gpu.throw_if_failed();
-    auto module = std::make_unique<CodeObject>(gpu, image.bytes);
+    auto module = std::make_unique<CodeObject>(gpu, image);
     module->load();
     return module;
 }

@@ -1,5 +1,5 @@
-// A stream on an AQL queue. Packets are kept in order by their barrier bit. Copies run on ROCR's own queues, so each
-// waits for the signal of the operation before it, and the next packet waits for the copy's.
+// A stream on an AQL queue, which it may share. Packets are kept in order by their barrier bit. Copies run on ROCR's
+// own queues, so each waits for the signal of the operation before it, and the next packet waits for the copy's.
 #include "runtime/hsa/queue.hpp"
 
 #include "runtime/hsa/module.hpp"
@@ -7,9 +7,7 @@
 #include "runtime/wave_graph.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <fmt/format.h>
-#include <thread>
 
 namespace krn::driver::hsa {
 namespace {
@@ -17,7 +15,6 @@ namespace {
 constexpr uint32_t max_in_flight = 256;
 constexpr uint64_t argument_ring_bytes = uint64_t{256} << 10;
 constexpr uint64_t argument_alignment = 64;
-constexpr size_t packet_bytes = 64;
 
 constexpr uint16_t header_of(hsa_packet_type_t type, bool in_order = true) {
     return type << HSA_PACKET_HEADER_TYPE | (in_order ? 1 : 0) << HSA_PACKET_HEADER_BARRIER |
@@ -27,34 +24,11 @@ constexpr uint16_t header_of(hsa_packet_type_t type, bool in_order = true) {
 
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
-struct DestroyQueue {
-    void operator()(hsa_queue_t* queue) const { release(&Api::hsa_queue_destroy, queue); }
-};
-using AqlQueue = std::unique_ptr<hsa_queue_t, DestroyQueue>;
-
-AqlQueue create_aql_queue(Gpu& gpu) {
-    const auto limit = [&](hsa_agent_info_t key) {
-        return query<uint32_t>(api().hsa_agent_get_info, gpu.agent(), key);
-    };
-    const uint32_t size =
-        std::clamp(max_in_flight, limit(HSA_AGENT_INFO_QUEUE_MIN_SIZE), limit(HSA_AGENT_INFO_QUEUE_MAX_SIZE));
-    const auto on_error = [](hsa_status_t status, hsa_queue_t*, void* owner) {
-        static_cast<Gpu*>(owner)->fail(describe(status));
-    };
-    hsa_queue_t* created = nullptr;
-    check(api().hsa_queue_create(gpu.agent(), size, HSA_QUEUE_TYPE_SINGLE, on_error, &gpu, UINT32_MAX, UINT32_MAX,
-                                 &created),
-          "create a queue");
-    AqlQueue queue(created);
-    check(api().hsa_amd_profiling_set_profiler_enabled(created, 1), "turn on a queue's timestamps");
-    return queue;
-}
-
 class OrderedQueue final : public Queue {
 public:
-    OrderedQueue(Gpu& gpu, std::span<const std::byte> zeros)
+    OrderedQueue(Gpu& gpu, std::shared_ptr<AqlQueue> shared, std::span<const std::byte> zeros)
         : gpu(gpu), zeros(zeros), argument_ring(gpu.allocate(argument_ring_bytes, Gpu::Pool::Arguments)),
-          queue(create_aql_queue(gpu)) {}
+          queue(std::move(shared)) {}
     OrderedQueue(const OrderedQueue&) = delete;
     OrderedQueue& operator=(const OrderedQueue&) = delete;
 
@@ -130,7 +104,7 @@ private:
     };
 
     void dispatch(Function& function, Grid groups, std::span<const uint64_t> arguments, bool in_order) {
-        const auto& kernel = static_cast<const Kernel&>(function);
+        const Kernel& kernel = static_cast<const Kernel&>(function).for_arguments(gpu, arguments);
         const uint64_t work_items = uint64_t{groups[0]} * kernel.threads;
         if (work_items == 0 || groups[1] == 0 || groups[2] == 0) return;
         if (work_items > gpu.description().max_work_items)
@@ -150,7 +124,7 @@ private:
         packet.kernel_object = kernel.descriptor;
         packet.kernarg_address = store_arguments(arguments, kernel.argument_bytes);
         packet.completion_signal = begin_operation();
-        submit(&packet);
+        queue->submit(&packet);
         last = in_order ? Last::Operation : Last::Open;
     }
 
@@ -210,35 +184,14 @@ private:
         packet.dep_signal[0] = after;
         packet.dep_signal[1] = also_after;
         packet.completion_signal = completion;
-        submit(&packet);
+        queue->submit(&packet);
         last = Last::Open;
     }
 
-    void submit(const void* packet) {
-        gpu.throw_if_failed();
-        const uint64_t index = api().hsa_queue_add_write_index_relaxed(queue.get(), 1);
-        while (index - api().hsa_queue_load_read_index_scacquire(queue.get()) >= queue->size) {
-            gpu.throw_if_failed();
-            std::this_thread::sleep_for(std::chrono::microseconds(20));
-        }
-        // The first word makes the packet valid, so it is written last.
-        std::array<uint32_t, packet_bytes / sizeof(uint32_t)> words{};
-        std::memcpy(words.data(), packet, packet_bytes);
-        uint32_t* slot = static_cast<uint32_t*>(queue->base_address) + index % queue->size * words.size();
-        std::copy(words.begin() + 1, words.end(), slot + 1);
-        std::atomic_ref(*slot).store(words[0], std::memory_order_release);
-        api().hsa_signal_store_screlease(queue->doorbell_signal, static_cast<hsa_signal_value_t>(index));
-    }
-
     /// ROCR picks a copy engine by the agents that own the two ends.
-    hsa_agent_t owner_of(Address address) const {
-        hsa_amd_pointer_info_t info{};
-        info.size = sizeof info;
-        check(api().hsa_amd_pointer_info(reinterpret_cast<void*>(address), &info, nullptr, nullptr, nullptr),
-              "look up an address");
-        if (info.type == HSA_EXT_POINTER_TYPE_UNKNOWN)
-            throw Error(fmt::format("error: address {:#x} is not in memory that the AMD GPU can reach", address));
-        return info.agentOwner;
+    static hsa_agent_t owner_of(Address address) {
+        if (const auto info = look_up(address)) return info->agentOwner;
+        throw Error(fmt::format("error: address {:#x} is not in memory that the AMD GPU can reach", address));
     }
 
     Gpu& gpu;
@@ -249,14 +202,14 @@ private:
     std::deque<Operation> in_flight;
     std::vector<std::unique_ptr<Signal>> spare;
     Last last = Last::Operation;
-    AqlQueue queue; ///< Destroyed first, since its packets name the signals and arguments above.
+    std::shared_ptr<AqlQueue> queue; ///< Dropped first, since its packets name the signals and arguments above.
 };
 
 } // namespace
 
-std::unique_ptr<Queue> create_ordered_queue(Gpu& gpu, std::span<const std::byte> zeros) {
-    gpu.throw_if_failed();
-    return std::make_unique<OrderedQueue>(gpu, zeros);
+std::unique_ptr<Queue> create_ordered_queue(Gpu& gpu, std::shared_ptr<AqlQueue> shared,
+                                            std::span<const std::byte> zeros) {
+    return std::make_unique<OrderedQueue>(gpu, std::move(shared), zeros);
 }
 
 } // namespace krn::driver::hsa

@@ -25,7 +25,7 @@ namespace krn::driver::level_zero {
     X(zeEventPoolCreate) X(zeEventPoolDestroy) X(zeEventCreate) X(zeEventDestroy) X(zeEventHostSynchronize)            \
     X(zeEventQueryStatus) X(zeEventHostReset) X(zeCommandListCreate) X(zeCommandListClose) X(zeCommandQueueCreate)     \
     X(zeCommandQueueDestroy) X(zeCommandQueueExecuteCommandLists) X(zeFenceCreate) X(zeFenceDestroy) X(zeFenceReset)   \
-    X(zeFenceQueryStatus) X(zeFenceHostSynchronize)
+    X(zeFenceQueryStatus) X(zeFenceHostSynchronize) X(zeMemGetAllocProperties)
 // clang-format on
 
 struct Api {

@@ -8,8 +8,7 @@ namespace {
 
 constexpr std::string_view query = "describe the device";
 constexpr uint32_t usual_subgroup_size = 16;
-constexpr ze_memory_access_cap_flags_t live_access =
-    ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
+constexpr size_t alignment = 256;
 
 struct Found {
     ze_driver_handle_t driver;
@@ -63,11 +62,27 @@ std::vector<uint32_t> subgroup_sizes_of(const ze_device_compute_properties_t& co
     return sizes;
 }
 
+ze_device_memory_access_properties_t access_of(ze_device_handle_t device) {
+    return ask(api().zeDeviceGetMemoryAccessProperties, device, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES);
+}
+
+/// The first kind of memory that the host and a running launch may both use atomically. Intel's driver says so of
+/// pinned memory only under a debugging flag, and of the others where the kernel's driver serves page faults.
+std::optional<Memory> concurrent_memory(const ze_device_memory_access_properties_t& access) {
+    constexpr ze_memory_access_cap_flags_t atomic =
+        ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC;
+    for (const auto& [kind, flags] : {std::pair{Memory::Pinned, access.hostAllocCapabilities},
+                                      {Memory::Unified, access.sharedSingleDeviceAllocCapabilities},
+                                      {Memory::System, access.sharedSystemAllocCapabilities}})
+        if ((flags & ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT) != 0 && (flags & atomic) != 0) return kind;
+    return std::nullopt;
+}
+
 Description describe(ze_device_handle_t device, const ze_device_properties_t& general) {
     const auto compute = ask(api().zeDeviceGetComputeProperties, device, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES);
     const auto module = ask(api().zeDeviceGetModuleProperties, device, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES);
-    const auto access =
-        ask(api().zeDeviceGetMemoryAccessProperties, device, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES);
+    const auto access = access_of(device);
+    const std::optional<Memory> concurrent = concurrent_memory(access);
     if (module.spirvVersionSupported < ZE_MAKE_VERSION(1, 2))
         throw Error(fmt::format("error: {} does not take SPIR-V 1.2; update its driver", general.name));
     const std::vector<uint32_t> sizes = subgroup_sizes_of(compute);
@@ -87,7 +102,8 @@ Description describe(ze_device_handle_t device, const ze_device_properties_t& ge
         .max_work_items = UINT32_MAX, // Level Zero counts a launch's work-items in 32 bits.
         .has_unified_memory = (access.sharedSingleDeviceAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_RW) != 0,
         .has_graphs = true,
-        .has_host_calls = (access.hostAllocCapabilities & live_access) == live_access,
+        .has_host_calls = concurrent.has_value(),
+        .mailbox_memory = concurrent.value_or(Memory::Pinned),
     };
 }
 
@@ -95,12 +111,19 @@ Description describe(ze_device_handle_t device, const ze_device_properties_t& ge
 
 unsigned Device::count() { return find_gpus().size(); }
 
+void Device::require_supported(unsigned index) {
+    ze_device_handle_t device = find_gpus().at(index).device;
+    describe(device, properties_of(device));
+    find_queue_group(device);
+}
+
 Device::Device(unsigned index) {
     const std::vector<Found> gpus = find_gpus();
     handle = gpus.at(index).device;
     const ze_device_properties_t general = properties_of(handle);
     description = describe(handle, general);
     queue_desc.ordinal = find_queue_group(handle);
+    has_host_atomics = (access_of(handle).hostAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC) != 0;
     max_plain_allocation = general.maxMemAllocSize;
     ticks_per_second = general.timerResolution;
     timestamp_bits = std::clamp(general.timestampValidBits, 1U, 64U);
@@ -112,7 +135,6 @@ Device::Device(unsigned index) {
 }
 
 void* Device::allocate(uint64_t bytes, Memory kind) const {
-    constexpr size_t alignment = 256;
     const ze_relaxed_allocation_limits_exp_desc_t relaxed{.stype = ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
                                                           .flags = ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE};
     const void* limits = bytes > max_plain_allocation ? &relaxed : nullptr;
@@ -130,6 +152,7 @@ void* Device::allocate(uint64_t bytes, Memory kind) const {
     case Memory::Unified:
         result = api().zeMemAllocShared(context.get(), &on_device, &on_host, bytes, alignment, handle, &address);
         break;
+    case Memory::System: return ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
     }
     if (result == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY || result == ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY ||
         result == ZE_RESULT_ERROR_UNSUPPORTED_SIZE)
@@ -138,7 +161,16 @@ void* Device::allocate(uint64_t bytes, Memory kind) const {
     return address;
 }
 
-void Device::release(void* address) const noexcept {
+bool Device::is_pinned(const void* address) const {
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the call fills it.
+    ze_memory_allocation_properties_t properties{.stype = ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
+    if (address == nullptr) return false;
+    check(api().zeMemGetAllocProperties(context.get(), address, &properties, nullptr), "look up an address");
+    return properties.type == ZE_MEMORY_TYPE_HOST;
+}
+
+void Device::release(void* address, Memory kind) const noexcept {
+    if (kind == Memory::System) return ::operator delete(address, std::align_val_t{alignment});
     ++releases;
     api().zeMemFree(context.get(), address);
 }

@@ -13,7 +13,9 @@ public:
     Address allocate(uint64_t bytes, Memory kind) override {
         return reinterpret_cast<Address>(device.allocate(bytes, kind));
     }
-    void release(Address address, Memory) noexcept override { device.release(reinterpret_cast<void*>(address)); }
+    void release(Address address, Memory kind) noexcept override {
+        device.release(reinterpret_cast<void*>(address), kind);
+    }
     std::unique_ptr<Module> load(const abi::Image& image) override {
         return std::make_unique<SpirvModule>(device, image);
     }
@@ -21,6 +23,9 @@ public:
     std::unique_ptr<Event> create_event() override { return std::make_unique<TimedEvent>(events); }
     std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
         return std::make_unique<RecordedGraph>(events, commands);
+    }
+    bool takes_atomics(Address address) const override {
+        return device.has_host_atomics || !device.is_pinned(reinterpret_cast<void*>(address));
     }
 
 private:
@@ -33,6 +38,8 @@ std::unique_ptr<Driver> open(unsigned index) { return std::make_unique<LevelZero
 } // namespace
 } // namespace level_zero
 
-Backend level_zero_backend() { return {"ze", level_zero::Device::count, level_zero::open}; }
+Backend level_zero_backend() {
+    return {"ze", level_zero::Device::count, level_zero::open, level_zero::Device::require_supported};
+}
 
 } // namespace krn::driver

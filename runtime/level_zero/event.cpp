@@ -12,7 +12,7 @@ struct EventPool::Batch {
 
     explicit Batch(const Device& device)
         : ticks(static_cast<uint64_t*>(device.allocate(size * sizeof(uint64_t), Memory::Pinned)),
-                [&device](uint64_t* words) { device.release(words); }) {
+                [&device](uint64_t* words) { device.release(words, Memory::Pinned); }) {
         constexpr std::string_view action = "create events";
         if (!ticks) check(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, action);
         const ze_event_pool_desc_t pool_desc{

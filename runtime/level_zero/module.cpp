@@ -1,5 +1,7 @@
 #include "runtime/level_zero/module.hpp"
 
+#include "runtime/abi/atomic_arguments.hpp"
+
 #include <fmt/format.h>
 
 namespace krn::driver::level_zero {
@@ -19,7 +21,7 @@ std::string text_of(ze_module_build_log_handle_t log) {
 
 } // namespace
 
-SpirvModule::SpirvModule(const Device& device, const abi::Image& image) {
+SpirvModule::SpirvModule(const Device& device, const abi::Image& image) : device(device), symbols(image.symbols) {
     const ze_module_desc_t desc{.stype = ZE_STRUCTURE_TYPE_MODULE_DESC,
                                 .format = ZE_MODULE_FORMAT_IL_SPIRV,
                                 .inputSize = image.bytes.size(),
@@ -39,7 +41,9 @@ SpirvModule::SpirvModule(const Device& device, const abi::Image& image) {
 }
 
 std::unique_ptr<Function> SpirvModule::function(const abi::Entry& entry, const abi::Image::Symbol& symbol) {
-    return std::make_unique<Kernel>(handle.get(), entry, symbol.name);
+    auto kernel = std::make_unique<Kernel>(handle.get(), entry, symbol.name);
+    if (!device.has_host_atomics) kernel->restricted_arguments = abi::atomic_arguments(symbols, entry);
+    return kernel;
 }
 
 Kernel::Kernel(ze_module_handle_t module, const abi::Entry& entry, const std::string& name)

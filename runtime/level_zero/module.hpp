@@ -28,6 +28,8 @@ public:
 
 private:
     Owned<ze_module_handle_t, &Api::zeModuleDestroy> handle;
+    const Device& device;
+    std::vector<abi::Image::Symbol> symbols;
 };
 
 } // namespace krn::driver::level_zero

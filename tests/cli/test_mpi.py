@@ -5,7 +5,7 @@ import sys
 import unittest
 
 import numpy as np
-from harness import ROOT, PackageTest
+from harness import BUILD, ROOT, PackageTest
 
 MPIRUN = "mpirun --oversubscribe --allow-run-as-root --bind-to none --mca btl self,vader".split()
 FAILING = """
@@ -29,6 +29,34 @@ int main(int count, char** arguments) {
         krn::jit(world.device(), "kernel poke(at: i64, u: mut f32[n]) { forall i in 0..1 { u[at + i] = 1; } }")["poke"](
             world.rank() == 1 ? 77 : 0, u.owned());
         u.exchange();
+    });
+}
+"""
+
+# Stands between krn and MPI, and asks of each call what UCX does.
+NEEDS_CONTEXT = """
+#include <dlfcn.h>
+#include <krn/mpi.hpp>
+static void* context() {
+    void* current = nullptr;
+    reinterpret_cast<int (*)(void**)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"))(&current);
+    return current;
+}
+static void report(const char* call) { std::printf("%s %s\\n", call, context() != nullptr ? "with" : "without"); }
+int MPI_Allreduce(const void* from, void* to, int count, MPI_Datatype type, MPI_Op operation, MPI_Comm ranks) {
+    return report("reduce"), PMPI_Allreduce(from, to, count, type, operation, ranks);
+}
+int MPI_Irecv(void* to, int count, MPI_Datatype type, int source, int tag, MPI_Comm ranks, MPI_Request* request) {
+    return report("receive"), PMPI_Irecv(to, count, type, source, tag, ranks, request);
+}
+int MPI_Waitall(int count, MPI_Request requests[], MPI_Status* statuses) {
+    return report("wait"), PMPI_Waitall(count, requests, statuses);
+}
+int main(int count, char** arguments) {
+    return krn::mpi::run(count, arguments, [](const krn::mpi::World& world) {
+        world.all_reduce(world.device().zeros<float>({1}), MPI_SUM);
+        krn::mpi::Distributed<float>(world, {9}, 1).exchange();
+        report(world.device().name().c_str());
     });
 }
 """
@@ -61,6 +89,18 @@ class Mpi(PackageTest):
         self.assertIn(
             "3 rows over 4 ranks leave a block with fewer than its halo of 1",
             self.mpirun(4, heat[0], "3", status=1).stderr,
+        )
+
+    @unittest.skipUnless((BUILD / "simulators/cuda/libcuda.so.1").exists(), "the stand-in for CUDA needs cuda.h")
+    def test_device_pointers_are_given_with_a_context_current(self):
+        self.write("context.cpp", NEEDS_CONTEXT)
+        self.shell("mpicxx -std=c++20 -DOMPI_SKIP_MPICXX context.cpp $(pkg-config --cflags --libs krn)")
+        self.environment.update(
+            LD_LIBRARY_PATH=str(BUILD / "simulators/cuda"), KRN_CUDA_CHIPS="61,90", KRN_DEVICE="cuda", KRN_MPI_STAGED="0"
+        )
+        self.assertEqual(
+            self.mpirun(1, "./a.out").stdout.splitlines(),
+            ["reduce with", "receive with", "receive with", "wait with", "cuda:1 without"],
         )
 
     def test_a_rank_that_fails_ends_the_job(self):

@@ -209,6 +209,34 @@ TEST(Amdgpu, KeepsVectorsWholeAndTakesNoHiddenArguments) {
     EXPECT_GT(used.instructions, 8U);
 }
 
+// HIP refuses a kernel that declares the buffer for host calls, unless the machine has PCIe atomics.
+TEST(Amdgpu, ACheckedKernelTakesNoHiddenArguments) {
+    Kernel kernel("gfx90a");
+    kernel.b.emit(Kind::Check, Scalar::Void, {kernel.b.lt(kernel.input(Scalar::I32), kernel.thread)}, 7);
+    const std::string code = kernel.assembly();
+    EXPECT_HAS(code, "global_atomic_swap");
+    EXPECT_LACKS(code, "hidden_");
+}
+
+TEST(Amdgpu, AtomicsThatPcieLacksGetATwinThatSwaps) {
+    using enum ir::AtomicOp;
+    for (const std::string chip : {"gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201"}) {
+        Kernel kernel(chip);
+        for (const ir::AtomicOp op : {Sub, Min, Max, And, Or, Xor}) add_atomic(kernel, Scalar::I32, op);
+        const std::string code = kernel.assembly();
+        const size_t twin = code.find(".fine_grained:");
+        EXPECT_HAS(code.substr(0, twin), "global_atomic_xor") << chip;
+        EXPECT_LACKS(code.substr(0, twin), "cmpswap") << chip;
+        ASSERT_EQ(twin == std::string::npos, chip == "gfx942" || chip == "gfx1201") << chip;
+        if (twin == std::string::npos) continue;
+        EXPECT_EQ(count(code.substr(twin), "global_atomic_"), 6U) << chip;
+        EXPECT_EQ(count(code.substr(twin), "global_atomic_cmpswap"), 6U) << chip;
+    }
+    Kernel counter("gfx90a");
+    add_atomic(counter, Scalar::I64);
+    EXPECT_LACKS(counter.assembly(), "fine_grained");
+}
+
 TEST(Spirv, ForbidsContractionAndAsksForNoNeedlessCapability) {
     Kernel kernel("spirv");
     add_saxpy(kernel);

@@ -1,6 +1,7 @@
 # The HSA back end and its simulator, with kernels that Clang builds from OpenCL C.
 find_program(KRN_CLANG clang-22 REQUIRED)
 find_path(KRN_AMD_BITCODE ocml.bc PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/amdgcn/bitcode REQUIRED)
+find_library(KRN_ROCR hsa-runtime64 REQUIRED)
 
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.hsaco)
 add_custom_command(
@@ -11,9 +12,9 @@ add_custom_command(
           ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
   DEPENDS kernels.cl)
 
-add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp stores_test.cpp ${kernels})
+add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp start_test.cpp stores_test.cpp ${kernels})
 target_compile_options(test_hsa PRIVATE -O0)
-target_compile_definitions(test_hsa PRIVATE KRN_TEST_KERNELS="${kernels}")
+target_compile_definitions(test_hsa PRIVATE KRN_TEST_KERNELS="${kernels}" KRN_ROCR="${KRN_ROCR}")
 target_link_libraries(test_hsa PRIVATE GTest::gtest_main krn_driver_hsa)
 add_dependencies(test_hsa hsa_simulator)
 
@@ -31,6 +32,8 @@ krn_hsa_test(hsa_without_barriers env KRN_SIMULATOR_IGNORE_BARRIERS=1 $<TARGET_F
 set_tests_properties(hsa_without_barriers PROPERTIES PASS_REGULAR_EXPRESSION "the launches ran out of order")
 
 krn_hsa_test(hsa_conformance env KRN_TEST_DEVICE=hsa ${test_environment} $<TARGET_FILE:test_conformance>)
+krn_hsa_test(hsa_without_pcie_atomics env KRN_TEST_DEVICE=hsa KRN_SIMULATOR_NO_PCIE_ATOMICS=1 ${test_environment}
+             $<TARGET_FILE:test_conformance> --gtest_filter=*Atomics.*)
 
 set(on_hsa ${PROJECT_SOURCE_DIR}/tests/simulate hsa)
 krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)

@@ -108,6 +108,42 @@ TEST_F(Hsa, QueuesComeAndGo) {
     EXPECT_EQ(download<uint64_t>(x, 1)[0], mixed(200));
 }
 
+// The simulator has room for 46 of the hardware's queues.
+TEST_F(Hsa, ManyStreamsShareAFewQueues) {
+    const Address x = upload(Words(64));
+    Function& mix_in = kernel("mix_in");
+    std::vector<std::unique_ptr<Event>> events;
+    std::vector<std::unique_ptr<Queue>> queues;
+    queue->record(*events.emplace_back(driver->create_event()));
+    for (uint64_t value = 0; value < 100; ++value) {
+        Queue& next = *queues.emplace_back(driver->create_queue());
+        next.wait(*events.back());
+        next.launch(mix_in, one_group, Words{x, value});
+        next.record(*events.emplace_back(driver->create_event()));
+    }
+    queues.back()->finish();
+    EXPECT_EQ(download<uint64_t>(x, 1)[0], mixed(100));
+}
+
+TEST_F(Hsa, AnAtomicThatPcieLacksDoesNothingInHostMemory) {
+    const std::vector<uint32_t> before{1, 1};
+    for (const auto& [x, most] : {std::pair{upload(before), 63U}, {pinned(before), 1U}}) {
+        launch(kernel("add_and_max"), one_group, {x});
+        EXPECT_EQ(download<uint32_t>(x, 2), (std::vector<uint32_t>{65, most}));
+    }
+}
+
+TEST_F(Hsa, KnowsWhoseAnAddressIs) {
+    const Address on_device = allocate(512) + 8, on_host = allocate(512, Memory::Pinned);
+    const auto unknown = reinterpret_cast<Address>(&on_device);
+    EXPECT_EQ(hsa_backend().owner(on_device), 0U);
+    EXPECT_TRUE(hsa::gpus()[0].has_cached(on_device));
+    for (const Address address : {on_host, unknown, Address{0}}) {
+        EXPECT_EQ(hsa_backend().owner(address), std::nullopt);
+        EXPECT_FALSE(hsa::gpus()[0].has_cached(address));
+    }
+}
+
 TEST_F(Hsa, EveryGroupOfThreeDimensionsRunsOnce) {
     const Address counts = upload(std::vector<uint32_t>(30));
     launch(kernel("count_groups", 70), {5, 3, 2}, {counts});

@@ -26,6 +26,11 @@ kernel void count_groups(global uint* counts) {
     __scoped_atomic_fetch_add(&counts[group], 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
 
+kernel void add_and_max(global uint* x) {
+    __scoped_atomic_fetch_add(&x[0], 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+    __asm__ volatile("global_atomic_umax %0, %1, off" ::"v"(&x[1]), "v"(THREAD) : "memory");
+}
+
 /// Too large for registers, and reached both directly and through a flat pointer.
 __attribute__((noinline)) static uint pick(const generic uint* table, uint index) { return table[index]; }
 

@@ -35,6 +35,10 @@ foreach(width 8 32)
               COMMAND ${run_cases} --flags=--subgroup-size=${width} tests/cases/groups)
 endforeach()
 krn_ze_test(without_f64 WITH KRN_ZE_NO_F64=1 COMMAND ${run_cases} tests/level_zero/without_f64.krn)
+foreach(kind shared host)
+  krn_ze_test(concurrent_${kind} WITH KRN_TEST_DEVICE=ze KRN_ZE_CONCURRENT=${kind}
+              COMMAND $<TARGET_FILE:test_conformance> --gtest_filter=*Atomics.*:*Host*)
+endforeach()
 krn_ze_test(without_host_calls WITH KRN_ZE_NO_CONCURRENT_ACCESS=1
             COMMAND ${krn} run tests/cases/core/heap_and_host.krn unbound --device ze y=[0]
             EXPECT "ze:0 cannot call host function `lookup`: its kernels cannot share memory with the host while they run")

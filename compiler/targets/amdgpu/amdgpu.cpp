@@ -2,6 +2,7 @@
 #include "compiler/codegen/gpu_target.hpp"
 #include "compiler/codegen/linker.hpp"
 #include "compiler/codegen/math_library.hpp"
+#include "compiler/targets/amdgpu/atomics.hpp"
 
 #include <krn/error.hpp>
 
@@ -102,17 +103,6 @@ void refine_large_angles(llvm::Module& module) {
     Value* sum = builder.CreateFAdd(high, low);
     reduced = builder.CreateInsertValue(reduced, builder.CreateFSub(low, builder.CreateFSub(sum, high)), 0);
     exit->setOperand(0, builder.CreateInsertValue(reduced, sum, 1));
-}
-
-/// Unless it is told that they stay in the device's own memory, the back end makes loops of many atomics.
-void allow_native_atomics(llvm::Function& function) {
-    llvm::MDNode* yes = llvm::MDNode::get(function.getContext(), {});
-    for (llvm::Instruction& instruction : llvm::instructions(function)) {
-        auto* atomic = llvm::dyn_cast<llvm::AtomicRMWInst>(&instruction);
-        if (!atomic || atomic->getSyncScopeID() == llvm::SyncScope::System) continue;
-        atomic->setMetadata("amdgpu.no.fine.grained.memory", yes);
-        if (atomic->isFloatingPointOperation()) atomic->setMetadata("amdgpu.ignore.denormal.mode", yes);
-    }
 }
 
 /// The same value, through empty assembly. It takes one element at a time, since not every vector fits a register
@@ -297,7 +287,7 @@ public:
     }
 
     void link(llvm::Module& module) override {
-        for (llvm::Function& function : module) allow_native_atomics(function);
+        amdgpu::allow_native_atomics(module);
         if (!calls_library) return;
         link_library(module, embedded_ocml(), "ocml");
         define_library_options(module, chip);
@@ -311,6 +301,7 @@ public:
             protect_zeros(function);
             protect_carries(function);
         }
+        amdgpu::add_fine_grained_twins(module, job);
     }
 
     std::string image(std::string output) override { return link_shared_object(output, {"--no-undefined"}); }

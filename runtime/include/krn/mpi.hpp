@@ -12,6 +12,11 @@
 #include <mpi-ext.h>
 #endif
 
+namespace krn::detail {
+/// While the result lives, the thread's CUDA context is the device's. UCX needs that to use a pointer to its memory.
+KRN_API std::shared_ptr<void> make_current(const Device& device);
+} // namespace krn::detail
+
 namespace krn::mpi {
 namespace detail {
 
@@ -93,6 +98,7 @@ public:
         const AnyArray dense = own.empty(array.type(), array.shape(), direct ? Memory::Device : Memory::Pinned);
         stream.copy(dense, array);
         stream.synchronize();
+        const auto current = krn::detail::make_current(own);
         detail::check(MPI_Allreduce(MPI_IN_PLACE, dense.data(), elements, type, operation, handle));
         stream.copy(array, dense);
     }
@@ -148,6 +154,7 @@ public:
             if (is_staged(side)) stream.copy(messages[side], edge(side));
         stream.synchronize();
 
+        const auto current = krn::detail::make_current(world.device());
         MPI_Request requests[4] = {};
         for (size_t side = 0; side < 2; ++side) {
             detail::check(MPI_Irecv(messages[2 + side].data(), bytes, MPI_BYTE, neighbours[side], 0,
@@ -222,6 +229,7 @@ inline int run(int count, char** arguments, const std::function<void(const World
         int rank = 0;
         MPI_Comm_rank(MPI_COMM_WORLD, &rank);
         std::fprintf(stderr, "rank %d: %s\n", rank, error.what());
+        std::fflush(nullptr); // MPI_Abort does not.
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     MPI_Finalize();

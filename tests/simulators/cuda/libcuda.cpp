@@ -1,5 +1,6 @@
 // A stand-in for libcuda.so.1 over host memory, written against the toolkit's header. It checks that each call has
 // the context current, and does copies and fills at once. Its kernels do nothing.
+// KRN_CUDA_CHIPS lists its devices, as in `61,89`. By default it has one of sm_90.
 #include <cuda.h>
 
 #include <cstdio>
@@ -7,13 +8,15 @@
 #include <cstring>
 #include <ctime>
 #include <functional>
+#include <sstream>
+#include <string>
 #include <vector>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #undef cuEventElapsedTime
 
 // clang-format off
-struct CUctx_st {};
+struct CUctx_st { int chip; };
 struct CUstream_st {};
 struct CUmod_st {};
 struct CUfunc_st { int shared_limit = 48 << 10; };
@@ -24,10 +27,40 @@ struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
-CUctx_st primary;
 CUfunc_st only_function;
 thread_local CUcontext contexts[8];
 thread_local int depth = 0;
+
+/// Each device's primary context. Never destroyed, since callers release things from their own static destructors.
+std::vector<CUctx_st>& devices() {
+    static auto& all = *[] {
+        const char* chips = std::getenv("KRN_CUDA_CHIPS");
+        std::istringstream list(chips != nullptr ? chips : "90");
+        auto* made = new std::vector<CUctx_st>;
+        for (std::string chip; std::getline(list, chip, ',');) made->push_back({std::stoi(chip)});
+        return made;
+    }();
+    return all;
+}
+
+/// The most that a block may ask for.
+int shared_bytes_of(int chip) {
+    const int kib = chip < 75                  ? 48
+                    : chip == 75               ? 64
+                    : chip == 80 || chip == 87 ? 163
+                    : chip < 90 || chip >= 120 ? 99
+                                               : 227;
+    return kib << 10;
+}
+
+/// PTX loads on its own chip and later ones: with the suffix `f` only in its family, and with `a` on no other.
+bool suits(const char* ptx, int chip) {
+    const char* directive = std::strstr(ptx, ".target sm_");
+    if (directive == nullptr) return true;
+    char* suffix = nullptr;
+    const long target = std::strtol(directive + std::strlen(".target sm_"), &suffix, 10);
+    return *suffix == 'a' ? target == chip : target <= chip && (*suffix != 'f' || target / 10 == chip / 10);
+}
 
 CUresult anywhere(const auto& action) {
     action();
@@ -35,7 +68,9 @@ CUresult anywhere(const auto& action) {
 }
 
 CUresult in_context(const auto& action) {
-    return contexts[depth] == &primary ? anywhere(action) : CUDA_ERROR_INVALID_CONTEXT;
+    for (const CUctx_st& primary : devices())
+        if (contexts[depth] == &primary) return anywhere(action);
+    return CUDA_ERROR_INVALID_CONTEXT;
 }
 
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
@@ -59,7 +94,7 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
     return anywhere([&] { *text = "refused"; });
 }
 CUresult cuDeviceGetCount(int* count) {
-    return anywhere([&] { *count = 1; });
+    return anywhere([&] { *count = static_cast<int>(devices().size()); });
 }
 CUresult cuDeviceGet(CUdevice* device, int index) {
     return anywhere([&] { *device = index; });
@@ -71,21 +106,22 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) {
     return anywhere([&] { *bytes = size_t{4} << 30; });
 }
 
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+    const int chip = devices().at(device).chip;
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = chip / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = chip % 10; break;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = 32; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 132; break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 227 << 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = shared_bytes_of(chip); break;
     default: *value = 65535;
     }
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-    return anywhere([&] { *context = &primary; });
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+    return anywhere([&] { *context = &devices().at(device); });
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext* context) {
@@ -120,6 +156,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 }
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count, CUjit_option* options, void** values) {
+    if (contexts[depth] == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+    if (!suits(static_cast<const char*>(image), contexts[depth]->chip)) return CUDA_ERROR_INVALID_PTX;
     if (std::strstr(static_cast<const char*>(image), ".entry") != nullptr)
         return in_context([&] { *module = new CUmod_st; });
     if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
@@ -136,6 +174,7 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute, CUfunction) {
     return in_context([&] { *value = 512; });
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute, int value) {
+    if (contexts[depth] != nullptr && value > shared_bytes_of(contexts[depth]->chip)) return CUDA_ERROR_INVALID_VALUE;
     return in_context([&] { function->shared_limit = value; });
 }
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,

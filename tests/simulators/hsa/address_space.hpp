@@ -9,11 +9,14 @@ namespace krn::simulator {
 /// The memory that the GPU has been given. Its addresses are the host's.
 class AddressSpace {
 public:
+    enum class Atomics : uint8_t { All, OfPcie, None };
+
     struct Range {
         uint64_t begin = 0;
         uint64_t end = 0;
         bool executable = false;
-        bool fine_grained = false;
+        /// An atomic in fine-grained host memory is sent over the bus, and does nothing unless the bus has it.
+        Atomics atomics = Atomics::All;
 
         bool holds(uint64_t address, uint64_t bytes) const {
             return address >= begin && address < end && bytes <= end - address;

@@ -1,5 +1,8 @@
 # shellcheck shell=bash
 # Sourced by tests/simulate: puts the stand-in for libhsakmt under ROCR.
+#
+#   KRN_SIMULATOR_NO_PCIE_ATOMICS=1  presents a machine whose bus carries no atomics
+#   KRN_SIMULATOR_IGNORE_BARRIERS=1  drops barriers, to show that the tests notice
 
 if [[ ! -e $KRN_BUILD_DIR/simulators/hsa/libhsakmt.so.1 ]]; then
     echo "error: the AMD simulator is not built: install libhsakmt-dev, and build the target hsa_simulator" >&2

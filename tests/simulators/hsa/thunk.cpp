@@ -19,10 +19,15 @@ constexpr uint64_t bank_bytes = uint64_t{8} << 30;
 constexpr uint64_t page_bytes = 4096;
 /// New device memory starts with this much garbage. More would only cost time.
 constexpr uint64_t garbage_bytes = uint64_t{1} << 20;
+/// What libhsakmt reserves for each queue of an MI300X, in which to save its waves.
+constexpr uint64_t queue_bytes = 185'000'000;
+
+bool has_pcie_atomics() { return std::getenv("KRN_SIMULATOR_NO_PCIE_ATOMICS") == nullptr; }
 
 struct Allocations {
     std::map<uint64_t, HsaPointerInfo> by_address;
     uint64_t device_bytes = 0;
+    uint64_t queues = 0;
 
     HsaPointerInfo* find(const void* pointer) {
         const auto address = reinterpret_cast<uint64_t>(pointer);
@@ -45,10 +50,13 @@ HSAKMT_STATUS map_to_gpu(void* first, uint64_t bytes, HSAuint64* gpu_address) {
     const HsaPointerInfo* owner = allocations().find(first);
     if (owner == nullptr) return HSAKMT_STATUS_INVALID_PARAMETER;
     const auto begin = reinterpret_cast<uint64_t>(first);
+    using enum AddressSpace::Atomics;
+    const bool crosses_bus = owner->Node == host_node && owner->MemFlags.ui32.CoarseGrain == 0;
+    const auto of_bus = has_pcie_atomics() ? OfPcie : None;
     Machine::get().memory.map({.begin = begin,
                                .end = begin + bytes,
                                .executable = owner->MemFlags.ui32.ExecuteAccess != 0,
-                               .fine_grained = owner->Node == host_node && owner->MemFlags.ui32.CoarseGrain == 0});
+                               .atomics = crosses_bus ? of_bus : All});
     if (gpu_address != nullptr) *gpu_address = begin;
     return ok;
 }
@@ -104,6 +112,7 @@ HSAKMT_STATUS hsaKmtGetNodeIoLinkProperties(HSAuint32 node, HSAuint32 /*count*/,
              .NodeFrom = node,
              .NodeTo = node == host_node ? gpu_node : host_node,
              .Weight = 20};
+    if (!has_pcie_atomics()) link->Flags.ui32 = {.Override = 1, .NoAtomics32bit = 1, .NoAtomics64bit = 1};
     return ok;
 }
 
@@ -213,6 +222,8 @@ HSAKMT_STATUS hsaKmtCreateQueue(HSAuint32 /*node*/, HSA_QUEUE_TYPE type, HSAuint
                                 HsaEvent* /*event*/, HsaQueueResource* resource) {
     if (type != HSA_QUEUE_COMPUTE_AQL) return unsupported;
     const auto paused = Machine::get().pause();
+    if ((allocations().queues + 1) * queue_bytes > bank_bytes) return HSAKMT_STATUS_NO_MEMORY;
+    ++allocations().queues;
     // Like the firmware, find the queue's other fields from the address of its read index.
     auto& state = *reinterpret_cast<amd_queue_t*>(resource->QueueRptrValue - offsetof(amd_queue_t, read_dispatch_id));
     PacketQueue& queue = Machine::get().add_queue(state);
@@ -223,6 +234,7 @@ HSAKMT_STATUS hsaKmtCreateQueue(HSAuint32 /*node*/, HSA_QUEUE_TYPE type, HSAuint
 
 HSAKMT_STATUS hsaKmtDestroyQueue(HSA_QUEUEID id) {
     const auto paused = Machine::get().pause();
+    --allocations().queues;
     Machine::get().remove_queue(reinterpret_cast<PacketQueue*>(id));
     return ok;
 }

@@ -26,9 +26,11 @@ enum class Op : uint16_t {
     FunctionParameter = 55,
     Variable = 59,
     Load = 61,
+    PtrAccessChain = 67,
     InBoundsPtrAccessChain = 70,
     Decorate = 71,
     CompositeExtract = 81,
+    Bitcast = 124,
     FNegate = 127,
     FSub = 131,
     FMul = 133,
@@ -36,6 +38,9 @@ enum class Op : uint16_t {
     Select = 169,
     IEqual = 170,
     ControlBarrier = 224,
+    AtomicLoad = 227,
+    AtomicStore = 228,
+    AtomicXor = 242,
     Phi = 245,
     LoopMerge = 246,
     SelectionMerge = 247,
@@ -43,6 +48,7 @@ enum class Op : uint16_t {
     Branch = 249,
     BranchConditional = 250,
     Switch = 251,
+    AtomicFAdd = 6035,
 };
 
 using Words = std::vector<uint32_t>;

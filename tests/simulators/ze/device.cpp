@@ -93,13 +93,24 @@ ze_result_t memory_properties(ze_device_handle_t, uint32_t* count, ze_device_mem
     return success;
 }
 
+// By default, what Intel's driver says of a PVC whose kernel driver serves page faults.
 ze_result_t access_properties(ze_device_handle_t, ze_device_memory_access_properties_t* out) {
-    out->hostAllocCapabilities = out->deviceAllocCapabilities = out->sharedSingleDeviceAllocCapabilities =
-        ZE_MEMORY_ACCESS_CAP_FLAG_RW;
-    if (variable("KRN_ZE_NO_CONCURRENT_ACCESS").empty())
-        out->hostAllocCapabilities |= ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT;
-    out->sharedCrossDeviceAllocCapabilities = out->sharedSystemAllocCapabilities = 0;
+    constexpr ze_memory_access_cap_flags_t plain = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
+    constexpr ze_memory_access_cap_flags_t atomic = plain | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC;
+    constexpr ze_memory_access_cap_flags_t concurrent =
+        plain | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT | ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC;
+    const std::string& kind = settings().concurrent_memory;
+    out->deviceAllocCapabilities = atomic;
+    out->hostAllocCapabilities = kind == "host" ? atomic | concurrent : plain;
+    out->sharedSingleDeviceAllocCapabilities = kind == "shared" ? atomic | concurrent : atomic;
+    out->sharedSystemAllocCapabilities = kind == "system" ? concurrent : 0;
+    out->sharedCrossDeviceAllocCapabilities = 0;
     return success;
+}
+
+std::string concurrent_memory() {
+    if (!variable("KRN_ZE_NO_CONCURRENT_ACCESS").empty()) return "";
+    return variable("KRN_ZE_CONCURRENT").empty() ? "system" : variable("KRN_ZE_CONCURRENT");
 }
 
 } // namespace
@@ -108,6 +119,7 @@ const Settings& settings() {
     static const Settings read{.seed = std::strtoull(variable("KRN_SIMULATOR_SEED").c_str(), nullptr, 10),
                                .has_f64 = variable("KRN_ZE_NO_F64").empty(),
                                .ignores_barriers = !variable("KRN_ZE_IGNORE_BARRIERS").empty(),
+                               .concurrent_memory = concurrent_memory(),
                                .cache_folder = variable("KRN_ZE_BINARIES")};
     return read;
 }

@@ -2,7 +2,9 @@
 # Sourced by tests/simulate: puts the test driver under the real Level Zero loader and its validation layer.
 #
 #   KRN_ZE_NO_F64=1           presents a device without f64
-#   KRN_ZE_NO_CONCURRENT_ACCESS=1  presents one whose running kernels share no memory with the host
+#   KRN_ZE_CONCURRENT=KIND    is the memory that the host and a running kernel may both use: system (the default),
+#                             shared or host. Host allocations take atomics only with the last.
+#   KRN_ZE_NO_CONCURRENT_ACCESS=1  presents a device with no such memory
 #   KRN_ZE_IGNORE_BARRIERS=1  drops barriers, to show that the tests notice
 #   KRN_ZE_BINARIES=FOLDER    keeps the compiled kernels there; empty keeps none
 #   KRN_ZE_OPENCL=FOLDER      is where tests/simulators/ze/install puts the OpenCL runtime

@@ -40,7 +40,7 @@ bool relaxes_limits(const void* extension) {
            (relaxed->flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE) != 0;
 }
 
-ze_result_t allocate(const void* extension, uint64_t bytes, uint64_t alignment, void** out) {
+ze_result_t allocate(ze_memory_type_t type, const void* extension, uint64_t bytes, uint64_t alignment, void** out) {
     if (bytes > max_plain_allocation && !relaxes_limits(extension)) return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     if (alignment > page) return ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT;
     const std::lock_guard hold(memory().lock);
@@ -55,7 +55,7 @@ ze_result_t allocate(const void* extension, uint64_t bytes, uint64_t alignment, 
     }
     char* const first = base + page + usable - round_up(bytes, std::max<uint64_t>(alignment, 8));
     std::memset(first, 0xa5, std::min(bytes, max_rubbish_bytes));
-    memory().mappings[first] = {std::make_shared<Allocation>(Allocation{first, bytes}), base, usable + 2 * page};
+    memory().mappings[first] = {std::make_shared<Allocation>(Allocation{first, bytes, type}), base, usable + 2 * page};
     memory().used += bytes;
     *out = first;
     return success;
@@ -86,13 +86,22 @@ std::shared_ptr<Allocation> find_allocation(const void* first, uint64_t bytes) {
 
 KRN_ZE_TABLE(Mem, mem) {
     table->pfnAllocDevice = [](ze_context_handle_t, const ze_device_mem_alloc_desc_t* desc, size_t bytes,
-                               size_t alignment, ze_device_handle_t,
-                               void** out) { return allocate(desc->pNext, bytes, alignment, out); };
+                               size_t alignment, ze_device_handle_t, void** out) {
+        return allocate(ZE_MEMORY_TYPE_DEVICE, desc->pNext, bytes, alignment, out);
+    };
     table->pfnAllocHost = [](ze_context_handle_t, const ze_host_mem_alloc_desc_t* desc, size_t bytes, size_t alignment,
-                             void** out) { return allocate(desc->pNext, bytes, alignment, out); };
+                             void** out) { return allocate(ZE_MEMORY_TYPE_HOST, desc->pNext, bytes, alignment, out); };
     table->pfnAllocShared = [](ze_context_handle_t, const ze_device_mem_alloc_desc_t* desc,
                                const ze_host_mem_alloc_desc_t*, size_t bytes, size_t alignment, ze_device_handle_t,
-                               void** out) { return allocate(desc->pNext, bytes, alignment, out); };
+                               void** out) {
+        return allocate(ZE_MEMORY_TYPE_SHARED, desc->pNext, bytes, alignment, out);
+    };
+    table->pfnGetAllocProperties = [](ze_context_handle_t, const void* address, ze_memory_allocation_properties_t* out,
+                                      ze_device_handle_t*) {
+        const auto found = find_allocation(address, 1);
+        out->type = found ? found->type : ZE_MEMORY_TYPE_UNKNOWN;
+        return success;
+    };
     table->pfnFree = release;
     return success;
 }

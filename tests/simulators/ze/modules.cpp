@@ -24,7 +24,7 @@ struct Kernel {
     const Module* module;
     /// Each launch that has not finished holds this too.
     std::shared_ptr<_cl_kernel> code;
-    std::vector<bool> is_pointer;
+    std::vector<Spirv::Parameter> parameters;
     std::vector<std::optional<uint64_t>> arguments;
     std::array<size_t, 3> group = {1, 1, 1};
 };
@@ -115,7 +115,7 @@ ze_result_t create_kernel(ze_module_handle_t handle, const ze_kernel_desc_t* des
     cl_kernel code = clCreateKernel(module.program, desc->pKernelName, &status);
     require(status, "clCreateKernel");
     auto* kernel = new Kernel{&module, {code, clReleaseKernel}, found->second};
-    kernel->arguments.resize(kernel->is_pointer.size());
+    kernel->arguments.resize(kernel->parameters.size());
     *out = reinterpret_cast<ze_kernel_handle_t>(kernel);
     return success;
 }
@@ -134,6 +134,11 @@ ze_result_t set_group_size(ze_kernel_handle_t handle, uint32_t x, uint32_t y, ui
     return success;
 }
 
+/// A device that reaches the host's ordinary memory would take any address. Only a mailbox has reason to be there.
+bool may_be_system_memory(const Spirv::Parameter& parameter) {
+    return settings().concurrent_memory == "system" && parameter.takes_atomics;
+}
+
 ze_result_t set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size, const void* value) {
     Kernel& kernel = kernel_of(handle);
     if (index >= kernel.arguments.size()) return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX;
@@ -141,7 +146,9 @@ ze_result_t set_argument(ze_kernel_handle_t handle, uint32_t index, size_t size,
     if (size != sizeof bits) return ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
     if (value) std::memcpy(&bits, value, sizeof bits);
     // A driver makes resident the allocation that a pointer lies in, so it must lie in one.
-    if (kernel.is_pointer[index] && value && !find_allocation(reinterpret_cast<void*>(bits), 1))
+    const Spirv::Parameter& parameter = kernel.parameters[index];
+    if (parameter.is_pointer && value && !find_allocation(reinterpret_cast<void*>(bits), 1) &&
+        !may_be_system_memory(parameter))
         return ZE_RESULT_ERROR_INVALID_ARGUMENT;
     kernel.arguments[index] = bits;
     return success;
@@ -151,9 +158,13 @@ std::vector<std::shared_ptr<const void>> used_by(const Kernel& kernel) {
     std::vector<std::shared_ptr<const void>> used{kernel.code};
     for (size_t k = 0; k < kernel.arguments.size(); ++k) {
         if (!kernel.arguments[k]) fault("a launch whose argument " + std::to_string(k) + " was never set");
-        if (!kernel.is_pointer[k] || kernel.arguments[k] == 0) continue;
+        if (!kernel.parameters[k].is_pointer || kernel.arguments[k] == 0) continue;
         const auto memory = find_allocation(reinterpret_cast<void*>(*kernel.arguments[k]), 1);
+        if (!memory && may_be_system_memory(kernel.parameters[k])) continue;
         if (!memory) fault("a launch with memory that was freed");
+        if (kernel.parameters[k].takes_atomics && memory->type == ZE_MEMORY_TYPE_HOST &&
+            settings().concurrent_memory != "host")
+            fault("a launch with atomics in host memory, where this device has none");
         used.push_back(memory);
         if (memory->bytes > max_plain_allocation && !kernel.module->has_wide_offsets)
             fault("a launch with more than 4 GiB in one allocation, of a module built for 32-bit offsets");
@@ -164,8 +175,8 @@ std::vector<std::shared_ptr<const void>> used_by(const Kernel& kernel) {
 void run(cl_kernel code, const Kernel& kernel, const std::array<size_t, 3>& items) {
     for (cl_uint k = 0; k < kernel.arguments.size(); ++k) {
         const uint64_t bits = *kernel.arguments[k];
-        require(kernel.is_pointer[k] ? clSetKernelArgSVMPointer(code, k, reinterpret_cast<void*>(bits))
-                                     : clSetKernelArg(code, k, sizeof bits, &bits),
+        require(kernel.parameters[k].is_pointer ? clSetKernelArgSVMPointer(code, k, reinterpret_cast<void*>(bits))
+                                                : clSetKernelArg(code, k, sizeof bits, &bits),
                 "setting an argument");
     }
     require(clEnqueueNDRangeKernel(opencl().queue, code, 3, nullptr, items.data(), kernel.group.data(), 0, nullptr,

@@ -31,6 +31,7 @@ struct Settings {
     uint64_t seed = 0;
     bool has_f64 = true;
     bool ignores_barriers = false;
+    std::string concurrent_memory; ///< `host`, `shared`, `system`, or empty.
     std::string cache_folder;
 };
 const Settings& settings();
@@ -50,6 +51,7 @@ void require(cl_int status, const char* call);
 struct Allocation {
     char* first;
     uint64_t bytes;
+    ze_memory_type_t type;
 };
 /// The allocation that holds all of these bytes, if one does.
 std::shared_ptr<Allocation> find_allocation(const void* first, uint64_t bytes);

@@ -52,7 +52,8 @@ Spirv read_spirv(std::string_view bytes) {
     if (!module.problem.empty()) return module;
     std::map<uint32_t, std::string> names;
     std::set<uint32_t> pointer_types;
-    std::vector<bool>* parameters = nullptr;
+    std::vector<Spirv::Parameter>* parameters = nullptr;
+    std::map<uint32_t, size_t> origins; // The parameter from which each pointer of this function comes.
     const Binary binary(words);
     for (const auto& [op, operands] : binary.code) {
         switch (op) {
@@ -61,11 +62,22 @@ Spirv read_spirv(std::string_view bytes) {
         case Op::TypePointer: pointer_types.insert(operands[0]); break;
         case Op::Function:
             parameters = names.contains(operands[1]) ? &module.kernels[names[operands[1]]] : nullptr;
+            origins.clear();
             break;
         case Op::FunctionParameter:
-            if (parameters) parameters->push_back(pointer_types.contains(operands[0]));
+            if (!parameters) break;
+            origins[operands[1]] = parameters->size();
+            parameters->push_back({pointer_types.contains(operands[0])});
             break;
-        default: break;
+        case Op::PtrAccessChain:
+        case Op::InBoundsPtrAccessChain:
+        case Op::Bitcast:
+            if (origins.contains(operands[2])) origins[operands[1]] = origins[operands[2]];
+            break;
+        default:
+            if ((op < Op::AtomicLoad || op > Op::AtomicXor) && op != Op::AtomicFAdd) break;
+            if (const auto found = origins.find(operands[op == Op::AtomicStore ? 0 : 2]); found != origins.end())
+                (*parameters)[found->second].takes_atomics = true;
         }
     }
     return module;

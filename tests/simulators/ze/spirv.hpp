@@ -12,8 +12,11 @@ struct Spirv {
     /// Why Intel's driver would refuse the module; empty if it would not.
     std::string problem;
     bool uses_f64 = false;
-    /// For each kernel, whether each of its parameters is a pointer.
-    std::map<std::string, std::vector<bool>> kernels;
+    struct Parameter {
+        bool is_pointer = false;
+        bool takes_atomics = false; ///< Some atomic's address is plainly an offset from it.
+    };
+    std::map<std::string, std::vector<Parameter>> kernels;
 };
 
 Spirv read_spirv(std::string_view bytes);

@@ -73,9 +73,9 @@ bool Access::is_private(unsigned lane) const {
     return space == Space::Scratch || space == Space::Buffer;
 }
 
-bool Access::is_fine_grained(unsigned lane) const {
-    return space_of(addresses[lane]) == Space::Global &&
-           wave.memory->find(addresses[lane] + instruction.offset, 1).fine_grained;
+AddressSpace::Atomics Access::atomics_at(unsigned lane) const {
+    if (space_of(addresses[lane]) != Space::Global) return AddressSpace::Atomics::All;
+    return wave.memory->find(addresses[lane] + instruction.offset, 1).atomics;
 }
 
 std::byte* Access::locate_shared(u32 address, u32 bytes) const {

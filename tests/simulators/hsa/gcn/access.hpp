@@ -26,7 +26,7 @@ public:
 
     void load(unsigned lane, i32 offset, void* to, u32 bytes);
     void store(unsigned lane, i32 offset, const void* from, u32 bytes);
-    bool is_fine_grained(unsigned lane) const;
+    AddressSpace::Atomics atomics_at(unsigned lane) const;
 
     /// Counts the instruction for `s_waitcnt`.
     void finish() const;

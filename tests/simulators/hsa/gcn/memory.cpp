@@ -4,7 +4,9 @@
 #include "tests/simulators/hsa/gcn/ieee.hpp"
 
 #include <atomic>
+#include <cstdio>
 #include <cstring>
+#include <mutex>
 
 namespace krn::simulator::gcn {
 namespace {
@@ -121,8 +123,14 @@ template <class T> void define_part_store(Table& table, const std::string& name,
     define(table, name + "_d16_hi", shared_name + "_d16_hi", {store_part<T>, arranged_in_half<false, 16>});
 }
 
+/// The hardware says nothing, and gives the lane 0.
+void report_dropped_atomic() {
+    static std::once_flag once;
+    std::call_once(once, [] { std::fputs("simulated gfx90a: an atomic in host memory did nothing\n", stderr); });
+}
+
 /// F takes the old value, `Data` and `SecondData`. The host may be using the same memory.
-template <class T, class F> void update_atomically(Wave& wave, const Instruction& instruction) {
+template <class T, class F, bool PcieHasIt = false> void update_atomically(Wave& wave, const Instruction& instruction) {
     Access access(wave, instruction);
     const std::vector<Operand>& operands = instruction.operands;
     const auto data = read<T>(wave, operands[Data]);
@@ -131,8 +139,9 @@ template <class T, class F> void update_atomically(Wave& wave, const Instruction
     for_each_lane(wave.exec(), [&](unsigned lane) {
         std::byte* place = access.locate(lane, instruction.offset, sizeof(T));
         if (reinterpret_cast<u64>(place) % sizeof(T) != 0) throw Fault(Fault::Code::Trap, "an atomic is not aligned");
-        if (is_float<T> && access.is_fine_grained(lane))
-            throw Fault(Fault::Code::Trap, "gfx90a would drop this float atomic, because the memory is fine-grained");
+        using enum AddressSpace::Atomics;
+        if (const auto reach = access.atomics_at(lane); reach == None || (reach == OfPcie && !PcieHasIt))
+            return report_dropped_atomic();
         const std::atomic_ref cell(*reinterpret_cast<BitsOf<T>*>(place));
         old[lane] = cell.load();
         while (!cell.compare_exchange_weak(old[lane],
@@ -157,7 +166,8 @@ void arrange_compare_and_swap(Instruction& instruction) {
 template <class T, unsigned DataOperands = 1, class F>
 void define_atomic(Table& table, const std::string& name, const std::string& shared_name, const std::string& type,
                    F /*function*/) {
-    const Handler run = update_atomically<T, F>;
+    const bool pcie_has_it = !is_float<T> && (name == "add" || name == "swap" || name == "cmpswap");
+    const Handler run = pcie_has_it ? update_atomically<T, F, true> : update_atomically<T, F>;
     const std::string suffix = is_float<T> ? "_" + type : sizeof(T) == 8 ? "_x2" : "";
     const auto prepare = DataOperands == 2 ? arrange_compare_and_swap : arrange_atomic;
     table["global_atomic_" + name + suffix] = {run, prepare, Space::Global};
