@@ -4,8 +4,6 @@
 #include "compiler/jit/unit.hpp"
 #include "runtime/abi/needs.hpp"
 
-#include <utility>
-
 namespace krn::compiler {
 namespace {
 
@@ -33,10 +31,14 @@ Code compile(const Unit& unit, const abi::Request& request, const abi::Settings&
 /// run on them all, gives the target that comes one step nearer to them, and otherwise the same one.
 abi::Capabilities lesser_target(const abi::Needs& needs, abi::Capabilities target) {
     if (target.family == abi::Family::Nvptx) {
-        const abi::Capabilities consumer = codegen::find_target("sm_120", 0);
-        if (target.version >= consumer.version) return target;
-        if (needs.is_for_few_chips()) return target.version < 100 ? codegen::find_target("sm_100", 0) : consumer;
-        if (needs.shared_bytes > consumer.max_shared_bytes) target.max_shared_bytes = consumer.max_shared_bytes;
+        const auto after = [&](std::initializer_list<const char*> chips) {
+            for (const char* name : chips)
+                if (auto chip = codegen::find_target(name, 0); chip.version > target.version) return chip;
+            return target;
+        };
+        if (needs.is_for_few_chips()) return after({"sm_100", "sm_120"});
+        const abi::Capabilities consumer = after({"sm_86", "sm_89", "sm_120"});
+        if (needs.shared_bytes > consumer.max_shared_bytes) return consumer;
     } else if (target.family == abi::Family::Spirv) {
         constexpr uint32_t threads_of_integrated_gpus = 512;
         if (needs.f64)
@@ -47,14 +49,17 @@ abi::Capabilities lesser_target(const abi::Needs& needs, abi::Capabilities targe
     return target;
 }
 
-/// Adds the target's own code, and after it code for the devices that cannot run that.
-void add_variants(const Unit& unit, const abi::Request& request, abi::Settings settings, abi::Bundle::Kernel& kernel,
-                  std::vector<abi::Image>& images) {
+/// Adds the target's own code, and after it code for the devices that cannot run that, unless one of the bundle's
+/// `targets` is theirs.
+void add_variants(const Unit& unit, const abi::Request& request, abi::Settings settings,
+                  std::span<const std::string> targets, abi::Bundle::Kernel& kernel, std::vector<abi::Image>& images) {
     for (Code code = compile(unit, request, settings);;) {
         kernel.variants.push_back({code.plan, std::vector<uint32_t>(code.plan.entries.size(), images.size())});
         if (!code.plan.entries.empty()) images.push_back(std::move(code.image));
         const abi::Capabilities lesser = lesser_target(code.needs, settings.target);
-        if (std::exchange(settings.target, lesser) == lesser) return;
+        const bool is_named = lesser.name != settings.target.name && std::ranges::count(targets, lesser.name) > 0;
+        if (is_named || lesser == settings.target) return;
+        settings.target = lesser;
         try {
             code = compile(unit, request, settings);
         } catch (const Error&) {
@@ -67,16 +72,16 @@ void add_variants(const Unit& unit, const abi::Request& request, abi::Settings s
 }
 
 void add_instance(const Unit& unit, const Instance& instance, const abi::Settings& settings,
-                  abi::Bundle::Target& target) {
+                  std::span<const std::string> targets, abi::Bundle::Target& target) {
     auto kernel = std::ranges::find(target.kernels, instance.kernel, &abi::Bundle::Kernel::name);
     if (kernel == target.kernels.end())
         kernel = target.kernels.insert(kernel, {instance.kernel, unit.program.outline({instance.kernel}, settings)});
 
     abi::Request request = request_for(instance);
     request.arguments.resize(kernel->outline.parameters.size());
-    add_variants(unit, request, settings, *kernel, target.images);
+    add_variants(unit, request, settings, targets, *kernel, target.images);
     for (abi::ArgumentClass& argument : request.arguments) argument.layout = {};
-    add_variants(unit, request, settings, *kernel, target.images);
+    add_variants(unit, request, settings, targets, *kernel, target.images);
 }
 
 /// A bundle may run on another machine, so `cpu` stands for each level that has much to gain over the one below.
@@ -97,7 +102,7 @@ std::string bundle(const Unit& unit, std::span<const Instance> instances, std::s
     for (const std::string& name : expand(targets)) {
         const abi::Settings settings = unit.settings_for(name);
         abi::Bundle::Target& target = bundle.targets.emplace_back(abi::Bundle::Target{settings.target});
-        for (const Instance& instance : instances) add_instance(unit, instance, settings, target);
+        for (const Instance& instance : instances) add_instance(unit, instance, settings, targets, target);
     }
     return abi::write_bundle(bundle);
 }

@@ -17,7 +17,8 @@ struct Bundle {
         std::string name;
         Outline outline; ///< For a request that settles nothing.
         /// A call takes the generics of the first that fits its types, and then the one with those generics that
-        /// assumes the most of its layouts. So include one that assumes nothing.
+        /// assumes the most of its layouts. So include one that assumes nothing. Variants that the device can run
+        /// come before all others, so some may be for devices that have less than the target.
         std::vector<Variant> variants;
     };
     struct Target {

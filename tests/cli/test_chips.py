@@ -51,6 +51,11 @@ class Chips(CommandTest):
                 for kernel in "tile", "special":
                     self.on(chip).krn("run", "k.krnb", kernel, "x=ones:32")
 
+    def test_the_library_s_f64_product_for_sm_80_fits_a_consumer_chip(self):
+        self.write("p.krn", "import std.linalg;\nkernel p(a: f64[n, n], c: out f64[n, n]) { linalg.matmul(a, a, c); }")
+        self.krn("compile", "p.krn", "--target", "sm_80", "-o", "p.krnb")
+        self.on(RTX_4090).krn("run", "p.krnb", "a=ones:1024x1024")
+
     def test_a_kernel_that_asks_for_more_is_refused_at_its_line(self):
         self.krn("compile", "k.krn", "WORDS=40000", "--target", "sm_90", "-o", "k.krnb")
         self.on(H100).krn("run", "k.krnb", "only_special", "x=ones:32")

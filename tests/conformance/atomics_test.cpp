@@ -84,6 +84,15 @@ TEST_P(Atomics, FromSeveralStreamsAllCount) {
     EXPECT_EQ(x.to_host(), std::vector<float>(3, 3 * 4 * 64));
 }
 
+TEST_P(Atomics, SayWhenThereIsNoRoomForACopy) {
+    constexpr int64_t limit = 32 << 20;
+    if (device().memory().limit != limit)
+        GTEST_SKIP() << "it is for a device with no atomics in pinned memory, and 32M";
+    const auto x = device().zeros<float>({limit / 2}, Memory::Pinned);
+    EXPECT_ERROR(jit(device(), source)["count"](x), "this device's atomics need a copy of a pinned array: ");
+    EXPECT_EQ(x.slice(0, 0, 1).to_host()[0], 0);
+}
+
 TEST_P(Atomics, WorkInLoopsAndGraphs) {
     const Kernel twice = jit(device(), source)["twice"];
     const auto x = device().zeros<float>({2}, Memory::Pinned);

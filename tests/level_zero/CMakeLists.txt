@@ -39,6 +39,8 @@ foreach(kind shared host)
   krn_ze_test(concurrent_${kind} WITH KRN_TEST_DEVICE=ze KRN_ZE_CONCURRENT=${kind}
               COMMAND $<TARGET_FILE:test_conformance> --gtest_filter=*Atomics.*:*Host*)
 endforeach()
+krn_ze_test(no_room_to_stage WITH KRN_TEST_DEVICE=ze KRN_MEMORY_LIMIT=32M
+            COMMAND $<TARGET_FILE:test_conformance> --gtest_filter=*Atomics.SayWhen*)
 krn_ze_test(without_host_calls WITH KRN_ZE_NO_CONCURRENT_ACCESS=1
             COMMAND ${krn} run tests/cases/core/heap_and_host.krn unbound --device ze y=[0]
             EXPECT "ze:0 cannot call host function `lookup`: its kernels cannot share memory with the host while they run")
