@@ -6,6 +6,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(krn_cli STATIC ${sources})
 target_include_directories(krn_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(krn_cli PUBLIC krn_jit fmt::fmt)
+include(library-names.cmake)
 krn_precompile(krn_cli <fmt/format.h>)
 
 add_executable(krn main.cpp)

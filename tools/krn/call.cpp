@@ -2,14 +2,17 @@
 
 #include "tools/krn/binding.hpp"
 #include "tools/krn/elements.hpp"
+#include "tools/krn/files.hpp"
 #include "tools/krn/messages.hpp"
 
 namespace krn::cli {
 namespace {
 
-Module open_module(const Invocation& invocation) {
+Module open_module(const Invocation& invocation, const Outputs& outputs) {
     const auto device = [&] { return invocation.device.empty() ? Device::best() : Device::open(invocation.device); };
-    if (!invocation.file.ends_with(".krnb")) return read_program(invocation.file, invocation.options).load(device());
+    if (ending_of(invocation.file) != ".krnb")
+        return read_program(invocation.file, invocation.options, outputs).load(device());
+    outputs.spare({{invocation.file}});
     const Options& options = invocation.options;
     if (options.fp != FloatMode::Default || options.unchecked || options.sanitize || options.subgroup_size != 0 ||
         !options.fuse || !options.optimise)
@@ -20,6 +23,13 @@ Module open_module(const Invocation& invocation) {
 Kernel with_generics(Kernel kernel, const Instance& instance) {
     for (const auto& [name, value] : instance.generics) kernel = kernel.with(name, value);
     return kernel;
+}
+
+void spare_inputs(const Binding& binding, const Outputs& outputs) {
+    std::vector<Outputs::Input> inputs;
+    for (size_t k = 0; k < binding.values.size(); ++k)
+        if (binding.values[k]) inputs.push_back({binding.values[k]->file(), binding.info.parameters[k].name});
+    outputs.spare(inputs);
 }
 
 void require_inputs(const Binding& binding, const Callee& callee) {
@@ -35,14 +45,15 @@ void require_inputs(const Binding& binding, const Callee& callee) {
 
 } // namespace
 
-Call::Call(const Invocation& invocation) {
+Call::Call(const Invocation& invocation, const Outputs& outputs) {
     const Words words = split_words(invocation.words);
-    const Module module = open_module(invocation);
+    const Module module = open_module(invocation, outputs);
     const Kernel generic = module[choose_kernel(words, module.kernels(), display_name(invocation.file))];
     const Callee callee{
         [&](const Instance& instance) { return outline(with_generics(generic, instance), instance.hints); },
         [&](std::string_view parameter, std::string_view message) { return error_at(generic, parameter, message); }};
     Binding binding = cli::bind(generic.name(), words.assignments, callee);
+    spare_inputs(binding, outputs);
     require_inputs(binding, callee);
     kernel = with_generics(generic, binding.instance);
 

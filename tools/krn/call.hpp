@@ -7,7 +7,8 @@ namespace krn::cli {
 /// A kernel and its arguments, on the device and ready to run.
 class Call {
 public:
-    explicit Call(const Invocation& invocation);
+    /// Throws if one of `outputs` would overwrite a file that the call is made from.
+    explicit Call(const Invocation& invocation, const Outputs& outputs = {});
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
 

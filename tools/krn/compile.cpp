@@ -64,7 +64,7 @@ std::string target_of_output(const Invocation& invocation) {
     if (!invocation.header.empty() || !invocation.embed.empty())
         throw UsageError("--header and --embed go with a bundle (.krnb)");
     const std::string& output = invocation.output;
-    const std::string ending = output.substr(std::min(output.rfind('.'), output.size()));
+    const std::string ending = ending_of(output);
     if (ending != ".ptx" && ending != ".hsaco" && ending != ".spv" && ending != ".so")
         throw UsageError(
             fmt::format("the output's name must end in .ptx, .hsaco, .spv, .so or .krnb, unlike `{}`", output));
@@ -79,29 +79,47 @@ std::string target_of_output(const Invocation& invocation) {
     return target;
 }
 
-void write_bundle(const Program& program, const Invocation& invocation) {
+/// Nothing if the option was not given.
+OutputFile* add_output(Outputs& outputs, const std::string& option, const std::string& path) {
+    return path.empty() ? nullptr : &outputs.add(option + " " + path, path);
+}
+
+/// Also writes the C++ that goes with it.
+std::string make_bundle(const Program& program, const Invocation& invocation, OutputFile* header, OutputFile* embed) {
     const std::string& target = invocation.targets[0];
     const std::vector<Instance> instances = instantiate_all(program, invocation, target);
-    const std::string bundle = program.bundle(instances, invocation.targets);
-    const std::string space = namespace_for(invocation.header.empty() ? invocation.embed : invocation.header);
-    if (!invocation.header.empty()) {
+    std::string bundle = program.bundle(instances, invocation.targets);
+    const std::string space = namespace_for(header ? invocation.header : invocation.embed);
+    if (header) {
         std::vector<Wrapped> kernels;
         for (const Instance& instance : instances) kernels.push_back({instance, program.outline(instance, target)});
-        write_file(invocation.header, wrappers_header(space, kernels, !invocation.embed.empty()));
+        header->write_whole(wrappers_header(space, kernels, embed != nullptr));
     }
-    if (!invocation.embed.empty()) write_file(invocation.embed, embedding_source(space, bundle));
-    write_file(invocation.output, bundle);
+    if (embed) embed->write_whole(embedding_source(space, bundle));
+    return bundle;
+}
+
+/// The files that the program was read from.
+std::vector<std::string> sources_of(const Program& program, const std::string& file) {
+    std::vector<std::string> paths = program.files();
+    if (file == "-") paths.erase(paths.begin());
+    return paths;
 }
 
 } // namespace
 
 std::string display_name(const std::string& file) { return file == "-" ? "<stdin>" : file; }
 
-Program read_program(const std::string& file, const Options& options) {
-    if (file.ends_with(".krnb")) fail("{} is a bundle, and this command needs source", file);
-    if (file != "-") return Program::read(file, options);
+Program read_program(const std::string& file, const Options& options, const Outputs& outputs) {
+    if (ending_of(file) == ".krnb") fail("{} is a bundle, and this command needs source", file);
+    outputs.spare({{file}});
     const auto far_past_the_compilers_limit = [](std::string_view start) { return start.size() > size_t{64} << 20; };
-    return {display_name(file), read_file(file, far_past_the_compilers_limit), options};
+    Program program = file != "-" ? Program::read(file, options)
+                                  : Program(display_name(file), read_file(file, far_past_the_compilers_limit), options);
+    // To list the headers of imported C++ takes a run of Clang.
+    if (outputs.replace_anything())
+        for (const std::string& path : sources_of(program, file)) outputs.spare({{path}});
+    return program;
 }
 
 int check(const Invocation& invocation) {
@@ -120,32 +138,39 @@ int check(const Invocation& invocation) {
 }
 
 int compile(const Invocation& invocation) {
-    const bool is_bundle = invocation.output.ends_with(".krnb");
+    const bool is_bundle = ending_of(invocation.output) == ".krnb";
     if (is_bundle && invocation.targets.empty())
         throw UsageError("name the bundle's targets, as in --target sm_90,gfx942,cpu");
     const std::string target = is_bundle ? "" : target_of_output(invocation);
-    const Program program = read_program(invocation.file, invocation.options);
-    if (is_bundle)
-        write_bundle(program, invocation);
-    else
-        write_file(invocation.output, program.compile(instantiate_all(program, invocation, target), target));
-    if (!invocation.depfile.empty()) write_file(invocation.depfile, make_rule(invocation.output, program.files()));
+    Outputs outputs;
+    OutputFile* header = add_output(outputs, "--header", invocation.header);
+    OutputFile* embed = add_output(outputs, "--embed", invocation.embed);
+    OutputFile* rule = add_output(outputs, "--depfile", invocation.depfile);
+    OutputFile& code = outputs.add("-o " + invocation.output, invocation.output);
+    const Program program = read_program(invocation.file, invocation.options, outputs);
+    code.write_whole(is_bundle ? make_bundle(program, invocation, header, embed)
+                               : program.compile(instantiate_all(program, invocation, target), target));
+    if (rule) rule->write_whole(make_rule(invocation.output, sources_of(program, invocation.file)));
+    outputs.publish();
     return 0;
 }
 
 int inspect(const Invocation& invocation) {
     const Words words = split_words(invocation.words);
-    const Program program = read_program(invocation.file, invocation.options);
+    Outputs outputs;
+    OutputFile* page = add_output(outputs, "--html", invocation.html);
+    const Program program = read_program(invocation.file, invocation.options, outputs);
     const std::vector<std::string> targets =
         invocation.targets.empty() ? std::vector<std::string>{"cpu"} : invocation.targets;
-    const bool only_syntax = invocation.listing.stage == Stage::Ast && invocation.html.empty();
+    const bool only_syntax = invocation.listing.stage == Stage::Ast && !page;
     Instance instance;
     if (!only_syntax || !words.kernels.empty())
         instance.kernel = choose_kernel(words, program.kernels(), display_name(invocation.file));
     if (!only_syntax) instance = instantiate(program, instance.kernel, words.assignments, targets[0]);
-    if (!invocation.html.empty()) {
-        write_file(invocation.html, inspection_page(program, display_name(invocation.file), instance, targets,
-                                                    invocation.listing.entry));
+    if (page) {
+        page->write_whole(
+            inspection_page(program, display_name(invocation.file), instance, targets, invocation.listing.entry));
+        outputs.publish();
         return 0;
     }
     for (const std::string& target : targets) {

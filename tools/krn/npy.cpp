@@ -184,6 +184,9 @@ void NpyFile::read_header() {
     if (bytes.size() - data_offset < needed)
         throw BadValue("it is truncated: its elements take {} bytes, and {} are there", needed,
                        bytes.size() - data_offset);
+    // To take the first would be a guess, and to update it would lose the others.
+    if (recognises(std::string_view(bytes).substr(data_offset + needed)))
+        throw BadValue("it holds several arrays; save each to a file of its own");
 }
 
 std::optional<Type> NpyFile::element() const {

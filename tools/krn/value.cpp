@@ -23,13 +23,19 @@ std::optional<Type> suggested_type(const Literal& literal) {
     return widest;
 }
 
+bool is_path(const std::string& text) {
+    const std::string ending = ending_of(text);
+    return ending == ".npy" || ending == ".npz" || text.starts_with('/') || text.starts_with("./") ||
+           text.starts_with("../");
+}
+
 } // namespace
 
 Value::Value(const std::string& text) {
     if (text.empty()) throw BadValue("nothing follows the `=`");
     const bool is_nested = text.find_first_of("[{\"") == 0;
     const size_t colon = text.find(':');
-    if (text.ends_with(".npy") || text.ends_with(".npz") || text.starts_with('/'))
+    if (is_path(text))
         source.emplace<NpyFile>(text,
                                 read_file(text, [](std::string_view start) { return !NpyFile::recognises(start); }));
     else if (colon != std::string::npos && !is_nested)
@@ -39,6 +45,11 @@ Value::Value(const std::string& text) {
         throw BadValue("`{}` is not a literal, a .npy file or a generator such as `rand:3x4`", abridge(text));
     else
         source = parse_literal(text);
+}
+
+std::string Value::file() const {
+    const auto* stored = std::get_if<NpyFile>(&source);
+    return stored ? stored->name() : "";
 }
 
 Hint Value::element_hint() const {

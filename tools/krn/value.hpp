@@ -13,6 +13,8 @@ class Value {
 public:
     explicit Value(const std::string& text);
 
+    /// Empty unless the value was read from one.
+    std::string file() const;
     /// The element type that a file has, or weakly the one that the text suggests.
     Hint element_hint() const;
     /// `element` tells whether the innermost pairs of a literal are complex numbers.

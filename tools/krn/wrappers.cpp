@@ -1,5 +1,6 @@
 #include "tools/krn/wrappers.hpp"
 
+#include "tools/krn/cpp_names.hpp"
 #include "tools/krn/elements.hpp"
 #include "tools/krn/messages.hpp"
 
@@ -10,42 +11,63 @@ namespace {
 
 constexpr std::string_view banner = "// Written by `krn compile`. Do not edit.\n";
 
-// C++'s keywords, common macros, and the names that the wrappers themselves use.
-constexpr std::string_view taken =
-    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class "
-    "co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype "
-    "default delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline int "
-    "long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register "
-    "reinterpret_cast requires return short signed sizeof static static_assert static_cast struct switch template this "
-    "thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t "
-    "while xor xor_eq assert errno linux unix stdin stdout stderr EOF NULL NAN INFINITY I "
-    "bundle handle krn main on std with ";
-
 // In the order of Type::Code.
 constexpr std::string_view scalar_types[] = {
     "bool",         "std::int8_t",   "std::int16_t",  "std::int32_t",        "std::int64_t",
     "std::uint8_t", "std::uint16_t", "std::uint32_t", "std::uint64_t",       "krn::f16",
     "krn::bf16",    "float",         "double",        "std::complex<float>", "std::complex<double>"};
 
-/// `Pair[f32, 2]` gives `Pair_f32_2`, and `double` gives `double_`.
-std::string identifier(std::string_view name) {
-    std::string result;
-    for (const unsigned char c : name) {
-        if (std::isalnum(c) || c == '_' || c >= 0x80)
-            result += static_cast<char>(c);
-        else if (c != ' ' && c != ']')
-            result += '_';
+template <class Named> std::vector<std::string> names_in(const std::vector<Named>& list) {
+    std::vector<std::string> names;
+    for (const Named& item : list) names.push_back(item.name);
+    return names;
+}
+
+void add_struct_names(const TypeInfo& type, std::vector<std::string>& names) {
+    if (type.type.code == Type::Struct) names.push_back(type.name);
+    for (const FieldInfo& field : type.fields) add_struct_names(field.type, names);
+}
+
+/// Of all that the namespace holds.
+std::vector<std::string> item_names(const std::vector<Wrapped>& kernels) {
+    std::vector<std::string> names;
+    for (const Wrapped& kernel : kernels) {
+        names.push_back(kernel.instance.kernel);
+        for (const ParameterInfo& parameter : kernel.info.parameters)
+            add_struct_names(parameter.element.value(), names);
     }
-    if (result.empty() || std::isdigit(static_cast<unsigned char>(result[0]))) result.insert(0, "k");
-    return taken.find(" " + result + " ") == std::string_view::npos ? result : result + '_';
+    return names;
+}
+
+/// Fit to stand in a `//` comment, which any line ending would end.
+std::string on_one_line(std::string text) {
+    std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+    return text;
 }
 
 class Header {
 public:
-    explicit Header(std::string space) : space(std::move(space)) {}
+    Header(const std::string& space, const std::vector<Wrapped>& kernels)
+        : space(space), items(item_names(kernels)), declared{space} {
+        // A kernel has the first claim to a name that a struct has too.
+        for (const Wrapped& kernel : kernels)
+            if (std::string& name = class_names[kernel.instance.kernel]; name.empty())
+                name = declare(items, kernel.instance.kernel);
+    }
 
     std::string structs;
     std::string classes;
+
+    /// The program that includes the header may have macros of any name, so those are set aside within it.
+    std::string without_macros(const std::string& text) const {
+        std::string before, after;
+        for (const std::string& name : declared) {
+            if (name == "defined") continue; // The one identifier that no macro can have.
+            before += fmt::format("#pragma push_macro(\"{0}\")\n#undef {0}\n", name);
+            after += fmt::format("#pragma pop_macro(\"{}\")\n", name);
+        }
+        return fmt::format("{}\n{}\n{}", before, text, after);
+    }
 
     /// `variants` are the instances of one kernel.
     void add_class(const std::vector<const Wrapped*>& variants) {
@@ -62,37 +84,48 @@ public:
         for (const Wrapped* variant : variants) calls.insert(call_operator(variant->info));
         std::vector<std::string> declarations;
         for (const ParameterInfo& parameter : first.info.parameters)
-            declarations.push_back(fmt::format("{}", fmt::join(lines_of(parameter.declaration), " ")));
+            declarations.push_back(on_one_line(parameter.declaration));
+        const std::string& name = class_names.at(first.instance.kernel);
         classes += fmt::format(R"(
 /// {1}({2})
 class {0} {{
 public:
     explicit {0}(const krn::Module& module) : handle({3}) {{}}
-    {0} on(const krn::Stream& stream) const {{ return {0}(handle.on(stream)); }}
-    {0} with(std::string_view generic, std::string_view value) const {{ return {0}(handle.with(generic, value)); }}
-    {0} with(std::string_view generic, std::int64_t value) const {{ return {0}(handle.with(generic, value)); }}
+    {5} on(const krn::Stream& stream) const {{ return {5}(handle.on(stream)); }}
+    {5} with(std::string_view generic, std::string_view value) const {{ return {5}(handle.with(generic, value)); }}
+    {5} with(std::string_view generic, std::int64_t value) const {{ return {5}(handle.with(generic, value)); }}
 {4}
 private:
     explicit {0}(krn::Kernel kernel) : handle(std::move(kernel)) {{}}
     krn::Kernel handle;
 }};
 )",
-                               identifier(first.instance.kernel), first.instance.kernel, fmt::join(declarations, ", "),
-                               handle, fmt::join(calls, ""));
+                               name, first.instance.kernel, fmt::join(declarations, ", "), handle, fmt::join(calls, ""),
+                               qualified(name));
     }
 
 private:
     std::string space;
+    CppScope items;
+    std::set<std::string> declared; ///< In any scope.
+    std::map<std::string, std::string> class_names;
     /// Structs from different files may share a name, so each is known by its name and its fields.
     std::map<std::string, std::string> struct_names;
-    std::set<std::string> names_in_use;
+
+    std::string declare(CppScope& scope, const std::string& name) {
+        return *declared.insert(scope.declare(name)).first;
+    }
+
+    /// No parameter or field can hide this.
+    std::string qualified(const std::string& name) const { return fmt::format("::{}::{}", space, name); }
 
     std::string call_operator(const KernelInfo& kernel) {
         std::vector<std::string> parameters;
         std::vector<std::string> names;
+        CppScope scope(names_in(kernel.parameters));
         for (const ParameterInfo& parameter : kernel.parameters) {
             const std::string type = spell(parameter.element.value());
-            names.push_back(identifier(parameter.name));
+            names.push_back(declare(scope, parameter.name));
             parameters.push_back(parameter.is_array ? fmt::format("const krn::Array<{}>& {}", type, names.back())
                                                     : fmt::format("{} {}", type, names.back()));
         }
@@ -103,23 +136,24 @@ private:
     std::string spell(const TypeInfo& type) {
         if (type.type.code != Type::Struct) return std::string(scalar_types[type.type.code]);
         std::string fields;
+        CppScope scope(names_in(type.fields));
         for (const FieldInfo& field : type.fields) {
             // C++ aligns a complex only as it does one part.
             const Type element = field.type.type;
             fields +=
                 fmt::format("    {}{} {}", is_complex(element) ? fmt::format("alignas({}) ", element.alignment) : "",
-                            spell(field.type), identifier(field.name));
+                            spell(field.type), declare(scope, field.name));
             for (const int64_t size : field.shape) fields += fmt::format("[{}]", size);
             fields += ";\n";
         }
         std::string& name = struct_names[type.name + fields];
         if (name.empty()) {
-            for (name = identifier(type.name); !names_in_use.insert(name).second;) name += '_';
+            name = declare(items, type.name);
             structs +=
                 fmt::format("\nstruct {0} {{\n{1}}};\nstatic_assert(sizeof({0}) == {2} && alignof({0}) == {3});\n",
                             name, fields, type.type.size, type.type.alignment);
         }
-        return fmt::format("::{}::{}", space, name);
+        return qualified(name);
     }
 };
 
@@ -136,18 +170,18 @@ std::string escape_for_make(std::string_view path) {
 
 std::string namespace_for(const std::string& path) {
     const std::string name = path.substr(path.rfind('/') + 1);
-    return identifier(name.substr(0, name.rfind('.')));
+    return global_cpp_name(name.substr(0, name.rfind('.')));
 }
 
 std::string wrappers_header(const std::string& space, const std::vector<Wrapped>& kernels, bool embedded) {
     std::map<std::string, std::vector<const Wrapped*>> by_name;
     for (const Wrapped& kernel : kernels) by_name[kernel.instance.kernel].push_back(&kernel);
-    Header header(space);
+    Header header(space, kernels);
     for (const auto& [name, variants] : by_name) header.add_class(variants);
-    return fmt::format(
-        "{0}#pragma once\n\n#include <krn/krn.hpp>\n\nnamespace {1} {{\n{2}{3}{4}\n}} // namespace {1}\n", banner,
-        space, embedded ? "\n/// For krn::load.\nstd::span<const std::byte> bundle();\n" : "", header.structs,
-        header.classes);
+    const std::string body = fmt::format("namespace {0} {{\n{1}{2}{3}\n}} // namespace {0}\n", space,
+                                         embedded ? "\n/// For krn::load.\nstd::span<const std::byte> bundle();\n" : "",
+                                         header.structs, header.classes);
+    return fmt::format("{}#pragma once\n\n#include <krn/krn.hpp>\n\n{}", banner, header.without_macros(body));
 }
 
 std::string embedding_source(const std::string& space, std::string_view bundle) {
