@@ -97,7 +97,7 @@ def reductions(values, shape):
             ("normalise@(x, 0.125, y)", "normalise_grad@(x, 0.125, dy, dx)", partial(ref.normalise, epsilon=0.125)),
         ]
     ):
-        for first, count in [(rank - 1, 1), runs[k % len(runs)]]:
+        for first, count in [(-1, 1), runs[k % len(runs)]]:
             calls = f"reductions.{forward}; reductions.{backward};".replace("@", f"[{first}, {count}]")
             axes = tuple(range(first, first + count))
             yield Operation(calls, {"x": values(shape)}, lambda x, f=reference, axes=axes: f(x, axes))

@@ -15,7 +15,11 @@ from operations import FAMILIES, spread
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "docs/examples/tensor_ops"
 # Each type has its own rank. Its tolerance is relative to the largest element of a result, or to 1 if a sum cancels.
-VARIANTS = {"f64": (np.float64, (3, 4, 5, 3), 1e-8), "f32": (np.float32, (7, 37), 1e-5)}
+VARIANTS = {
+    "f64": (np.float64, (3, 4, 5, 3), 1e-8),
+    "f32": (np.float32, (7, 37), 1e-5),
+    "f16": (np.float16, (3, 5), 2e-3),
+}
 STEP = 1e-5
 
 
