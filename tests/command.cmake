@@ -22,10 +22,12 @@ krn_command_test(cases.cuda ${cases} --device cuda --skip-if-absent)
 set(schedules ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn> tests/schedules)
 krn_command_test(schedules.cpu ${schedules})
 krn_command_test(schedules.cuda ${schedules} --device cuda --skip-if-absent)
+krn_command_test(plans ${KRN_PYTHON} tests/plans/run.py --krn $<TARGET_FILE:krn>)
 # The heap needs 50 MiB, and cannot double.
 krn_command_test(heap_limit env KRN_MEMORY_LIMIT=52M ${KRN_PYTHON} tests/run_cases.py --krn $<TARGET_FILE:krn>
                  tests/cases/core/heap_and_host.krn)
 krn_command_test(tensor_ops ${KRN_PYTHON} tests/tensor_ops/run.py --krn $<TARGET_FILE:krn>)
+krn_command_test(tensor_ops.edges ${KRN_PYTHON} tests/tensor_ops/edges.py --krn $<TARGET_FILE:krn>)
 foreach(target sm_90 gfx90a gfx942 gfx1100 gfx1201)
   krn_command_test(compile.${target} ${cases} --target ${target})
 endforeach()
