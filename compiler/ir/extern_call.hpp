@@ -9,9 +9,10 @@
 
 namespace krn::ir {
 
-/// The operands are the scalars of each parameter that is not `out`. The results are those of `result`, and then those
-/// of each parameter that is written.
+/// The operands are the scalars of each parameter that is not `out`. The results are those of `result`, then those of
+/// each parameter that is written, and last an I32: 0 if the call succeeded, a Fault, or the line of a failed `assert`.
 struct ExternCall {
+    enum Fault : int32_t { ZeroDivisor = -1, BadSubscript = -2, NoReturn = -3 };
     struct Parameter {
         abi::Access access = abi::Access::Read;
         std::vector<abi::Scalar> scalars;

@@ -146,9 +146,42 @@ class Results(ExternTest):
         self.assertEqual(got, {"s": [{"a": 2, "b": 1, "c": -3}], "l": [{"at": [3, 2, 1], "on": True}], "z": [[-2, 1]],
                                "sums": [[15, 22]], "c": [7], "odd": [True], "t": [13]})
 
-    def test_undefined_behaviour_spares_the_process(self):
-        self.program("float f(float x) { if (x > 5) return 7 / int(x - 6); if (x < 0) return 1; }")
-        self.assertEqual(self.results("k.krn", "x=[6,0,-1]")["y"][2], 1)
+    def test_a_fault_fails_the_call(self):
+        self.program("""#include <assert.h>
+            static const int table[3] = {10, 20, 30};
+            static int quotient(int a, int b) { assert(a != 99); return a / b; }
+            float f(float x) {
+                const int k = int(x);
+                if (k == 5) { const int unused = 7 % (k - 5); }
+                if (k < 5) return table[k];
+                if (k < 100) return quotient(k, k - 6);
+            }""")
+        self.assertEqual(self.results("k.krn", "x=[0,2,8]")["y"], [10, 30, 4])
+        for value, message in [
+            (6, "integer division by zero in `f`"),
+            (5, "integer division by zero in `f`"),
+            (99, "an `assert` failed in `f`, on its line 3"),
+            (3, "a subscript is outside its array in `f`"),
+            (-1, "a subscript is outside its array in `f`"),
+            (100, "a function ended without a `return` in `f`"),
+        ]:
+            self.refuses(f"run k.krn x=[0,{value},8]", "k.krn:3:", message)
+        if DEVICE == "cpu":
+            self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
+
+    def test_complex_arithmetic_has_the_hosts_range(self):
+        for part, kind, huge, tiny in [("float", "c64", 2.0**127, 2.0**-148), ("double", "c128", 2.0**1023, 2.0**-1073)]:
+            self.write("f.c", f"_Complex {part} over(_Complex {part} a, _Complex {part} b) {{ return a / b; }}\n"
+                       f"_Complex {part} times(_Complex {part} a, _Complex {part} b) {{ return a * b; }}")
+            self.write("k.krn", f"""import "f.c"; const C = {kind};
+                extern fn over(a: C, b: C) -> C; extern fn times(a: C, b: C) -> C;
+                kernel k(a: C[n], b: C[n], q: out C[n], p: out C[n]) {{ q = over(a, b); p = times(a, b); }}""")
+            rows = [([-5, 10], [1, 2], [3, 4]), ([huge, huge], [huge, -huge], [0, 1]), ([tiny, 0], [tiny, tiny], [0.5, -0.5]),
+                    ([huge, huge], [2, 0], [huge / 2, huge / 2]), ([1, -1], [0, 0], ["inf", "-inf"]),
+                    ([1, 1], ["inf", "inf"], [0, 0]), (["inf", "inf"], [1, 0], ["inf", "inf"])]
+            a, b, wanted = map(list, zip(*rows))
+            got = self.results("k.krn", f"a={json.dumps(a)}", f"b={json.dumps(b)}")
+            self.assertEqual((got["q"], got["p"][0], got["p"][-1]), (wanted, [-25, 0], ["inf", "inf"]))
 
     @unittest.skipUnless(DEVICE == "ze", "only the simulated Intel GPU can be made to lack f64")
     def test_a_device_without_f64(self):

@@ -8,6 +8,27 @@ namespace krn::passes {
 
 using namespace dsl;
 
+namespace {
+
+struct ExternCheck {
+    Value holds;
+    std::string message;
+    Values shown;
+};
+
+/// Also under `@unchecked`, since the function has stopped at its fault and has no result.
+std::vector<ExternCheck> extern_checks(ir::Builder& b, Value fault, const std::string& name) {
+    const auto is_not = [&](int32_t code) { return b.ne(fault, b.constant(Scalar::I32, code)); };
+    return {{is_not(ir::ExternCall::ZeroDivisor), fmt::format("integer division by zero in `{}`", name)},
+            {is_not(ir::ExternCall::BadSubscript), fmt::format("a subscript is outside its array in `{}`", name)},
+            {is_not(ir::ExternCall::NoReturn), fmt::format("a function ended without a `return` in `{}`", name)},
+            {b.eq(fault, b.constant(Scalar::I32, 0)),
+             fmt::format("an `assert` failed in `{}`, on its line {{}}", name),
+             {fault}}};
+}
+
+} // namespace
+
 void Lowering::bind_parameters(const Function& function, const std::vector<Operand>& arguments) {
     Variables named;
     for (size_t k = 0; k < arguments.size(); ++k) {
@@ -72,11 +93,14 @@ Operand Lowering::call_extern(const Function& function) {
         if (parameter.access != abi::Access::Read)
             std::ranges::copy(call.parameters.back().scalars, std::back_inserter(results));
     }
+    results.push_back(Scalar::I32);
     Instr* instr = b.emit(Kind::Extern, Scalar::Void, operands);
     instr->text = call.to_text();
     instr->results = std::move(results);
 
     const Values values = b.extract_all(instr);
+    for (const auto& [holds, message, shown] : extern_checks(b, values.back(), function.name))
+        check(holds, message, shown);
     auto next = values.begin();
     const auto take = [&](size_t count) {
         const auto first = next;
