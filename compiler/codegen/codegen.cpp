@@ -120,6 +120,10 @@ abi::Capabilities find_target(const std::string& name, uint32_t subgroup_size) {
                 "`; the targets are sm_75 and later, gfx90a, gfx1100 and their kin, spirv and cpu");
 }
 
+std::vector<uint32_t> subgroup_sizes(const abi::Capabilities& target) {
+    return family_of(target.family).subgroup_sizes(target.version);
+}
+
 std::string fingerprint(const abi::Settings& settings) {
     return "LLVM " LLVM_VERSION_STRING " " + family_of(settings.target.family).fingerprint();
 }

@@ -32,6 +32,8 @@ struct Resources {
 
 /// The capabilities of what `--target` names. A `subgroup_size` of 0 picks the target's own.
 abi::Capabilities find_target(const std::string& name, uint32_t subgroup_size = 0);
+/// The sizes of sub-group that the target has code for.
+std::vector<uint32_t> subgroup_sizes(const abi::Capabilities& target);
 /// Stands for all that decides a job's code beside the job itself: LLVM's version and the math library.
 std::string fingerprint(const abi::Settings& settings);
 

@@ -96,6 +96,8 @@ public:
 struct Family {
     /// The capabilities of `name`, or nothing if it belongs to another family. A `subgroup_size` of 0 picks one.
     std::optional<abi::Capabilities> (*find)(const std::string& name, uint32_t subgroup_size);
+    /// The sizes of sub-group that it has code for, on a target of this `abi::Capabilities::version`.
+    std::vector<uint32_t> (*subgroup_sizes)(uint32_t version);
     /// Registers LLVM's back end. It is called once, before the first `create`.
     void (*initialise)();
     std::unique_ptr<Target> (*create)(const Job& job);

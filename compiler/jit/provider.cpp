@@ -16,18 +16,18 @@ namespace {
 
 std::string describe(const abi::Settings& settings) {
     // These bindings stop compiling when a member is added, so that none is left out of the key.
-    const auto& [target, floats, unchecked, sanitize, fuse, optimise] = settings;
+    const auto& [target, floats, unchecked, sanitize, fuse, optimise, subgroup_sizes] = settings;
     const auto& [family, name, version, subgroup_size, max_group_size, max_shared_bytes, has_f64] = target;
-    return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(floats), unchecked, sanitize, fuse,
+    return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(floats), unchecked, sanitize, fuse,
                        optimise, static_cast<int>(family), name, version, subgroup_size, max_group_size,
-                       max_shared_bytes, has_f64);
+                       max_shared_bytes, has_f64, fmt::join(subgroup_sizes, ","));
 }
 
 /// Compiles one unit's entries for one device, or finds them on disk.
 class Generator {
 public:
-    Generator(std::shared_ptr<const Unit> source, const abi::Capabilities& target)
-        : unit(std::move(source)), settings(unit->settings_for(target)) {}
+    Generator(std::shared_ptr<const Unit> source, abi::Settings chosen)
+        : unit(std::move(source)), settings(std::move(chosen)) {}
 
     abi::Image image_of(const ir::Function& function) const {
         const codegen::Job job = unit->job({&function, 1}, settings);
@@ -103,7 +103,10 @@ Module load_on_demand(const std::shared_ptr<const Unit>& unit, const Device& dev
     if (std::ranges::count(description.subgroup_sizes, target.subgroup_size) == 0)
         throw Error(fmt::format("error: {} has no sub-groups of {} threads; it has {}", runner.name(),
                                 target.subgroup_size, fmt::join(description.subgroup_sizes, ", ")));
-    return detail::make_module(runner, std::make_shared<Provider>(std::make_shared<Generator>(unit, target)),
+    abi::Settings settings = unit->settings_for(target);
+    std::erase_if(settings.subgroup_sizes,
+                  [&](uint32_t size) { return std::ranges::count(description.subgroup_sizes, size) == 0; });
+    return detail::make_module(runner, std::make_shared<Provider>(std::make_shared<Generator>(unit, settings)),
                                options.sanitize);
 }
 

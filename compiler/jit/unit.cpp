@@ -19,7 +19,8 @@ abi::Settings Unit::settings_for(const abi::Capabilities& target) const {
             .unchecked = options.unchecked,
             .sanitize = options.sanitize,
             .fuse = options.fuse,
-            .optimise = options.optimise};
+            .optimise = options.optimise,
+            .subgroup_sizes = codegen::subgroup_sizes(target)};
 }
 
 abi::Settings Unit::settings_for(const std::string& target) const {

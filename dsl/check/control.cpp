@@ -201,11 +201,7 @@ void Checker::launch(const syntax::Stmt& stmt) {
 
 /// A size that the target cannot run is ignored, since an attribute never changes a result.
 void Checker::adopt_subgroup_size(uint32_t size) {
-    const abi::Capabilities& target = settings.target;
-    constexpr uint32_t first_wave32 = 0x1000;
-    const bool possible = target.family == abi::Family::Cpu || (target.family == abi::Family::Spirv && size <= 32) ||
-                          (target.family == abi::Family::Amdgpu && target.version >= first_wave32 && size >= 32);
-    if (size != 0 && possible) frame->context.subgroup_size = size;
+    if (std::ranges::count(settings.subgroup_sizes, size) > 0) frame->context.subgroup_size = size;
 }
 
 } // namespace krn::dsl::check

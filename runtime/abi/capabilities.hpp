@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace krn::abi {
 
@@ -30,6 +31,8 @@ struct Settings {
     bool sanitize = false;
     bool fuse = true;     ///< Off only to test that fusion changes no result.
     bool optimise = true; ///< Off only to test that proofs and LLVM's optimiser change no result.
+    /// Those that `@subgroup_size` may pick: the target has code for them, and the device, if any, runs them.
+    std::vector<uint32_t> subgroup_sizes = {8, 16, 32, 64};
     bool operator==(const Settings&) const = default;
 };
 

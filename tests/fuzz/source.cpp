@@ -14,7 +14,8 @@ using namespace krn;
 abi::Settings settings_for(uint8_t choice) {
     static const std::array targets = {codegen::find_target("cpu-v3"), codegen::find_target("sm_90"),
                                        codegen::find_target("gfx90a"), codegen::find_target("spirv")};
-    return {.target = targets[choice % targets.size()]};
+    const abi::Capabilities& target = targets[choice % targets.size()];
+    return {.target = target, .subgroup_sizes = codegen::subgroup_sizes(target)};
 }
 
 /// Sets each generic that the compiler asks for to the example in its message, with `element` for a type.

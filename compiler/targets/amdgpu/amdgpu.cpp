@@ -337,7 +337,7 @@ void initialise() {
 } // namespace
 
 Family amdgpu_family() {
-    return {find_chip, initialise,
+    return {find_chip, wave_sizes, initialise,
             [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Amdgpu>(job); },
             [] { return "ocml " + digest_of(embedded_ocml()); }};
 }

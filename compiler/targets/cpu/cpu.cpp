@@ -23,8 +23,10 @@ simd::VectorUnit vector_unit(uint32_t level, uint32_t subgroup_size) {
                                                    : llvm::Intrinsic::x86_avx2_permd};
 }
 
+std::vector<uint32_t> subgroup_sizes(uint32_t /*level*/) { return {8, 16, 32, 64}; }
+
 void require_subgroup_size(uint32_t size) {
-    if (size != 8 && size != 16 && size != 32 && size != 64)
+    if (std::ranges::count(subgroup_sizes(0), size) == 0)
         throw Error("error: a sub-group on the CPU has 8, 16, 32 or 64 threads, not " + std::to_string(size));
 }
 
@@ -96,7 +98,7 @@ void initialise() {
 } // namespace
 
 Family cpu_family() {
-    return {find, initialise,
+    return {find, subgroup_sizes, initialise,
             [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<CpuTarget>(job); },
             [] { return "cpu abi " + std::to_string(abi::cpu::version); }};
 }

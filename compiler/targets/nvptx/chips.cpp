@@ -55,6 +55,8 @@ constexpr Demand demands[] = {
 
 } // namespace
 
+std::vector<uint32_t> warp_sizes(uint32_t /*version*/) { return {32}; }
+
 std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t subgroup_size) {
     if (!name.starts_with("sm_")) return std::nullopt;
     std::vector<std::string> names;
@@ -67,7 +69,7 @@ std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t sub
         return abi::Capabilities{.family = abi::Family::Nvptx,
                                  .name = name,
                                  .version = chip.version,
-                                 .subgroup_size = choose_subgroup_size(name, subgroup_size, {32}),
+                                 .subgroup_size = choose_subgroup_size(name, subgroup_size, warp_sizes(0)),
                                  .max_shared_bytes = chip.shared_kib * 1024};
     }
     throw Error(fmt::format("error: unknown target `{}`; the NVIDIA targets are {}", name, fmt::join(names, ", ")));

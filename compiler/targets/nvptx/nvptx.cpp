@@ -185,7 +185,7 @@ std::string fingerprint() {
 } // namespace
 
 Family nvptx_family() {
-    return {nvptx::find_chip, initialise,
+    return {nvptx::find_chip, nvptx::warp_sizes, initialise,
             [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Nvptx>(job); }, fingerprint};
 }
 

@@ -162,11 +162,14 @@ private:
     }
 };
 
+/// The default comes first.
+std::vector<uint32_t> subgroup_sizes(uint32_t /*version*/) { return {16, 8, 32}; }
+
 std::optional<abi::Capabilities> find(const std::string& name, uint32_t subgroup_size) {
     if (name != "spirv") return std::nullopt;
     return abi::Capabilities{.family = abi::Family::Spirv,
                              .name = name,
-                             .subgroup_size = choose_subgroup_size(name, subgroup_size, {16, 8, 32}),
+                             .subgroup_size = choose_subgroup_size(name, subgroup_size, subgroup_sizes(0)),
                              .max_shared_bytes = 64 * 1024};
 }
 
@@ -186,7 +189,8 @@ void initialise() {
 } // namespace
 
 Family spirv_family() {
-    return {find, initialise, [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Spirv>(job); },
+    return {find, subgroup_sizes, initialise,
+            [](const Job& job) -> std::unique_ptr<Target> { return std::make_unique<Spirv>(job); },
             [] { return std::string("driver"); }};
 }
 
