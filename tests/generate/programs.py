@@ -1,6 +1,6 @@
 """What a generator makes: a source file with a kernel `main`, and the calls to try."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,16 +68,65 @@ def lay_out(choices: Choices, name: str, value: Data, written: bool) -> Argument
 
 @dataclass
 class Call:
-    """`expected` has the storage of each written argument. With None, the unoptimised CPU decides."""
+    """`expected` has the storage of each written argument, or the start of the error that the call must end in. With
+    None, the unoptimised CPU decides.
+    """
 
     arguments: list[Argument]
-    expected: dict[str, Data] | None = None
+    expected: dict[str, Data] | str | None = None
 
 
 @dataclass
 class Program:
     source: str
     calls: list[Call]
+    may_be_refused: bool = False  # The language allows a located compile error in place of the result.
+
+
+def rounded(values: Data, name: str) -> Data:
+    """To that type, though bf16 is held as f32. Floats must be exact in f32."""
+    if name != "bf16":
+        return np.asarray(values).astype(DTYPES[name])
+    bits = np.array(values, "f4").view("u4").astype("i8")
+    return np.array((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16, "u4").view("f4")
+
+
+class Parameters:
+    """The arrays of one kernel, each with a layout of its own."""
+
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        self.declared: list[str] = []
+        self.arguments: dict[str, Argument] = {}
+        self.types: dict[str, str] = {}
+
+    def stored(self, name: str, values: Data) -> Data:
+        values = rounded(values, self.types[name])
+        return to_bf16(values) if self.types[name] == "bf16" else values
+
+    def add(self, name: str, kind: str, sizes: str, values: Data, written: bool = False) -> None:
+        self.types[name] = kind
+        with self.choices.part():
+            self.arguments[name] = lay_out(self.choices, name, self.stored(name, values), written)
+        self.declared.append(f"{name}: {'mut ' * written}{kind}{f'[{sizes}]' * bool(sizes)}")
+
+    def storage_with(self, name: str, values: Data) -> Data:
+        argument = self.arguments[name]
+        assert argument.storage is not None
+        storage = argument.storage.copy()
+        argument.within(storage)[...] = self.stored(name, values)
+        return storage
+
+    def giving(self, results: dict[str, Data]) -> Call:
+        return Call(list(self.arguments.values()), {name: self.storage_with(name, new) for name, new in results.items()})
+
+    def failing(self, error: str, name: str, values: Data) -> Call:
+        """With other values for one array."""
+        changed = {name: replace(self.arguments[name], storage=self.storage_with(name, values))}
+        return Call(list((self.arguments | changed).values()), error)
+
+    def kernel(self, body: list[str]) -> str:
+        return "\n".join([f"kernel main({', '.join(self.declared)}) {{", *indented(body), "}", ""])
 
 
 def indented(lines: list[str]) -> list[str]:

@@ -4,6 +4,9 @@
   arrays   kernel-level statements, fused and not, against NumPy
   windows  filters, tables of distances and tensor products, against NumPy
   device   device code, bit for bit against the unoptimised CPU
+  overlaps right sides and arguments that reach what is being written, against NumPy
+  checks   elements that nothing reads, and that must fail the call all the same
+  sums     sums that outgrow their elements' type, against NumPy
 """
 
 import argparse
@@ -15,16 +18,20 @@ from collections import Counter
 from pathlib import Path
 
 import arrays
+import checks
 import device
 import numpy as np
+import overlaps
+import sums
 import windows
 from choices import Choices, Tree, shrink
 from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
-GENERATORS = {"arrays": arrays.generate, "windows": windows.generate, "device": device.generate}
+GENERATORS = {family.__name__: family.generate for family in [arrays, windows, device, overlaps, checks, sums]}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
+LOCATED = re.compile(r"[^\n]*:\d+:\d+: error: (?!internal)")
 
 
 def differs(got: Data, wanted: Data, signed_zeros: bool) -> Data:
@@ -55,6 +62,12 @@ def difference(got: Outcome, wanted: Outcome, signed_zeros: bool) -> str | None:
     return None
 
 
+def misjudged(got: Outcome, error: str) -> str | None:
+    if isinstance(got, str):
+        return None if LOCATED.match(got) and f"error: {error}" in got else got
+    return f"no failure, though one is due: {error}"
+
+
 def describe(call: Call) -> str:
     return "; ".join(
         f"{a.name} = {a.value}" if a.storage is None else f"{a.name} {list(a.value.shape)} {a.strides}+{a.offset}"
@@ -67,6 +80,7 @@ class Trial:
         self.options = options
         self.runner = Runner(options.library, options.patience)
         self.calls: Counter[str] = Counter()
+        self.refused: set[str] = set()
         self.known: tuple[Program, list[Outcome]] | None = None
 
     def generate(self, choices: Choices) -> Program:
@@ -76,6 +90,8 @@ class Trial:
         names: list[str] = self.options.device
         if self.options.kind == "windows":
             return [Setting(name) for name in names]
+        if self.options.kind in ("overlaps", "checks", "sums"):
+            return [Setting(name) for name in names] + [Setting(name, False) for name in names if name == "cpu"]
         if self.options.kind == "arrays":
             unfused = [Setting(name, False, name != "cpu" and seed % 8 == 0) for name in names]
             return [Setting(name) for name in names] + [one for one in unfused if one.device == "cpu" or seed % 4 == 0]
@@ -90,8 +106,14 @@ class Trial:
 
     def fault(self, program: Program, setting: Setting) -> str | None:
         for call, right, got in zip(program.calls, self.wanted(program, setting), self.runner.run(program, setting)):
-            # NumPy has its own rules for the sign of a zero.
-            if (found := difference(got, right, signed_zeros=call.expected is None)) is not None:
+            if program.may_be_refused and isinstance(got, str) and LOCATED.match(got) and not FAILED_CHECK.search(got):
+                self.refused.add(program.source)
+                continue
+            if isinstance(call.expected, str):
+                found = misjudged(got, call.expected)
+            else:  # NumPy has its own rules for the sign of a zero.
+                found = difference(got, right, signed_zeros=call.expected is None)
+            if found is not None:
                 return f"{found}\n{describe(call)}"
         return None
 
@@ -164,6 +186,7 @@ def main() -> int:
             break
         verdicts.append(trial.agrees(seed))
     calls = ", ".join(f"{count} calls {ending}" for ending, count in trial.calls.items())
+    calls += f", but {len(trial.refused)} programs were refused" * bool(trial.refused)
     print(f"{sum(verdicts)} of {len(verdicts)} programs agree on {' and '.join(options.device)} ({calls})")
     return 0 if all(verdicts) else 1
 
