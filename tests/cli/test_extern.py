@@ -94,7 +94,7 @@ class Results(ExternTest):
         for flags in "", "--no-optimise":
             self.assertEqual(self.results("k.krn", f"x={json.dumps(inputs)}", *flags.split())["y"], wanted)
         if DEVICE == "cpu":
-            self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
+            self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb", timeout=600)
 
     def test_math_comes_from_the_targets_library(self):
         self.program("#include <math.h>\nfloat f(float x) { return sinf(x) + powf(x, 1.5f) + erff(x); }", file="f.c")
