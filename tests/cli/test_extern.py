@@ -170,13 +170,15 @@ class Results(ExternTest):
             self.krn("compile", "k.krn", "--target", TARGETS, "-o", "k.krnb")
 
     def test_complex_arithmetic_has_the_hosts_range(self):
-        for part, kind, huge, tiny in [("float", "c64", 2.0**127, 2.0**-148), ("double", "c128", 2.0**1023, 2.0**-1073)]:
+        for part, kind, high, low in [("float", "c64", 127, -148), ("double", "c128", 1023, -1073)]:
+            huge, tiny = 2.0**high, 2.0**low
             self.write("f.c", f"_Complex {part} over(_Complex {part} a, _Complex {part} b) {{ return a / b; }}\n"
                        f"_Complex {part} times(_Complex {part} a, _Complex {part} b) {{ return a * b; }}")
             self.write("k.krn", f"""import "f.c"; const C = {kind};
                 extern fn over(a: C, b: C) -> C; extern fn times(a: C, b: C) -> C;
                 kernel k(a: C[n], b: C[n], q: out C[n], p: out C[n]) {{ q = over(a, b); p = times(a, b); }}""")
-            rows = [([-5, 10], [1, 2], [3, 4]), ([huge, huge], [huge, -huge], [0, 1]), ([tiny, 0], [tiny, tiny], [0.5, -0.5]),
+            rows = [([-5, 10], [1, 2], [3, 4]), ([huge, huge], [huge, -huge], [0, 1]),
+                    ([tiny, 0], [tiny, tiny], [0.5, -0.5]),
                     ([huge, huge], [2, 0], [huge / 2, huge / 2]), ([1, -1], [0, 0], ["inf", "-inf"]),
                     ([1, 1], ["inf", "inf"], [0, 0]), (["inf", "inf"], [1, 0], ["inf", "inf"])]
             a, b, wanted = map(list, zip(*rows))

@@ -29,8 +29,8 @@ class Outputs(CommandTest):
         super().setUp()
         self.write("pair.krn", PAIR)
         self.write("parts/factor.krn", "const value = 2;")
-        np.save(self.folder / "x.npy", np.float32([1, 2]))
-        np.save(self.folder / "y.npy", np.float32([10, 20]))
+        np.save(self.folder / "x.npy", np.array([1, 2], "f4"))
+        np.save(self.folder / "y.npy", np.array([10, 20], "f4"))
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}
@@ -52,9 +52,13 @@ class Outputs(CommandTest):
 
     def test_no_output_reaches_a_source_through_a_link(self):
         for words, ending in WRITERS.items():
-            for source, make in [("pair.krn", os.symlink), ("parts/factor.krn", os.link)]:
+            for source, is_hard in [("pair.krn", False), ("parts/factor.krn", True)]:
                 with self.subTest(words=words, source=source):
-                    make(self.folder / source, link := self.folder / f"link{ending}")
+                    link = self.folder / f"link{ending}"
+                    if is_hard:
+                        link.hardlink_to(self.folder / source)
+                    else:
+                        link.symlink_to(source)
                     self.changes_nothing(words + link.name, f"would overwrite {source}, which this command reads")
                     link.unlink()
 
@@ -138,8 +142,9 @@ class Outputs(CommandTest):
 
     def test_a_file_of_several_arrays_is_refused(self):
         with open(self.folder / "y.npy", "ab") as file:
-            np.save(file, np.float32([5]))
-        self.changes_nothing(f"{RUN} --save y=y.npy", "it holds several arrays; save each to a file of its own", status=1)
+            np.save(file, np.array([5], "f4"))
+        self.changes_nothing(f"{RUN} --save y=y.npy", "it holds several arrays; save each to a file of its own",
+                             status=1)
 
     def test_endings_may_be_capitals(self):
         self.krn("compile", "saxpy.krn", "--target", "cpu-v1", "-o", "K.KRNB")

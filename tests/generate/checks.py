@@ -1,7 +1,7 @@
 """Random values with a check in each element, and uses of them that leave elements unread.
 
-Each program is called with sound data, and then with a zero planted in `x` where nothing reads the result. That call must
-fail, since whether a call fails depends neither on fusion nor on what the optimiser finds to be dead.
+Each program is called with sound data, and then with a zero planted in `x` where nothing reads the result. That call
+must fail, since whether a call fails depends neither on fusion nor on what the optimiser finds to be dead.
 """
 
 from collections.abc import Callable

@@ -128,7 +128,8 @@ class Maker:
     def at_kernel_level(self) -> list[str]:
         """Here the compiler makes a temporary where it needs one."""
         x, self.is_hazard = self.before["x"], False
-        seen, value = self.choices.pick([("x[0, 0]", x[0, 0]), ("x[m - 1, 1]", x[-1, 1]), ("sum(x[0, ..])", x[0].sum())])
+        seen, value = self.choices.pick(
+            [("x[0, 0]", x[0, 0]), ("x[m - 1, 1]", x[-1, 1]), ("sum(x[0, ..])", x[0].sum())])
         self.after["x"] = x + value
         use = self.choices.pick(["x = f(x);", "x[i, j] = f(x[i, j]);", "x = apply(f, x);", "let t = f(x); x = t;"])
         return [f"let f = |v| v + {seen};", use]

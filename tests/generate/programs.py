@@ -118,7 +118,8 @@ class Parameters:
         return storage
 
     def giving(self, results: dict[str, Data]) -> Call:
-        return Call(list(self.arguments.values()), {name: self.storage_with(name, new) for name, new in results.items()})
+        expected = {name: self.storage_with(name, values) for name, values in results.items()}
+        return Call(list(self.arguments.values()), expected)
 
     def failing(self, error: str, name: str, values: Data) -> Call:
         """With other values for one array."""

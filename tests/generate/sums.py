@@ -1,7 +1,7 @@
 """Random sums and products of matrices whose results, or the steps to them, outgrow the type of their elements.
 
-An integer sum that is at once widened accumulates in the wider type. A sum of 16-bit floats keeps its f32 value until it
-is stored or cast to its own type. Those hold whole numbers, so in f32 any order of summing gives one value.
+An integer sum that is at once widened accumulates in the wider type. A sum of 16-bit floats keeps its f32 value until
+it is stored or cast to its own type. Those hold whole numbers, so in f32 any order of summing gives one value.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Runs docs/examples/tensor_ops where numbers overflow, are not finite or are absent, and with wrong axes and shapes."""
+"""Runs docs/examples/tensor_ops where numbers overflow, are not finite or are absent, and with wrong shapes."""
 
 import argparse
 import json
@@ -42,7 +42,9 @@ def case(calls, kind, **tensors):
 
     def tensor(name, value):
         is_result = name == "y" or (name.startswith("d") and name != "dy")
-        return value if isinstance(value, Tensor) else (result if is_result else Tensor)(kind, value)
+        if isinstance(value, Tensor):
+            return value
+        return result(kind, value) if is_result else Tensor(kind, value)
 
     return calls, {name: tensor(name, value) for name, value in tensors.items()}
 
