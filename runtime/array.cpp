@@ -47,6 +47,7 @@ void fill_later(detail::Buffer& buffer, std::function<void(detail::StreamState&,
 
 AnyArray Device::empty(Type type, const Shape& shape, Memory memory) const {
     const auto& device = Internals::state(*this);
+    detail::HandlerScope::forbid_inherited(*device->driver);
     if (memory == Memory::Unified && !device->description.has_unified_memory)
         fail(device->name, " has no unified memory");
     auto buffer = std::make_shared<detail::Buffer>(device, detail::bytes_of(type, shape), detail::to_driver(memory));
@@ -57,6 +58,7 @@ AnyArray Device::empty(Type type, const Shape& shape, Memory memory) const {
 AnyArray Device::zeros(Type type, const Shape& shape, Memory memory) const {
     AnyArray array = empty(type, shape, memory);
     detail::Buffer& buffer = Internals::buffer(array);
+    buffer.count_as_written();
     // The CPU's queue clears with all its threads, which also spreads the new pages over their memories.
     const uint64_t bytes = detail::bytes_of(type, shape);
     if (buffer.host_visible() && (!state->is_cpu() || in_handler(buffer))) {
@@ -77,6 +79,7 @@ AnyArray Device::upload(Type type, const Shape& shape, std::span<const std::byte
     AnyArray array = empty(type, shape, memory);
     detail::require_host_size(array, values.size());
     detail::Buffer& buffer = Internals::buffer(array);
+    buffer.count_as_written();
     if (buffer.host_visible()) {
         std::ranges::copy(values, static_cast<std::byte*>(array.data()));
     } else if (in_handler(buffer)) {
@@ -98,9 +101,23 @@ Memory AnyArray::memory() const { return static_cast<Memory>(Internals::buffer(*
 
 int64_t AnyArray::size() const { return buffer ? detail::view_of(*this).count() : 0; }
 
-void AnyArray::require(Type type) const {
-    if (buffer && (type.code != element.code || type.size != element.size))
+// Whoever has the address may write through it unseen, so a blank array cannot be cleared later.
+void* AnyArray::data() const {
+    if (buffer && buffer->is_blank()) {
+        if (buffer->host_visible() || !in_handler(*buffer)) buffer->clear(nullptr);
+        buffer->count_as_written();
+    }
+    return first;
+}
+
+void AnyArray::require(Type type) {
+    if (!buffer) return;
+    if (type.code != element.code || type.size != element.size)
         fail("this array holds ", element.name(), ", not ", type.name());
+    if (type.fields == nullptr) return;
+    if (const std::string clause = detail::difference(element, type); !clause.empty())
+        fail("this array holds another struct: ", clause);
+    if (element.fields == nullptr) element.fields = detail::canonical(type).fields;
 }
 
 AnyArray AnyArray::slice(size_t dimension, int64_t begin, int64_t end, int64_t step) const {
@@ -164,6 +181,17 @@ AnyArray AnyArray::broadcast_to(const Shape& shape) const {
         view.steps[d] = kept ? steps[d - added] : 0;
     }
     return view;
+}
+
+AnyArray AnyArray::read_only() const {
+    AnyArray view = *this;
+    view.is_constant = true;
+    return view;
+}
+
+void AnyArray::synchronize() const {
+    Internals::buffer(*this).synchronize();
+    buffer->stains.require_sound(detail::view_of(*this));
 }
 
 void AnyArray::read(std::span<std::byte> host) const { detail::read(*this, host); }

@@ -32,9 +32,9 @@ void AttendedLaunch::GiveBack::operator()(Block* block) const {
 }
 
 AttendedLaunch::AttendedLaunch(Program& program, const abi::Step& step, Frame& frame, StreamState& stream,
-                               HostCalls* calls)
-    : program(program), step(step), entry(program.plan.entries[step.index]), frame(frame), stream(stream), calls(calls),
-      scope(*stream.device.driver) {}
+                               Errand& errand, HostCalls* calls)
+    : program(program), step(step), entry(program.plan.entries[step.index]), frame(frame), stream(stream),
+      errand(errand), calls(calls), scope(*stream.device.driver) {}
 
 AttendedLaunch::Lease AttendedLaunch::take(uint64_t bytes, driver::Memory kind) {
     return {stream.device.pool_of(kind).take(bytes, kind, &stream).release(), {&stream}};
@@ -46,18 +46,20 @@ void AttendedLaunch::run(const Dispatch& dispatch) {
         mailbox = take(calls->mailbox_bytes(), stream.device.description.mailbox_memory);
         frame.registers[abi::locks_register] = locks->address;
         frame.registers[abi::mailbox_register] = mailbox->address;
+        calls->start_launch(entry.allocates);
     }
     if (entry.allocates) prepare_heap();
     for (;;) {
         bool stands = false;
         try {
-            stands = stream.attempt([&](driver::Queue& queue) { return attempt(queue, dispatch); });
+            stands = stream.attempt(errand, [&](driver::Queue& queue) { return attempt(queue, dispatch); });
         } catch (...) {
             ignoring_errors([&] { scope.catch_up(); });
             throw;
         }
         scope.catch_up();
         if (stands) break;
+        if (entry.calls_host) calls->repeat_launch();
         const abi::Plan& plan = program.plan;
         const abi::Heap& seen = header();
         take_heap(std::max(seen.wanted, capacity + 1), 2 * std::max(seen.wanted, capacity),

@@ -13,7 +13,8 @@ public:
     using Dispatch = std::function<void(Executor&)>;
 
     /// `calls` is null if the plan has none.
-    AttendedLaunch(Program& program, const abi::Step& step, Frame& frame, StreamState& stream, HostCalls* calls);
+    AttendedLaunch(Program& program, const abi::Step& step, Frame& frame, StreamState& stream, Errand& errand,
+                   HostCalls* calls);
 
     void run(const Dispatch& dispatch);
 
@@ -43,6 +44,7 @@ private:
     const abi::Entry& entry;
     Frame& frame;
     StreamState& stream;
+    Errand& errand;
     HostCalls* const calls;
     HandlerScope scope;
 

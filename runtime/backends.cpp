@@ -31,6 +31,30 @@ std::vector<driver::Backend> all_backends() {
     return list;
 }
 
+struct Registry {
+    detail::BriefMutex mutex;
+    std::map<std::string, std::weak_ptr<detail::DeviceState>> devices;
+    std::map<std::string_view, uint32_t> started; ///< For each GPU driver, the count of forks when it first answered.
+};
+/// Never destroyed, so that a device can be opened while the process exits.
+Registry& registry = *new Registry;
+
+/// No vendor's driver survives a fork.
+void require_own(const driver::Backend& backend) {
+    const std::lock_guard lock(registry.mutex);
+    const auto found = registry.started.find(backend.name);
+    if (found != registry.started.end() && found->second != detail::forks) detail::refuse_forked_gpu();
+}
+
+unsigned count_of(const driver::Backend& backend) {
+    const detail::NoFork whole;
+    require_own(backend);
+    const unsigned count = backend.count();
+    const std::lock_guard lock(registry.mutex);
+    if (backend.name != "cpu") registry.started[backend.name] = detail::forks;
+    return count;
+}
+
 std::string name_of(const driver::Backend& backend, unsigned index) {
     return backend.name == "cpu" && index == 0 ? "cpu" : abi::concatenate(backend.name, ":", index);
 }
@@ -46,7 +70,7 @@ BackendInfo survey(const driver::Backend& backend) {
         }
     };
     unsigned count = 0;
-    attempt([&] { count = backend.count(); });
+    attempt([&] { count = count_of(backend); });
     for (unsigned index = 0; index < count; ++index)
         attempt([&] {
             backend.require_supported(index);
@@ -70,20 +94,15 @@ std::pair<driver::Backend, unsigned> parse(std::string_view name) {
 }
 
 unsigned count_for(const driver::Backend& backend, std::string_view name) {
+    require_own(backend);
     try {
-        return backend.count();
+        return count_of(backend);
     } catch (const Error& error) {
         abi::fail("device `", name, "` is missing: ", abi::reason_of(error));
     }
 }
 
 Device open_device(const driver::Backend& backend, unsigned index) {
-    struct Registry {
-        std::mutex mutex;
-        std::map<std::string, std::weak_ptr<detail::DeviceState>> devices;
-    };
-    // Never destroyed, so that a device can be opened while the process exits.
-    static Registry& registry = *new Registry;
     const std::string name = name_of(backend, index);
     const std::lock_guard lock(registry.mutex);
     if (auto open = registry.devices[name].lock()) return Internals::wrap<Device>(std::move(open));
@@ -106,6 +125,7 @@ Device Device::best() {
     for (const driver::Backend& backend : all_backends()) {
         // A GPU that krn supports and cannot open is busy or broken, and taking the CPU would hide that.
         if (first_failure && backend.name == "cpu") break;
+        require_own(backend);
         for (const std::string& name : survey(backend).devices) {
             try {
                 return open_device(backend, parse(name).second);

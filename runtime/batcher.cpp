@@ -10,24 +10,21 @@ constexpr size_t remembered_batches = 16;
 
 } // namespace
 
-Batcher::~Batcher() {
-    ignoring_errors([&] { flush(); });
-    release_held();
-}
+Batcher::~Batcher() { release_held(); }
 
 void Batcher::flush() {
     const std::span<const driver::Command> commands(storage.data(), std::exchange(count, 0));
     const bool may_report = std::exchange(reports, false);
-    if (commands.size() < smallest_graph) return issue(stream, commands, may_report);
+    if (commands.size() < smallest_graph) return issue(stream, errand, commands, may_report);
     auto& recent = batches.recent;
     const auto known = std::ranges::find_if(recent, [&](const Replay& replay) {
         return &replay.stream == &stream && std::ranges::equal(replay.commands(), commands);
     });
     if (known != recent.end()) {
         recent.splice(recent.begin(), recent, known);
-        return known->run(may_report);
+        return known->run(errand, may_report);
     }
-    issue(stream, commands, may_report);
+    issue(stream, errand, commands, may_report);
     if (recent.size() == remembered_batches) recent.pop_back();
     recent.emplace_front(stream).assign({commands.begin(), commands.end()});
 }

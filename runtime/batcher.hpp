@@ -19,10 +19,11 @@ struct Batches {
 
 class Batcher final : public Scribe {
 public:
-    Batcher(StreamState& stream, Batches& batches) : Scribe(stream, batches.storage), batches(batches) {}
+    Batcher(StreamState& stream, Batches& batches) : Scribe(stream, batches.storage, Timing::Now), batches(batches) {}
+    /// Drops what was not flushed.
     ~Batcher() override;
 
-    void flush();
+    void flush() override;
 
     std::unique_ptr<Block> allocate(uint64_t bytes) override;
     void release(std::unique_ptr<Block> block) noexcept override { batches.held.push_back(std::move(block)); }

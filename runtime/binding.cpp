@@ -9,7 +9,7 @@ namespace {
 using abi::fail_at;
 
 abi::Layout layout_of(const AnyArray& array) {
-    abi::Layout layout{.dense = true, .aligned = reinterpret_cast<Address>(array.data()) % 16 == 0};
+    abi::Layout layout{.dense = true, .aligned = Internals::first(array) % 16 == 0};
     uint64_t dense_stride = 1;
     for (size_t d = array.rank(); d-- > 0;) {
         const int64_t size = array.shape()[d];
@@ -23,7 +23,10 @@ abi::Layout layout_of(const AnyArray& array) {
     return layout;
 }
 
-uint64_t key_of(Type type) { return uint64_t{type.size} << 32 | uint64_t{type.code} << 24; }
+uint64_t key_of(Type type) {
+    const uint32_t fields = type.fields == nullptr ? 0 : number_of_fields(type);
+    return fields == 0 ? uint64_t{type.size} << 32 | uint64_t{type.code} << 24 : uint64_t{fields} << 32 | 0xFFU << 24;
+}
 
 void check_argument(const abi::Outline::Parameter& parameter, const Argument& argument) {
     const auto refuse = [&](const auto&... parts) {
@@ -35,6 +38,10 @@ void check_argument(const abi::Outline::Parameter& parameter, const Argument& ar
                                                         : type.name;
     };
     const AnyArray* array = Internals::array(argument);
+    if (parameter.element && parameter.element->kind == abi::DataType::Kind::Struct) {
+        const std::string clause = difference(Internals::element(argument), *parameter.element);
+        if (!clause.empty()) refuse("does not match ", parameter.element->name, ": ", clause);
+    }
     if (array == nullptr) {
         if (parameter.is_array)
             refuse("must be an array", parameter.rank == 0U ? " of rank 0" : "", ", but a value was given");
@@ -177,6 +184,8 @@ void bind_arguments(const Program& program, std::span<const Argument> arguments,
         if (&home != &program.device)
             fail_at(parameter.where, "argument `", parameter.name, "` is on ", home.name, ", but the kernel runs on ",
                     program.device.name);
+        if (parameter.access != abi::Access::Read && array->is_read_only())
+            fail_at(parameter.where, "argument `", parameter.name, "` is written, but the array is read-only");
         const Frame::Operand& operand = frame.operands[k];
         if ((operand.view.first & (parameter.element.alignment - 1)) != 0)
             fail_at(parameter.where, "argument `", parameter.name, "` must be aligned to ", parameter.element.alignment,

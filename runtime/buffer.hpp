@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/device.hpp"
+#include "runtime/stains.hpp"
 
 namespace krn::detail {
 
@@ -10,12 +11,14 @@ public:
     /// From the device's pool.
     Buffer(std::shared_ptr<DeviceState> owner, uint64_t bytes, driver::Memory kind);
     /// A caller's memory. `release`, which may be empty, is called once no work uses it.
-    Buffer(std::shared_ptr<DeviceState> owner, driver::Memory kind, std::function<void()> release);
+    Buffer(std::shared_ptr<DeviceState> owner, Extent extent, driver::Memory kind, std::function<void()> release);
     ~Buffer();
 
     const std::shared_ptr<DeviceState> device;
 
     Address address() const { return block->address; }
+    /// As many as were asked of the pool.
+    uint64_t bytes() const { return size; }
     driver::Memory kind() const { return block->kind; }
     bool host_visible() const { return kind() != driver::Memory::Device || device->is_cpu(); }
 
@@ -30,15 +33,29 @@ public:
     void hand_to(StreamState& stream);
     /// Waits for all the work on this memory, and throws the failure of a stream that did any.
     void synchronize();
+    /// For work that `stream` is capturing: waits for other streams' work that must come before any use.
+    void wait_for_others(const StreamState& stream);
+
+    /// Nothing has written it, so it may hold what another array left.
+    bool is_blank() const { return blank.load(std::memory_order_acquire); }
+    void count_as_written() { blank.store(false, std::memory_order_release); }
+    /// Zeroes it if it is blank: ahead of all later work if `stream`, which uses it, is given, and otherwise now.
+    void clear(StreamState* stream);
 
 private:
     void add_user(StreamState& stream);
+    std::vector<Mark> pending();
 
     const bool pooled;
+    const uint64_t size = 0;
     std::unique_ptr<Block> block;
+    std::atomic<bool> blank = pooled;
     std::function<void()> release;
     std::atomic<StreamState*> last_user = nullptr;
-    std::mutex mutex; ///< Over the block's users. It is taken before any stream's.
+    LongMutex mutex; ///< Over the block's users and pending work. It is taken before any stream's.
+
+public:
+    Stains stains;
 };
 
 } // namespace krn::detail

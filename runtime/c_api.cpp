@@ -1,4 +1,5 @@
 #include "runtime/c_handles.hpp"
+#include "runtime/outcome.hpp"
 
 #include <krn/chunks.hpp>
 #include <krn/interop.hpp>
@@ -42,19 +43,19 @@ krn::Shape shape_of(size_t rank, const int64_t* sizes) { return list_of(sizes, r
 
 } // namespace
 
-void krn::detail::remember_failure() noexcept {
-    try {
-        throw;
-    } catch (const Error& error) {
-        last_error() = error.what();
-    } catch (const std::exception& error) {
-        last_error() = std::string("error: ") + error.what();
-    } catch (...) {
-        last_error() = "error: a callback threw an exception";
-    }
-}
+void krn::detail::remember_failure() noexcept { last_error() = current_message(); }
 
 const char* krn_last_error() { return last_error().c_str(); }
+
+krn_status krn_type_struct(uint32_t size, uint32_t alignment, size_t count, const krn_field* fields, krn_type* result) {
+    return status_from([&] {
+        const krn::Type plain = type_of(krn_type{KRN_STRUCT, size, alignment});
+        std::vector<krn::Type::Field> list;
+        for (const krn_field& field : list_of(fields, count))
+            list.push_back({type_of(field.type), field.offset, field.count});
+        *required(result, "the result") = type_of(krn::Type::structure(plain.size, plain.alignment, list));
+    });
+}
 
 void krn_device_free(krn_device* device) { delete device; }
 void krn_stream_free(krn_stream* stream) { delete stream; }
@@ -95,6 +96,10 @@ krn_status krn_device_memory(const krn_device* device, krn_memory_statistics* st
 
 krn_status krn_device_synchronize(const krn_device* device) {
     return status_from([&] { value_of(device).synchronize(); });
+}
+
+krn_status krn_device_poll(const krn_device* device) {
+    return status_from([&] { value_of(device).poll(); });
 }
 
 krn_status krn_device_trim(const krn_device* device) {
@@ -138,6 +143,10 @@ krn_status krn_stream_zero(const krn_stream* stream, const krn_array* array) {
 
 krn_status krn_stream_wait(const krn_stream* stream, const krn_event* event) {
     return status_from([&] { value_of(stream).wait(value_of(event)); });
+}
+
+void krn_stream_interrupt(const krn_stream* stream) {
+    if (stream != nullptr) stream->value.interrupt();
 }
 
 krn_event* krn_stream_record(const krn_stream* stream) {
@@ -195,6 +204,17 @@ DLManagedTensor* krn_array_to_dlpack(const krn_array* array, const krn_stream* s
     });
 }
 
+krn_array* krn_array_from_dlpack_versioned(DLManagedTensorVersioned* tensor) {
+    return handle_from<krn_array>([&] { return krn::from_dlpack_versioned(tensor); });
+}
+
+DLManagedTensorVersioned* krn_array_to_dlpack_versioned(const krn_array* array, const krn_stream* stream) {
+    return pointer_from([&] {
+        return stream == nullptr ? krn::to_dlpack_versioned(value_of(array))
+                                 : krn::to_dlpack_versioned(value_of(array), stream->value);
+    });
+}
+
 krn_status krn_array_describe(const krn_array* array, krn_array_info* info) {
     return status_from([&] {
         const krn::AnyArray& a = value_of(array);
@@ -206,6 +226,14 @@ krn_status krn_array_describe(const krn_array* array, krn_array_info* info) {
 
 krn_device* krn_array_device(const krn_array* array) {
     return handle_from<krn_device>([&] { return value_of(array).device(); });
+}
+
+krn_status krn_array_is_read_only(const krn_array* array, int32_t* read_only) {
+    return status_from([&] { *required(read_only, "the result") = value_of(array).is_read_only(); });
+}
+
+krn_status krn_array_synchronize(const krn_array* array) {
+    return status_from([&] { value_of(array).synchronize(); });
 }
 
 krn_status krn_array_read(const krn_array* array, void* values, size_t bytes) {
@@ -234,6 +262,10 @@ krn_array* krn_array_reshape(const krn_array* array, size_t rank, const int64_t*
 
 krn_array* krn_array_broadcast(const krn_array* array, size_t rank, const int64_t* shape) {
     return handle_from<krn_array>([&] { return value_of(array).broadcast_to(shape_of(rank, shape)); });
+}
+
+krn_array* krn_array_read_only(const krn_array* array) {
+    return handle_from<krn_array>([&] { return value_of(array).read_only(); });
 }
 
 krn_module* krn_load(const krn_device* device, const char* path) {

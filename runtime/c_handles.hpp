@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/abi/text.hpp"
+#include "runtime/fields.hpp"
 
 #include <krn/graph.hpp>
 #include <krn/krn.h>
@@ -35,15 +36,25 @@ template <class T> std::span<T> list_of(T* first, size_t count) {
     return {count == 0 ? nullptr : required(first, "a list"), count};
 }
 
+/// The codes of structs with fields come after this, which leaves room for more numbers.
+constexpr uint32_t first_struct_code = 256;
+
 inline Type type_of(krn_type type) {
     if (type.code < KRN_STRUCT) return static_cast<Type::Code>(type.code);
-    if (type.code > KRN_STRUCT) abi::fail("there is no type with code ", type.code);
+    if (type.code > KRN_STRUCT) {
+        if (type.code >= first_struct_code)
+            if (const std::optional<Type> known = struct_with_number(type.code - first_struct_code)) return *known;
+        abi::fail("there is no type with code ", type.code);
+    }
     if (!std::has_single_bit(type.alignment) || type.alignment > 256 || type.size % type.alignment != 0)
         abi::fail("a struct cannot have size ", type.size, " and alignment ", type.alignment);
     return Type::structure(type.size, type.alignment);
 }
 
-inline krn_type type_of(Type type) { return {type.code, type.size, type.alignment}; }
+inline krn_type type_of(Type type) {
+    const uint32_t fields = number_of_fields(type);
+    return {fields == 0 ? uint32_t{type.code} : first_struct_code + fields, type.size, type.alignment};
+}
 
 /// Needs no heap for the usual counts.
 class Arguments {

@@ -1,5 +1,6 @@
 // The C form of krn/reflect.hpp.
 #include "runtime/c_handles.hpp"
+#include "runtime/internals.hpp"
 
 #include <list>
 
@@ -79,6 +80,24 @@ krn_kernel_info* krn_kernel_resolve(const krn_kernel* kernel, size_t count, cons
         std::map<std::string, int64_t> named;
         for (const auto& [name, value] : list_of(sizes, size_count)) named[required(name, "a size's name")] = value;
         return publish(krn::resolve(value_of(kernel), Arguments(count, arguments).list, named));
+    });
+}
+
+krn_status krn_kernel_shapes(const krn_kernel* kernel, size_t count, const krn_argument* arguments, size_t size_count,
+                             const krn_size* sizes, krn_array_info* results) {
+    return status_from([&] {
+        std::vector<std::pair<std::string_view, int64_t>> named;
+        for (const auto& [name, value] : list_of(sizes, size_count))
+            named.emplace_back(required(name, "a size's name"), value);
+        const std::span room = list_of(results, count);
+        const auto describe = [&room](size_t k, krn::Type type, const krn::Shape& shape) {
+            if (k >= room.size()) return;
+            room[k] = {.type = type_of(type), .rank = shape.size()};
+            bytes_of(type, shape);
+            std::ranges::copy(shape, room[k].shape);
+            std::ranges::copy(dense_strides(shape), room[k].strides);
+        };
+        krn::resolve_shapes(value_of(kernel), Arguments(count, arguments).list, named, describe);
     });
 }
 

@@ -1,4 +1,5 @@
 #include "runtime/internals.hpp"
+#include "runtime/work.hpp"
 
 #include <krn/chunks.hpp>
 
@@ -14,6 +15,8 @@ int64_t common_rows(const std::vector<Streamed>& arrays) {
     if (arrays.empty()) abi::fail("there is no array to cut into chunks");
     for (const Streamed& streamed : arrays) {
         const Shape& shape = streamed.array.shape();
+        if (streamed.access != Access::Read && streamed.array.is_read_only())
+            abi::fail("cannot write a read-only array");
         if (shape.empty()) abi::fail("an array of rank 0 cannot be cut into chunks");
         if (shape[0] != arrays[0].array.shape()[0])
             abi::fail("arrays of shapes ", detail::to_string(arrays[0].array.shape()), " and ",
@@ -37,6 +40,16 @@ int64_t rows_that_fit(const Device& device, const std::vector<Streamed>& arrays)
     const auto rows = static_cast<int64_t>(bytes / std::max<uint64_t>(row_bytes, 1));
     // Copies are fastest from addresses that stay well aligned.
     return rows >= 4096 ? rows - rows % 4096 : std::max<int64_t>(rows, 1);
+}
+
+/// Marks the rows from `first` on, of the arrays that were to be written, with the exception in flight.
+void spoil_rest(const std::vector<Streamed>& arrays, int64_t first) {
+    for (const auto& [array, access] : arrays) {
+        if (access == Access::Read) continue;
+        const detail::View view = detail::view_of(array.slice(0, first, array.shape()[0]));
+        const detail::Use uses[] = {{&detail::Internals::buffer(array), &view, abi::Access::Mut}};
+        detail::Work(uses, nullptr).failed();
+    }
 }
 
 } // namespace
@@ -66,13 +79,15 @@ void for_each_chunk(const Stream& stream, const std::vector<Streamed>& arrays,
         return arrays[k].array.slice(0, chunk.first_row, chunk.first_row + chunk.arrays[k].shape()[0]);
     };
     // A copy to pageable memory blocks the host, so each is put off until its slot is needed again.
+    std::optional<int64_t> rows_back;
     const auto drain = [&](const Slot& slot) {
+        rows_back = slot.chunk.first_row;
         outward.wait(*slot.computed);
         for (size_t k = 0; k < arrays.size(); ++k)
             if (arrays[k].access != Access::Read) outward.copy(host_part(slot.chunk, k), slot.chunk.arrays[k]);
     };
 
-    for (int64_t index = 0; index < count; ++index) {
+    const auto pass = [&](int64_t index) {
         Slot& slot = slots[index % slots.size()];
         if (slot.computed) {
             drain(slot);
@@ -86,10 +101,19 @@ void for_each_chunk(const Stream& stream, const std::vector<Streamed>& arrays,
         stream.wait(inward.record());
         body(slot.chunk);
         slot.computed = stream.record();
+    };
+    try {
+        for (int64_t index = 0; index < count; ++index) pass(index);
+        for (size_t k = 0; k < slots.size(); ++k) drain(slots[(count + k) % slots.size()]);
+    } catch (...) {
+        // Arrays that nothing has come back to are as they were.
+        if (rows_back) detail::ignoring_errors([&] { spoil_rest(arrays, *rows_back); });
+        throw;
     }
-    for (size_t k = 0; k < slots.size(); ++k) drain(slots[(count + k) % slots.size()]);
     stream.synchronize();
     outward.synchronize();
+    for (const auto& [array, access] : arrays)
+        if (access != Access::Read) array.synchronize();
 }
 
 } // namespace krn

@@ -13,7 +13,7 @@ bool updatable(const Command& old, const Command& wanted) {
 
 } // namespace
 
-void issue(StreamState& stream, std::span<const Command> commands, bool reports) {
+void issue(StreamState& stream, Errand& errand, std::span<const Command> commands, bool reports) {
     if (commands.empty()) return;
     const auto queue_all = [&](driver::Queue& queue) {
         for (const Command& command : commands) {
@@ -24,7 +24,7 @@ void issue(StreamState& stream, std::span<const Command> commands, bool reports)
             }
         }
     };
-    stream.submit(queue_all, reports);
+    stream.run(errand, reports, queue_all);
 }
 
 void Replay::drop_graph() noexcept {
@@ -38,12 +38,12 @@ void Replay::assign(std::vector<Command> commands) {
     list = std::move(commands);
 }
 
-void Replay::run(bool reports) {
+void Replay::run(Errand& errand, bool reports) {
     // A graph only saves time, so commands that the driver will not take as one are queued singly.
     if (!list.empty() && !std::exchange(asked, true))
         ignoring_errors([&] { graph = stream.device.driver->create_graph(list); });
-    if (!graph) return issue(stream, list, reports);
-    last_run = stream.submit([&](driver::Queue& queue) { queue.replay(*graph); }, reports);
+    if (!graph) return issue(stream, errand, list, reports);
+    last_run = stream.run(errand, reports, [&](driver::Queue& queue) { queue.replay(*graph); });
 }
 
 Command& Scribe::next(Command::Kind kind) {

@@ -18,7 +18,7 @@ public:
     /// The driver's graph is kept if it can be updated.
     void assign(std::vector<driver::Command> commands);
     /// `reports` says that a launch may write the status buffer.
-    void run(bool reports);
+    void run(Errand& errand, bool reports);
 
 private:
     void drop_graph() noexcept;
@@ -30,14 +30,17 @@ private:
 };
 
 /// Queues the commands one by one.
-void issue(StreamState& stream, std::span<const driver::Command> commands, bool reports);
+void issue(StreamState& stream, Errand& errand, std::span<const driver::Command> commands, bool reports);
 
 /// Writes down a plan's work as a chain of commands.
 class Scribe : public Executor {
 public:
     /// The first `count` of `storage` are the commands. The others keep their memory for reuse.
-    Scribe(StreamState& stream, std::vector<driver::Command>& storage) : Executor(stream), storage(storage) {}
+    Scribe(StreamState& stream, std::vector<driver::Command>& storage, Timing timing)
+        : Executor(stream, timing), storage(storage) {}
 
+    /// Commands are worth writing down only if they can repeat exactly.
+    bool numbers_calls() const final { return false; }
     void launch(driver::Function& function, driver::Grid groups, std::span<const uint64_t> arguments,
                 bool may_report) final;
     void copy(Address to, Address from, uint64_t bytes) final;

@@ -10,33 +10,40 @@ DeviceState::DeviceState(std::string name, std::unique_ptr<driver::Driver> opene
 }
 
 DeviceState::~DeviceState() {
+    ignoring_errors([&] { captures.look(); });
     for (const auto& stream : streams) stream->detach();
     reap();
 }
 
-StreamState& DeviceState::add_stream() { return *streams.emplace_back(std::make_unique<StreamState>(*this)); }
-
-std::vector<StreamState*> DeviceState::all_streams() {
+StreamState& DeviceState::add_stream() {
     const std::lock_guard lock(mutex);
-    std::vector<StreamState*> all;
-    for (const auto& stream : streams) all.push_back(stream.get());
-    return all;
+    StreamState& stream = *streams.emplace_back(std::make_unique<StreamState>(*this));
+    stream.older = newest_stream;
+    newest_stream = &stream;
+    return stream;
+}
+
+bool DeviceState::has_capturing_stream() const {
+    bool found = false;
+    for_each_stream([&](StreamState& stream) { ignoring_errors([&] { found |= stream.seen_capturing(); }); });
+    return found;
 }
 
 std::shared_ptr<StreamState> DeviceState::open_stream(std::unique_ptr<driver::Queue> borrowed) {
     HandlerScope::forbid(*driver);
-    const auto pop = [](std::vector<StreamState*>& list) {
+    const auto pop = [&](std::vector<StreamState*>& list) -> StreamState* {
+        const std::lock_guard lock(mutex);
+        if (list.empty()) return nullptr;
         StreamState* last = list.back();
         list.pop_back();
         return last;
     };
-    StreamState* stream = nullptr;
-    if (const std::lock_guard lock(mutex); !borrowed && !idle_streams.empty()) {
-        stream = pop(idle_streams);
-    } else {
+    StreamState* stream = borrowed ? nullptr : pop(idle_streams);
+    if (stream == nullptr) {
         const bool is_borrowed = borrowed != nullptr;
         std::unique_ptr<driver::Queue> queue = is_borrowed ? std::move(borrowed) : driver->create_queue();
-        stream = queueless_streams.empty() ? &add_stream() : pop(queueless_streams);
+        stream = pop(queueless_streams);
+        if (stream == nullptr) stream = &add_stream();
         stream->attach(std::move(queue), is_borrowed);
     }
     return {stream, [device = shared_from_this()](StreamState* closed) {
@@ -52,25 +59,28 @@ void DeviceState::close_stream(StreamState& stream) noexcept {
 }
 
 void DeviceState::settle() noexcept {
-    for (StreamState* stream : all_streams()) ignoring_errors([&] { stream->settle(); });
+    ignoring_errors([&] { captures.look(); });
+    for_each_stream([](StreamState& stream) { ignoring_errors([&] { stream.settle(); }); });
 }
 
 void DeviceState::synchronize() {
     settle();
     reap();
-    for (StreamState* stream : all_streams()) stream->synchronize();
+    captures.reap();
+    for_each_stream([](StreamState& stream) { stream.synchronize(); });
 }
 
 void DeviceState::defer(std::vector<Mark> work, std::function<void()> release) noexcept {
     {
         const std::lock_guard lock(mutex);
         deferred.push_back({std::move(work), std::move(release)});
+        has_deferred = true;
     }
     reap();
 }
 
 void DeviceState::reap() noexcept {
-    if (HandlerScope::of(*driver) != nullptr) return;
+    if (!has_deferred.load(std::memory_order_acquire) || HandlerScope::of(*driver) != nullptr) return;
     std::unique_lock lock(mutex);
     std::vector<Deferred> waiting = std::exchange(deferred, {});
     lock.unlock();
@@ -82,6 +92,7 @@ void DeviceState::reap() noexcept {
     });
     lock.lock();
     std::ranges::move(waiting, std::back_inserter(deferred));
+    has_deferred = !deferred.empty();
 }
 
 } // namespace krn::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/captures.hpp"
 #include "runtime/event.hpp"
 #include "runtime/pool.hpp"
 #include "runtime/report.hpp"
@@ -19,13 +20,15 @@ public:
     EventPool events;
 
 private:
-    std::mutex mutex;
+    BriefMutex mutex;
     std::vector<std::unique_ptr<StreamState>> streams;
+    std::atomic<StreamState*> newest_stream = nullptr; ///< They also form a list that is walked with no lock.
 
 public:
     StreamState& default_stream;
     Pool pool;
     Pool pinned_pool;
+    Captures captures{*this};
     std::mutex staging; ///< Held by a staged launch.
 
     Pool& pool_of(driver::Memory kind) {
@@ -35,6 +38,12 @@ public:
 
     /// A new stream, over a caller's own if `borrowed` is given.
     std::shared_ptr<StreamState> open_stream(std::unique_ptr<driver::Queue> borrowed = nullptr);
+    /// One with no queue and no handle.
+    StreamState& add_stream();
+    void for_each_stream(const auto& visit) const {
+        for (StreamState* stream = newest_stream; stream != nullptr; stream = stream->older) visit(*stream);
+    }
+    bool has_capturing_stream() const;
     /// Waits for every stream, leaving their failures with them.
     void settle() noexcept;
     void synchronize();
@@ -49,13 +58,12 @@ private:
         std::function<void()> release;
     };
 
-    StreamState& add_stream();
     void close_stream(StreamState& stream) noexcept;
-    std::vector<StreamState*> all_streams();
 
     std::vector<StreamState*> idle_streams;
     std::vector<StreamState*> queueless_streams;
     std::vector<Deferred> deferred;
+    std::atomic<bool> has_deferred = false;
 };
 
 } // namespace krn::detail

@@ -7,6 +7,7 @@
 #include "runtime/abi/plan.hpp"
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <span>
 
@@ -101,6 +102,14 @@ public:
     virtual void finish() = 0;
     /// Runs a result of `Driver::create_graph`, as one piece of this queue's work.
     virtual void replay(Graph& /*graph*/) {}
+    /// Whether all its work is done, if it can tell with no wait and no event.
+    virtual std::optional<bool> idle() { return std::nullopt; }
+    /// Whether a caller's stream is putting its work into a graph of the caller's. Any thread may ask at any time.
+    virtual bool capturing() const { return false; }
+    /// Holds `token` until the graph that is being captured can run no more. Any thread may then drop it.
+    virtual void keep(const std::shared_ptr<void>& /*token*/) {}
+    /// For a queue that works on the calling thread: while `stop` is set, its launches start no more groups.
+    virtual void watch(const std::atomic<bool>& /*stop*/) {}
     /// For the sanitizer: the elements of this view hold nothing yet (an `out` argument as its call starts), or all
     /// count as written (as the call ends). Strides are in bytes.
     virtual void mark(Address /*first*/, uint64_t /*element_bytes*/, std::span<const int64_t> /*shape*/,

@@ -37,6 +37,7 @@ EventState::~EventState() { device.events.give(std::move(lease)); }
 bool EventState::record(StreamState& stream) {
     const std::lock_guard lock(stream.mutex);
     if (!stream.queue) return false;
+    stream.refuse_capture();
     stream.queue->record(*lease.event);
     recorded = {&stream, stream.next_ticket()};
     lease.uses.push_back(recorded);
@@ -45,21 +46,26 @@ bool EventState::record(StreamState& stream) {
 
 void EventState::hold_back(StreamState& stream) {
     if (recorded.stream == &stream || recorded.reached()) return;
+    // A graph that is being captured cannot wait for work outside it.
+    if (stream.seen_capturing()) return lease.event->wait();
     const Mark waiting = stream.submit([&](driver::Queue& queue) { queue.wait(*lease.event); });
     const std::lock_guard lock(mutex);
     lease.uses.push_back(waiting);
 }
 
 bool EventState::done() {
+    HandlerScope::forbid_inherited(*device.driver);
     if (!recorded.reached() && lease.event->done()) recorded.stream->advance(recorded.ticket);
     return recorded.reached();
 }
 
 void EventState::wait() {
+    HandlerScope::forbid_inherited(*device.driver);
     if (!recorded.reached()) HandlerScope::forbid(*device.driver);
     lease.event->wait();
     recorded.stream->advance(recorded.ticket);
     recorded.stream->report_up_to(recorded.ticket);
+    device.captures.raise();
 }
 
 double EventState::milliseconds_since(EventState& earlier) {

@@ -18,7 +18,7 @@ public:
     void give(Lease lease) noexcept;
 
 private:
-    std::mutex mutex;
+    BriefMutex mutex;
     std::deque<Lease> retired;
 };
 
@@ -39,7 +39,7 @@ public:
     double milliseconds_since(EventState& earlier);
 
 private:
-    std::mutex mutex; ///< Over the lease's uses.
+    BriefMutex mutex; ///< Over the lease's uses.
     EventPool::Lease lease;
     Mark recorded;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/pool.hpp"
+#include "runtime/stains.hpp"
 
 namespace krn::detail {
 
@@ -20,6 +21,7 @@ struct Frame {
 
     std::vector<uint64_t> key;     ///< Each argument's class.
     std::vector<Operand> operands; ///< Each argument's memory.
+    std::vector<Use> uses;         ///< Of the arrays.
     std::vector<abi::Bits> registers;
     std::vector<uint64_t> gathered; ///< A step's operands.
     std::vector<Temporary> temporaries;

@@ -22,7 +22,7 @@ struct NeedsHost : std::exception {};
 class Recorder final : public Scribe {
 public:
     Recorder(StreamState& stream, std::vector<Command>& storage, std::vector<std::unique_ptr<Block>>& blocks)
-        : Scribe(stream, storage), blocks(blocks), states(blocks.size(), State::Unused) {}
+        : Scribe(stream, storage, Timing::Recorded), blocks(blocks), states(blocks.size(), State::Unused) {}
 
     std::unique_ptr<Block> allocate(uint64_t bytes) override {
         size_t k = 0;
@@ -69,7 +69,7 @@ public:
                 list.emplace_back(arrays.emplace_back(*array));
             } else if (!Internals::is_missing(argument) && Internals::type(argument).code == Type::Struct) {
                 const std::byte* value = Internals::bytes(argument);
-                const Type type = Internals::type(argument);
+                const Type type = canonical(Internals::type(argument));
                 list.emplace_back(type, structs.emplace_back(value, value + type.size).data());
             } else {
                 list.push_back(argument);
@@ -86,9 +86,21 @@ private:
     std::vector<std::vector<std::byte>> structs;
 };
 
-struct Use {
-    View view;
-    bool written;
+/// Uses that own their views.
+class KeptUses {
+public:
+    KeptUses() = default;
+    explicit KeptUses(std::span<const Use> uses) : list(uses.begin(), uses.end()) {
+        views.reserve(list.size());
+        for (Use& use : list) use.view = &views.emplace_back(*use.view);
+    }
+    KeptUses(KeptUses&&) = default;
+    KeptUses& operator=(KeptUses&&) = default;
+
+    std::vector<Use> list;
+
+private:
+    std::vector<View> views;
 };
 
 struct Task {
@@ -96,7 +108,7 @@ struct Task {
     Kind kind = Kind::Call;
     std::shared_ptr<KernelState> kernel;
     KeptArguments arguments;
-    std::vector<Use> uses;
+    KeptUses uses;
     std::vector<Command> commands;
     std::vector<std::unique_ptr<Block>> blocks;
     bool reports = false;
@@ -104,9 +116,10 @@ struct Task {
 };
 
 bool conflict(const Task& a, const Task& b) {
-    for (const Use& x : a.uses)
-        for (const Use& y : b.uses)
-            if ((x.written || y.written) && share_a_byte(x.view, y.view)) return true;
+    for (const Use& x : a.uses.list)
+        for (const Use& y : b.uses.list)
+            if ((x.access != abi::Access::Read || y.access != abi::Access::Read) && share_a_byte(*x.view, *y.view))
+                return true;
     return false;
 }
 
@@ -154,6 +167,7 @@ public:
             release_blocks(task);
             throw;
         }
+        const NoFork whole;
         tasks.push_back(std::move(task));
         return tasks.size() - 1;
     }
@@ -165,10 +179,14 @@ public:
     }
 
     void run() {
+        const Errand whole = stream->new_errand();
         const std::lock_guard lock(mutex);
+        if (stream->capturing())
+            abi::fail("a task graph cannot run on a stream that is being captured: make its calls instead");
         if (changed) arrange();
         for (Segment& segment : segments) {
-            segment.replay.run(segment.reports);
+            stream->require_uninterrupted(whole);
+            replay(segment, whole);
             if (segment.then != nullptr) perform(*segment.then);
         }
     }
@@ -178,9 +196,27 @@ private:
     struct Segment {
         explicit Segment(StreamState& stream) : replay(stream) {}
         Replay replay;
+        std::vector<const Task*> tasks;
         bool reports = false;
         const Task* then = nullptr;
     };
+
+    // Recording has made the arrays ready, so only the CPU, with its one task in each segment, has more to do first.
+    void replay(Segment& segment, Errand errand) {
+        std::optional<Work> work;
+        if (stream->device.is_cpu() && !segment.tasks.empty())
+            errand.doubt = work.emplace(segment.tasks[0]->uses.list, stream.get()).unheard;
+        try {
+            segment.replay.run(errand, segment.reports);
+        } catch (...) {
+            for (const Task* task : segment.tasks)
+                if (errand.wrote) Work(task->uses.list, nullptr).failed();
+            throw;
+        }
+        const Doubt none;
+        for (const Task* task : segment.tasks)
+            Stains::spread(task->uses.list, task->reports || work ? errand.doubt : none, true);
+    }
 
     void release_blocks(Task& task) { Recorder(*stream, task.commands, task.blocks).trim(true); }
 
@@ -188,7 +224,7 @@ private:
     void record(Task& task, std::span<const Argument> arguments) {
         KeptArguments kept(arguments);
         std::vector<Command> commands;
-        std::vector<Use> uses;
+        KeptUses uses;
         Recorder recorder(*stream, commands, task.blocks);
         bool needs_host = false;
         try {
@@ -198,25 +234,22 @@ private:
             needs_host = true;
         }
         recorder.trim(needs_host);
-        task = {task.kind,        task.kernel,         std::move(kept),
+        std::swap(task.arguments, kept); // Dropping the old arrays may call their owners, so it is left until last.
+        const NoFork whole;
+        task = {task.kind,        task.kernel,         std::move(task.arguments),
                 std::move(uses),  std::move(commands), std::move(task.blocks),
                 recorder.reports, needs_host};
         changed = true;
     }
 
-    static std::vector<Use> record_call(KernelState& kernel, const KeptArguments& arguments, Recorder& recorder) {
+    static KeptUses record_call(KernelState& kernel, const KeptArguments& arguments, Recorder& recorder) {
         Frame frame;
         Program& program = kernel.program_for(arguments.list, frame);
         kernel.run(program, arguments.list, frame, recorder);
-        std::vector<Use> uses;
-        const auto& parameters = program.plan.signature.parameters;
-        for (size_t k = 0; k < parameters.size(); ++k)
-            if (parameters[k].is_array)
-                uses.push_back({frame.operands[k].view, parameters[k].access != abi::Access::Read});
-        return uses;
+        return KeptUses(frame.uses);
     }
 
-    std::vector<Use> record_transfer(Task::Kind kind, const KeptArguments& arguments, Recorder& recorder) {
+    KeptUses record_transfer(Task::Kind kind, const KeptArguments& arguments, Recorder& recorder) {
         const bool copies = kind == Task::Kind::Copy;
         const std::vector<AnyArray>& arrays = arguments.arrays;
         if (arrays.size() != (copies ? 2 : 1) || arrays.size() != arguments.list.size())
@@ -227,11 +260,14 @@ private:
         const View to = view_of(arrays.front());
         const View from = view_of(arrays.back());
         if (!all_here || (copies && !can_queue_copy(to, from))) throw NeedsHost();
-        for (const AnyArray& array : arrays) Internals::buffer(array).use(*stream);
+        const Use both[] = {{&Internals::buffer(arrays.front()), &to, abi::Access::Out},
+                            {&Internals::buffer(arrays.back()), &from, abi::Access::Read}};
+        const std::span uses = std::span(both).first(arrays.size());
+        const Work work(uses, stream.get(), Timing::Recorded);
         for_each_run(to, from, [&](Address a, Address b, uint64_t bytes) {
             copies ? recorder.copy(a, b, bytes) : recorder.zero(a, bytes);
         });
-        return {{to, true}, {from, false}};
+        return KeptUses(uses);
     }
 
     void perform(const Task& task) {
@@ -244,6 +280,8 @@ private:
     }
 
     void arrange() {
+        std::optional<NoFork> whole;
+        if (stream->device.is_cpu()) whole.emplace();
         size_t count = 0;
         std::vector<const Task*> recorded;
         const auto close_segment = [&](const Task* then) {
@@ -252,13 +290,15 @@ private:
             segment.replay.assign(link(recorded));
             segment.reports = std::ranges::any_of(recorded, &Task::reports);
             segment.then = then;
-            recorded.clear();
+            segment.tasks = std::exchange(recorded, {});
         };
         for (const Task& task : tasks) {
-            if (task.needs_host)
+            if (task.needs_host) {
                 close_segment(&task);
-            else if (!task.commands.empty())
+            } else if (!task.commands.empty()) {
                 recorded.push_back(&task);
+                if (stream->device.is_cpu()) close_segment(nullptr);
+            }
         }
         close_segment(nullptr);
         while (segments.size() > count) segments.pop_back();

@@ -1,6 +1,7 @@
 // The public faces of devices, streams and events.
 #include "runtime/hooks.hpp"
 #include "runtime/internals.hpp"
+#include "runtime/process.hpp"
 #include "runtime/transfer.hpp"
 
 namespace krn {
@@ -10,7 +11,9 @@ using detail::Internals;
 const driver::Description& detail::describe(const Device& device) { return Internals::state(device)->description; }
 
 Device detail::make_device(std::string name, std::unique_ptr<driver::Driver> driver) {
-    return Internals::wrap<Device>(std::make_shared<DeviceState>(std::move(name), std::move(driver)));
+    auto device = std::make_shared<DeviceState>(std::move(name), std::move(driver));
+    watch_over(device);
+    return Internals::wrap<Device>(std::move(device));
 }
 
 const std::string& Device::name() const { return Internals::state(*this)->name; }
@@ -28,6 +31,13 @@ Stream Device::stream() const { return Internals::wrap<Stream>(Internals::state(
 
 void Device::synchronize() const { Internals::state(*this)->synchronize(); }
 
+void Device::poll() const {
+    detail::DeviceState& device = *Internals::state(*this);
+    detail::HandlerScope::forbid_inherited(*device.driver);
+    device.for_each_stream([](detail::StreamState& stream) { stream.poll(); });
+    device.captures.raise();
+}
+
 MemoryStatistics Device::memory() const {
     MemoryStatistics statistics = Internals::state(*this)->pool.statistics();
     const MemoryStatistics pinned = state->pinned_pool.statistics();
@@ -38,12 +48,14 @@ MemoryStatistics Device::memory() const {
 void Device::trim() const {
     Internals::state(*this)->settle();
     state->reap();
+    state->captures.reap();
     state->pool.flush();
     state->pinned_pool.flush();
 }
 
 void Device::on_print(std::function<void(std::string_view)> sink) const {
     Internals::state(*this)->reporter.set_sink(std::move(sink));
+    detail::report_first_at_exit();
 }
 
 Device Stream::device() const { return Internals::wrap<Device>(Internals::state(*this)->device.shared_from_this()); }
@@ -51,6 +63,12 @@ Device Stream::device() const { return Internals::wrap<Device>(Internals::state(
 void Stream::synchronize() const {
     Internals::state(*this)->synchronize();
     state->device.reap();
+    state->device.captures.raise();
+    state->device.captures.reap();
+}
+
+void Stream::interrupt() const noexcept {
+    if (state) state->interrupt();
 }
 
 Event Stream::record() const {
@@ -59,6 +77,7 @@ Event Stream::record() const {
         detail::EventState event{*device};
         explicit Owned(detail::DeviceState& owner) : device(owner.shared_from_this()) {}
     };
+    detail::HandlerScope::forbid_inherited(*Internals::state(*this)->device.driver);
     const auto owned = std::make_shared<Owned>(Internals::state(*this)->device);
     owned->event.record(*state);
     return Internals::wrap<Event>(std::shared_ptr<detail::EventState>(owned, &owned->event));

@@ -1,6 +1,7 @@
 #include "runtime/host_calls.hpp"
 
 #include "runtime/abi/text.hpp"
+#include "runtime/fields.hpp"
 #include "runtime/types.hpp"
 
 #include <atomic>
@@ -29,6 +30,14 @@ std::shared_ptr<const HostFunction> bound_to(const abi::HostCall& call, const ab
         abi::fail_at(where, "host function `", call.name, "` is not bound: a program must bind it to the module, ",
                      "through the C++ or C API");
     const HostFunction& function = *found->second;
+    const auto require_fields = [&](Type given, const abi::DataType& wanted) {
+        const std::string clause = wanted.kind == abi::DataType::Kind::Struct ? difference(given, wanted) : "";
+        if (!clause.empty())
+            abi::fail_at(where, "what is bound to `", call.name, "` does not match ", wanted.name, ": ", clause);
+    };
+    for (size_t k = 0; k < std::min(function.parameters.size(), call.parameters.size()); ++k)
+        require_fields(function.parameters[k], call.parameters[k]);
+    if (function.result && call.result) require_fields(*function.result, *call.result);
     const bool results_match =
         function.result && call.result ? matches(*function.result, *call.result) : !function.result && !call.result;
     if (!results_match || !std::ranges::equal(function.parameters, call.parameters, matches))
@@ -40,7 +49,8 @@ std::shared_ptr<const HostFunction> bound_to(const abi::HostCall& call, const ab
 
 } // namespace
 
-HostCalls::Value::Value(const abi::DataType& type) : leaves(abi::leaves_of(type)), storage(type.size + type.alignment) {
+HostCalls::Value::Value(const abi::DataType& type)
+    : leaves(abi::leaves_of(type)), storage(type.size + type.alignment), size(type.size) {
     const uint64_t past = reinterpret_cast<uint64_t>(storage.data()) % type.alignment;
     bytes = storage.data() + (past == 0 ? 0 : type.alignment - past);
 }
@@ -61,6 +71,28 @@ HostCalls::HostCalls(const abi::Plan& plan, const Bindings& bindings) : plan(pla
     }
 }
 
+void HostCalls::start_launch(bool may_repeat) {
+    keeps_answers = may_repeat;
+    answers.clear();
+    unused_answers.clear();
+}
+
+void HostCalls::answer(const Call& call) {
+    const std::span result = call.result ? std::span(call.result->bytes, call.result->size) : std::span<std::byte>();
+    if (!keeps_answers) return call.function->body(call.addresses.data(), result.data());
+    std::string question = abi::concatenate(call.name, "(");
+    for (const Value& argument : call.arguments)
+        question.append(reinterpret_cast<const char*>(argument.bytes), argument.size);
+    if (const auto earlier = unused_answers.lower_bound(question);
+        earlier != unused_answers.end() && earlier->first == question) {
+        std::ranges::copy(earlier->second, result.begin());
+        answers.insert(unused_answers.extract(earlier));
+        return;
+    }
+    call.function->body(call.addresses.data(), result.data());
+    answers.emplace(std::move(question), std::vector(result.begin(), result.end()));
+}
+
 void HostCalls::perform(uint32_t site, uint64_t* words) {
     const auto found = calls.find(site);
     if (found == calls.end()) abi::fail_at(plan.signature.where, "a kernel's request to the host is damaged");
@@ -73,7 +105,7 @@ void HostCalls::perform(uint32_t site, uint64_t* words) {
         abi::fail_at(plan.sites[site].where, "host function `", call.name, "` failed: ", reason);
     };
     try {
-        call.function->body(call.addresses.data(), call.result ? call.result->bytes : nullptr);
+        answer(call);
     } catch (const std::exception& error) {
         fail(abi::reason_of(error));
     } catch (...) {

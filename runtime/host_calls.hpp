@@ -22,6 +22,13 @@ public:
     uint64_t mailbox_bytes() const {
         return sizeof(abi::Mailbox) + sizeof(uint64_t) * abi::mailbox_slots * most_leaves;
     }
+    /// If the launch may have to run again, its answers are kept.
+    void start_launch(bool may_repeat);
+    /// Each answer so far now serves, once, a call of the same function with the same arguments.
+    void repeat_launch() {
+        answers.merge(unused_answers);
+        answers.swap(unused_answers);
+    }
     /// Reads the arguments from a slot's words, and leaves the result there.
     void perform(uint32_t site, uint64_t* words);
 
@@ -32,6 +39,7 @@ private:
         std::vector<abi::Leaf> leaves;
         std::vector<std::byte> storage;
         std::byte* bytes;
+        size_t size;
     };
     struct Call {
         std::string_view name;
@@ -41,9 +49,14 @@ private:
         std::optional<Value> result;
     };
 
+    void answer(const Call& call);
+
     const abi::Plan& plan;
     std::map<uint32_t, Call> calls; ///< By site.
     size_t most_leaves = 0;
+    bool keeps_answers = false;
+    /// The bytes of each result, by the function's name and the bytes of its arguments.
+    std::multimap<std::string, std::vector<std::byte>> answers, unused_answers;
 };
 
 /// Serves the mailbox of one launch. After a handler has failed, it refuses every call.

@@ -3,6 +3,7 @@
 
 #include "runtime/abi/text.hpp"
 #include "runtime/buffer.hpp"
+#include "runtime/fields.hpp"
 
 namespace krn::detail {
 
@@ -25,12 +26,15 @@ struct Internals {
         return *array.buffer;
     }
 
+    /// Unlike `data()`, this does not show the memory to anyone.
+    static Address first(const AnyArray& array) { return reinterpret_cast<Address>(array.first); }
+
     static AnyArray array(std::shared_ptr<Buffer> buffer, Address first, Type type, const Shape& shape,
                           const Shape& strides) {
         AnyArray array;
         array.buffer = std::move(buffer);
         array.first = reinterpret_cast<void*>(first);
-        array.element = type;
+        array.element = canonical(type);
         array.sizes = shape;
         array.steps = strides;
         return array;
@@ -45,6 +49,10 @@ struct Internals {
 
     /// Of a value.
     static Type type(const Argument& argument) { return argument.element; }
+    /// Of a value or an array.
+    static Type element(const Argument& argument) {
+        return array(argument) != nullptr ? array(argument)->type() : argument.element;
+    }
     static const std::byte* bytes(const Argument& argument) {
         return static_cast<const std::byte*>(argument.element.code == Type::Struct ? argument.pointer
                                                                                    : argument.number);
@@ -52,7 +60,7 @@ struct Internals {
 };
 
 inline void view_of(const AnyArray& array, View& view) {
-    view.first = reinterpret_cast<Address>(array.data());
+    view.first = Internals::first(array);
     view.element = array.type().size;
     view.rank = array.rank();
     for (unsigned d = 0; d < view.rank; ++d) {

@@ -1,8 +1,9 @@
+#include "runtime/backends.hpp"
+#include "runtime/dlpack.hpp"
 #include "runtime/internals.hpp"
+#include "runtime/transfer.hpp"
 
 #include <krn/interop.hpp>
-
-#include <dlpack/dlpack.h>
 
 namespace krn {
 namespace {
@@ -48,26 +49,45 @@ DLDevice place_of(const AnyArray& array) {
     const std::string& name = buffer.device->name;
     for (const Place& place : places)
         if (name.starts_with(abi::concatenate(place.backend, ":")) && place.memory == array.memory())
-            return {place.type, std::stoi(name.substr(place.backend.size() + 1))};
+            return {place.type, place.memory == Memory::Device ? detail::vendor_index(array.device()) : 0};
     if (buffer.host_visible()) return {kDLCPU, 0};
     fail("DLPack cannot describe memory on ", name);
 }
 
-struct Exported {
+template <class Managed> struct Exported {
     AnyArray array;
     Shape shape = array.shape();
     Shape strides = array.strides();
-    DLManagedTensor tensor{{array.data(), place_of(array), static_cast<int>(array.rank()), to_dlpack(array.type()),
-                            &shape[0], &strides[0], 0},
-                           this,
-                           destroy};
+    Managed tensor{};
 
-    static void destroy(DLManagedTensor* tensor) { delete static_cast<Exported*>(tensor->manager_ctx); }
+    static void destroy(Managed* tensor) { delete static_cast<Exported*>(tensor->manager_ctx); }
 };
 
-DLManagedTensor* share(const AnyArray& array) {
+template <class Managed> constexpr bool is_versioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
+
+/// With no stream, the tensor is ready for the host.
+template <class Managed> Managed* share(const AnyArray& array, const Stream* stream) {
     if (array.type().code == Type::Struct) fail("DLPack cannot describe an array of structs");
-    return &(new Exported{array})->tensor;
+    if (array.is_read_only() && !is_versioned<Managed>)
+        fail("only DLPack's versioned tensors can share a read-only array");
+    const DLDevice place = place_of(array);
+    if (stream != nullptr && array.device() == stream->device())
+        hand_over(array, *Internals::state(*stream));
+    else
+        array.synchronize();
+    auto* exported = new Exported<Managed>{array};
+    Managed& tensor = exported->tensor;
+    tensor.dl_tensor = {
+        array.data(),          place, static_cast<int>(array.rank()), to_dlpack(array.type()), &exported->shape[0],
+        &exported->strides[0], 0};
+    tensor.manager_ctx = exported;
+    tensor.deleter = Exported<Managed>::destroy;
+    if constexpr (is_versioned<Managed>) {
+        tensor.version = {1, 0};
+        if (array.is_read_only() || overlaps_itself(detail::view_of(array)))
+            tensor.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+    }
+    return &tensor;
 }
 
 AnyArray borrow(const Device& device, Memory memory, driver::Address first, Type type, const Shape& shape,
@@ -89,8 +109,51 @@ AnyArray borrow(const Device& device, Memory memory, driver::Address first, Type
     }
     const auto& state = Internals::state(device);
     state->reap();
-    auto buffer = std::make_shared<detail::Buffer>(state, detail::to_driver(memory), std::move(release));
+    detail::View view{first, type.size, static_cast<unsigned>(shape.size())};
+    for (size_t d = 0; d < shape.size(); ++d) {
+        view.sizes[d] = shape[d];
+        view.strides[d] = steps[d] * view.element;
+    }
+    auto buffer =
+        std::make_shared<detail::Buffer>(state, extent_of(view), detail::to_driver(memory), std::move(release));
     return Internals::array(std::move(buffer), first, type, shape, steps);
+}
+
+AnyArray import_tensor(const DLTensor& tensor, std::function<void()> release) {
+    const auto* place = std::ranges::find(places, tensor.device.device_type, &Place::type);
+    if (place == std::end(places))
+        fail("krn cannot use memory of DLPack's device type ", static_cast<int>(tensor.device.device_type));
+    if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) fail("the DLPack tensor has no shape");
+    const auto list = [&](const int64_t* values) {
+        return values == nullptr ? Shape() : Shape(std::span(values, tensor.ndim));
+    };
+    const driver::Address first = reinterpret_cast<driver::Address>(tensor.data) + tensor.byte_offset;
+    const Device device = place->type == kDLCPU
+                              ? Device::open("cpu")
+                              : detail::device_holding(place->backend, first, tensor.device.device_id);
+    return borrow(device, place->memory, first, from_dlpack(tensor.dtype), list(tensor.shape), list(tensor.strides),
+                  std::move(release));
+}
+
+template <class Managed> AnyArray take_over(Managed* managed) {
+    if (managed == nullptr) fail("the DLPack tensor is null");
+    bool read_only = false;
+    if constexpr (is_versioned<Managed>) {
+        if (managed->version.major != 1)
+            fail("the tensor is of DLPack ", managed->version.major, ", and krn takes those of DLPack 1");
+        read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+    }
+    AnyArray array;
+    if (managed->deleter == Exported<Managed>::destroy) {
+        // Our own array: sharing its buffer keeps what is known of the streams that use it.
+        array = static_cast<Exported<Managed>*>(managed->manager_ctx)->array;
+        Exported<Managed>::destroy(managed);
+    } else {
+        array = import_tensor(managed->dl_tensor, [managed] {
+            if (managed->deleter != nullptr) managed->deleter(managed);
+        });
+    }
+    return read_only ? array.read_only() : array;
 }
 
 } // namespace
@@ -108,39 +171,21 @@ Stream wrap_stream(const Device& device, void* cuda_stream) {
     return Internals::wrap<Stream>(state->open_stream(std::move(queue)));
 }
 
-AnyArray from_dlpack(DLManagedTensor* managed) {
-    if (managed == nullptr) fail("the DLPack tensor is null");
-    if (managed->deleter == Exported::destroy) {
-        // Our own array: sharing its buffer keeps what is known of the streams that use it.
-        AnyArray array = static_cast<Exported*>(managed->manager_ctx)->array;
-        Exported::destroy(managed);
-        return array;
-    }
-    const DLTensor& tensor = managed->dl_tensor;
-    const auto* place = std::ranges::find(places, tensor.device.device_type, &Place::type);
-    if (place == std::end(places))
-        fail("krn cannot use memory of DLPack's device type ", static_cast<int>(tensor.device.device_type));
-    if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) fail("the DLPack tensor has no shape");
-    const auto list = [&](const int64_t* values) {
-        return values == nullptr ? Shape() : Shape(std::span(values, tensor.ndim));
-    };
-    const int index = place->type == kDLCPU ? 0 : tensor.device.device_id;
-    return borrow(Device::open(abi::concatenate(place->backend, ":", index)), place->memory,
-                  reinterpret_cast<driver::Address>(tensor.data) + tensor.byte_offset, from_dlpack(tensor.dtype),
-                  list(tensor.shape), list(tensor.strides), [managed] {
-                      if (managed->deleter != nullptr) managed->deleter(managed);
-                  });
-}
+AnyArray from_dlpack(DLManagedTensor* tensor) { return take_over(tensor); }
+AnyArray from_dlpack_versioned(DLManagedTensorVersioned* tensor) { return take_over(tensor); }
 
-DLManagedTensor* to_dlpack(const AnyArray& array) {
-    Internals::buffer(array).synchronize();
-    return share(array);
-}
+DLManagedTensor* to_dlpack(const AnyArray& array) { return share<DLManagedTensor>(array, nullptr); }
 
 DLManagedTensor* to_dlpack(const AnyArray& array, const Stream& stream) {
-    if (array.device() != stream.device()) return to_dlpack(array);
-    Internals::buffer(array).hand_to(*Internals::state(stream));
-    return share(array);
+    return share<DLManagedTensor>(array, &stream);
+}
+
+DLManagedTensorVersioned* to_dlpack_versioned(const AnyArray& array) {
+    return share<DLManagedTensorVersioned>(array, nullptr);
+}
+
+DLManagedTensorVersioned* to_dlpack_versioned(const AnyArray& array, const Stream& stream) {
+    return share<DLManagedTensorVersioned>(array, &stream);
 }
 
 } // namespace krn

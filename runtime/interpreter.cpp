@@ -53,9 +53,12 @@ void Interpreter::run(size_t at, size_t end) {
         case Code::Ge: value = x >= y; break;
         case Code::Select: value = a != 0 ? b : registers[now.c]; break;
         case Code::Evaluate: value = evaluate(step()); break;
-        case Code::Jump: at = now.result; continue;
         case Code::JumpUnless:
-            if (a == 0) at = now.result;
+            if (a != 0) continue;
+            [[fallthrough]];
+        case Code::Jump:
+            if (now.result < at) executor.stream.require_uninterrupted(executor.errand);
+            at = now.result;
             continue;
         case Code::Check:
             if (a == 0) fail_check(step());
@@ -69,6 +72,11 @@ void Interpreter::run(size_t at, size_t end) {
 Bits Interpreter::evaluate(const Step& step) const {
     const auto operand = [&](size_t k) { return k < step.operands.size() ? frame.registers[step.operands[k]] : 0; };
     return abi::evaluate(step.op, step.type, step.from, operand(0), operand(1), operand(2));
+}
+
+// Another thread may have been thrown the failure first.
+void Interpreter::require_sound() const {
+    if (executor.errand.doubt.spoilt()) executor.errand.doubt.outcome->raise();
 }
 
 void Interpreter::fail_check(const Step& step) {
@@ -132,9 +140,8 @@ void Interpreter::launch(const Step& step) {
     driver::Function& function = program.function(step.index);
     const auto give = [&](Executor& taker) {
         if (!entry.allocates && !entry.calls_host) return dispatch(step, function, taker);
-        AttendedLaunch(program, step, frame, taker.caught_up(), host_calls.get()).run([&](Executor& receiver) {
-            dispatch(step, function, receiver);
-        });
+        AttendedLaunch(program, step, frame, taker.caught_up(), taker.errand, host_calls.get())
+            .run([&](Executor& receiver) { dispatch(step, function, receiver); });
     };
     if (function.restricted_arguments.empty()) return give(executor);
     launch_staged(program, step, function, frame, executor, give);
@@ -179,6 +186,7 @@ void Interpreter::perform(const Step& step) {
     case Step::Kind::Print: {
         const std::string line = format_site(plan.sites[step.index], values);
         executor.caught_up().synchronize();
+        require_sound();
         program.device.reporter.print({&line, 1});
         break;
     }
@@ -210,6 +218,7 @@ void Interpreter::perform(const Step& step) {
     case Step::Kind::Read: {
         const unsigned size = abi::size_of(step.type);
         result = abi::normalise(step.type, executor.caught_up().read(values[0] + values[1] * size, size));
+        require_sound();
         break;
     }
     case Step::Kind::Overlaps: {

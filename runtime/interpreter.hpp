@@ -35,6 +35,7 @@ private:
     std::span<const uint64_t> gather(std::span<const abi::Register> operands);
     View take_view(std::span<const uint64_t>& values) const;
     abi::Register element_of(abi::Register first, abi::Bits index, uint32_t count) const;
+    void require_sound() const;
     [[noreturn]] void fail_check(const abi::Step& step);
 
     Program& program;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/binding.hpp"
+#include "runtime/fork.hpp"
 #include "runtime/host_calls.hpp"
 
 namespace krn::detail {
@@ -18,11 +19,11 @@ public:
     const Generics generics;
 
     abi::Outline outline(std::vector<abi::ArgumentClass> classes = {}) const;
-    /// The program for arguments that are classified in `frame`. Nothing is remembered.
-    Program& specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const;
+    /// What `outline()` gives, which is worked out once.
+    const abi::Outline& plain_outline();
     void call(std::span<const Argument> arguments, StreamState& stream);
     /// The program that a call with these arguments runs. It classifies them in `frame`.
-    Program& program_for(std::span<const Argument> arguments, Frame& frame);
+    Program& program_for(std::span<const Argument> arguments, Frame& frame, bool outs_optional = false);
     void run(Program& program, std::span<const Argument> arguments, Frame& frame, Executor& executor) const;
 
 private:
@@ -30,17 +31,22 @@ private:
     struct Variant {
         std::vector<uint64_t> key;
         Program* program = nullptr;
+        bool lacks_outs = false;
         const Variant* next = nullptr;
     };
 
-    Program* find(const Frame& frame) const;
+    Program* find(const Frame& frame, bool outs_optional) const;
+    Program& specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const;
+    void require_one_struct_for_each_generic(std::span<const Argument> arguments, const abi::Request& request,
+                                             const abi::Signature& signature) const;
 
     std::atomic<const Variant*> newest = nullptr;
-    std::mutex mutex;
+    BriefMutex mutex;
     std::vector<std::unique_ptr<Variant>> variants;
+    std::optional<abi::Outline> known_outline;
 };
 
-class ModuleState {
+class ModuleState : public std::enable_shared_from_this<ModuleState> {
 public:
     ModuleState(std::shared_ptr<DeviceState> owner, std::shared_ptr<abi::Provider> source, bool sanitize);
     /// Waits for the device if any code was loaded, since that may still run.
@@ -57,7 +63,7 @@ public:
     Bindings bindings();
 
 private:
-    std::mutex mutex;
+    BriefMutex mutex;
     Bindings bound;
     std::map<const abi::Specialisation*, Program> programs;
     std::map<std::string, std::map<Generics, KernelState>, std::less<>> kernels;

@@ -156,6 +156,9 @@ void Pool::flush() {
     {
         const std::lock_guard lock(mutex);
         taken.swap(cache);
+        // In a forked child, the count may include blocks that a thread of the parent was releasing.
+        counts.cached = 0;
+        for (const auto& [key, blocks] : taken) counts.cached += key.second * blocks.size();
     }
     for (const auto& [key, blocks] : taken) {
         for (const auto& block : blocks) {

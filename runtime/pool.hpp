@@ -46,8 +46,8 @@ private:
 
     driver::Driver& driver;
     const std::string label;
-    std::mutex flushing;
-    mutable std::mutex mutex;
+    LongMutex flushing;
+    mutable BriefMutex mutex;
     Cache cache;
     MemoryStatistics counts;
 };

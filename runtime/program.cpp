@@ -70,9 +70,14 @@ Program::Program(DeviceState& device, std::shared_ptr<abi::Specialisation> sourc
         const bool jumps = step.kind == Step::Kind::Jump || step.kind == Step::Kind::JumpUnless;
         if (jumps && step.index <= code.size() && device.description.has_graphs) batches.emplace();
         code.push_back(decode(step));
+        reads_to_host |= step.kind == Step::Kind::Read;
         uses_status |= std::ranges::count(step.operands, abi::status_register) > 0;
     }
-    for (const abi::Entry& entry : plan.entries) uses_status |= entry.reports || entry.allocates || entry.calls_host;
+    for (const abi::Entry& entry : plan.entries) {
+        reads_to_host |= entry.calls_host;
+        is_attended |= entry.allocates || entry.calls_host;
+        uses_status |= entry.reports || is_attended;
+    }
     for (const abi::Parameter& parameter : plan.signature.parameters) {
         leaves.push_back(parameter.is_array ? std::vector<abi::Leaf>() : abi::leaves_of(parameter.element));
         for (const abi::Dimension& dimension : parameter.dimensions)

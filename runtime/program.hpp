@@ -44,6 +44,8 @@ public:
     std::vector<abi::Bits> registers;
     std::vector<std::vector<abi::Leaf>> leaves; ///< Of each parameter that is a value.
     bool uses_status = false;
+    bool reads_to_host = false; ///< Values in its arrays may reach the host, at kernel level or by a host call.
+    bool is_attended = false;   ///< Some launch allocates or calls the host.
     /// For each entry that allocates, the heap that would have suited its last launch.
     std::vector<std::atomic<uint64_t>> heap_bytes;
 
@@ -52,7 +54,7 @@ private:
 
     uint32_t tag = 0;
     std::vector<std::atomic<driver::Function*>> entries;
-    std::mutex mutex;
+    BriefMutex mutex;
     std::map<std::shared_ptr<const abi::Image>, std::unique_ptr<driver::Module>> modules;
     std::vector<std::unique_ptr<driver::Function>> functions;
 

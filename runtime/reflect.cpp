@@ -15,28 +15,59 @@ TypeInfo describe_type(const abi::DataType& type) {
     return info;
 }
 
-void bind_sizes(const abi::Signature& signature, const std::map<std::string, int64_t>& sizes, detail::Frame& frame) {
-    std::map<std::string, int64_t> unused = sizes;
+using Sizes = std::span<const std::pair<std::string_view, int64_t>>;
+
+void bind_sizes(const abi::Signature& signature, Sizes sizes, detail::Frame& frame) {
     for (const abi::Parameter& parameter : signature.parameters) {
         for (const abi::Dimension& dimension : parameter.dimensions) {
             if (!dimension.named) continue;
             abi::Bits& value = frame.registers[dimension.size];
-            const auto given = sizes.find(dimension.text);
-            if (given == sizes.end()) {
-                if (value != detail::unbound_size) continue;
+            for (const auto& [name, size] : sizes) {
+                if (name != dimension.text) continue;
+                if (size < 0) abi::fail_at(parameter.where, "the size `", name, "` cannot be ", size);
+                if (value != detail::unbound_size && static_cast<int64_t>(value) != size)
+                    abi::fail_at(parameter.where, "`", name, "` is set to ", size, ", but the arguments make it ",
+                                 value);
+                value = size;
+            }
+            if (value == detail::unbound_size)
                 abi::fail_at(parameter.where, "the size `", dimension.text, "` of `", parameter.name,
                              "` is missing: no argument gives it, so set it, as in ", dimension.text, "=1000");
-            }
-            const auto& [name, size] = *given;
-            if (size < 0) abi::fail_at(parameter.where, "the size `", name, "` cannot be ", size);
-            if (value != detail::unbound_size && static_cast<int64_t>(value) != size)
-                abi::fail_at(parameter.where, "`", name, "` is set to ", size, ", but the arguments make it ", value);
-            value = size;
-            unused.erase(name);
         }
     }
-    if (!unused.empty())
-        abi::fail_at(signature.where, "`", signature.kernel, "` has no size named `", unused.begin()->first, "`");
+    for (const auto& [name, size] : sizes) {
+        const auto binds = [&](const abi::Dimension& dimension) { return dimension.named && dimension.text == name; };
+        const auto has = [&](const abi::Parameter& parameter) {
+            return std::ranges::any_of(parameter.dimensions, binds);
+        };
+        if (std::ranges::none_of(signature.parameters, has))
+            abi::fail_at(signature.where, "`", signature.kernel, "` has no size named `", name, "`");
+    }
+}
+
+/// Calls `visit` with each parameter's number, description and shape.
+void for_each_shape(detail::KernelState& kernel, std::span<const Argument> arguments, Sizes sizes, const auto& visit) {
+    detail::StreamState& stream = kernel.module.device->default_stream;
+    const detail::BorrowedFrame borrowed(stream);
+    detail::Frame& frame = *borrowed;
+    detail::Program& program = kernel.program_for(arguments, frame, true);
+    const abi::Signature& signature = program.plan.signature;
+    detail::bind_arguments(program, arguments, frame);
+    bind_sizes(signature, sizes, frame);
+    detail::Executor executor(stream);
+    detail::Interpreter(program, frame, executor).run_shape_steps();
+    detail::check_shapes(program, arguments, frame);
+    for (size_t k = 0; k < signature.parameters.size(); ++k) {
+        const abi::Parameter& parameter = signature.parameters[k];
+        Shape shape;
+        for (const abi::Dimension& dimension : parameter.dimensions) {
+            const auto size = static_cast<int64_t>(frame.registers[dimension.size]);
+            if (size < 0)
+                abi::fail_at(parameter.where, "the size `", dimension.text, "` of `", parameter.name, "` is ", size);
+            shape.push_back(size);
+        }
+        visit(k, parameter, shape);
+    }
 }
 
 } // namespace
@@ -63,36 +94,28 @@ KernelInfo outline(const Kernel& kernel, std::span<const Hint> hints) {
 
 KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
                    const std::map<std::string, int64_t>& sizes) {
-    const detail::KernelState& state = *Internals::state(kernel);
-    detail::Frame frame;
-    detail::classify(arguments, frame);
-    detail::Program& program = state.specialise(arguments, frame, true);
-    const abi::Signature& signature = program.plan.signature;
-    detail::bind_arguments(program, arguments, frame);
-    bind_sizes(signature, sizes, frame);
-    detail::Executor executor(program.device.default_stream);
-    detail::Interpreter(program, frame, executor).run_shape_steps();
-    detail::check_shapes(program, arguments, frame);
-
-    KernelInfo info = detail::info_of(state.outline());
-    info.parameters.resize(signature.parameters.size());
-    for (size_t k = 0; k < signature.parameters.size(); ++k) {
-        const abi::Parameter& parameter = signature.parameters[k];
-        ParameterInfo& described = info.parameters[k];
+    detail::KernelState& state = *Internals::state(kernel);
+    const std::vector<std::pair<std::string_view, int64_t>> named(sizes.begin(), sizes.end());
+    KernelInfo info = detail::info_of(state.plain_outline());
+    for_each_shape(state, arguments, named, [&](size_t k, const abi::Parameter& parameter, const Shape& shape) {
+        ParameterInfo& described = info.parameters.at(k);
         described.element = describe_type(parameter.element);
-        described.rank = parameter.dimensions.size();
-        for (const abi::Dimension& dimension : parameter.dimensions) {
-            const auto size = static_cast<int64_t>(frame.registers[dimension.size]);
-            if (size < 0)
-                abi::fail_at(parameter.where, "the size `", dimension.text, "` of `", parameter.name, "` is ", size);
-            described.shape.push_back(size);
-        }
-    }
+        described.rank = shape.size();
+        described.shape = shape;
+    });
     return info;
 }
 
+void resolve_shapes(const Kernel& kernel, std::span<const Argument> arguments, Sizes sizes,
+                    const std::function<void(size_t, Type, const Shape&)>& visit) {
+    for_each_shape(*Internals::state(kernel), arguments, sizes,
+                   [&](size_t k, const abi::Parameter& parameter, const Shape& shape) {
+                       visit(k, detail::to_type(parameter.element), shape);
+                   });
+}
+
 Error error_at(const Kernel& kernel, std::string_view parameter, std::string_view message) {
-    const abi::Outline outline = Internals::state(kernel)->outline();
+    const abi::Outline& outline = Internals::state(kernel)->plain_outline();
     const auto found = std::ranges::find(outline.parameters, parameter, &abi::Outline::Parameter::name);
     return Error(
         abi::format_message(found == outline.parameters.end() ? outline.where : found->where, "error", message));

@@ -36,7 +36,10 @@ std::string format_site(const abi::Site& site, std::span<const abi::Bits> values
 
 uint32_t Reporter::enrol(const abi::Plan& plan) {
     const std::lock_guard lock(mutex);
-    plans[++last_tag] = &plan;
+    constexpr uint32_t most = (uint32_t{1} << plan_bits) - 1;
+    if (plans.size() == most) throw std::bad_alloc();
+    do last_tag = last_tag % most + 1;
+    while (!plans.try_emplace(last_tag, &plan).second);
     return last_tag;
 }
 
@@ -46,7 +49,7 @@ void Reporter::withdraw(uint32_t tag) {
 }
 
 const abi::Site* Reporter::find(uint32_t tag, uint32_t site) const {
-    const auto found = plans.find(tag);
+    const auto found = plans.find(tag % (uint32_t{1} << plan_bits));
     return found != plans.end() && site < found->second->sites.size() ? &found->second->sites[site] : nullptr;
 }
 

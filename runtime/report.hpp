@@ -3,15 +3,20 @@
 
 #include "runtime/abi/plan.hpp"
 #include "runtime/abi/status.hpp"
+#include "runtime/fork.hpp"
 
 #include <functional>
-#include <mutex>
 #include <span>
 
 namespace krn::detail {
 
 /// The site's message with its values filled in.
 std::string format_site(const abi::Site& site, std::span<const abi::Bits> values);
+
+/// A launch's tag holds its plan's number, and above that a serial number that tells its call from those near it.
+/// The serial number 0 tells nothing.
+constexpr unsigned plan_bits = 20;
+constexpr uint32_t serial_count = (uint32_t{1} << (32 - plan_bits)) - 1;
 
 /// Knows a device's loaded plans by their tags, and where their printed lines go.
 class Reporter {
@@ -30,7 +35,7 @@ public:
 private:
     const abi::Site* find(uint32_t tag, uint32_t site) const;
 
-    mutable std::mutex mutex;
+    mutable BriefMutex mutex;
     std::map<uint32_t, const abi::Plan*> plans;
     uint32_t last_tag = 0;
     std::function<void(std::string_view)> sink;

@@ -99,7 +99,10 @@ void launch_staged(const Program& program, const abi::Step& step, const driver::
         if (is_unfit(position))
             stages.emplace_back(frame, direct, frame.registers[step.operands[3 + position]])
                 .copy_in(program.plan.signature, pointers);
+    direct.errand = executor.errand;
+    executor.errand.wrote = true;
     launch(direct);
+    executor.errand = direct.errand;
     for (const Stage& stage : stages) stage.copy_back();
     direct.stream.settle();
 }

@@ -1,6 +1,7 @@
 #include "runtime/transfer.hpp"
 
 #include "runtime/internals.hpp"
+#include "runtime/work.hpp"
 
 namespace krn::detail {
 namespace {
@@ -56,6 +57,7 @@ void upload(StreamState& stream, const View& to, const View& from) {
 }
 
 void require_writable(const AnyArray& array) {
+    if (array.is_read_only()) abi::fail("cannot write a read-only array");
     const View view = view_of(array);
     if (!view.dense() && overlaps_itself(view))
         abi::fail("cannot write an array in which several indices find one element, as in a broadcast view");
@@ -69,12 +71,27 @@ StreamState& settled(Buffer& buffer) {
     return buffer.device->default_stream;
 }
 
-void relay(const AnyArray& to, const AnyArray& from) {
-    const uint64_t bytes = view_of(from).bytes();
-    const auto host = host_memory(bytes);
-    read(from, {host.get(), bytes});
-    write(to, {host.get(), bytes});
+void read_settled(StreamState& stream, const Buffer& buffer, const View& from, std::byte* host) {
+    const View to = from.dense_at(address_of(host));
+    buffer.host_visible() ? copy_on_host(to, from) : download(stream, to, from);
 }
+
+void write_settled(StreamState& stream, const Buffer& buffer, const View& to, const std::byte* host) {
+    const View from = to.dense_at(address_of(host));
+    if (buffer.host_visible()) return copy_on_host(to, from);
+    upload(stream, to, from);
+    stream.mark().wait();
+}
+
+void relay(const AnyArray& to, const AnyArray& from) {
+    Buffer& target = Internals::buffer(to);
+    Buffer& source = Internals::buffer(from);
+    const auto host = host_memory(view_of(from).bytes());
+    read_settled(settled(source), source, view_of(from), host.get());
+    write_settled(settled(target), target, view_of(to), host.get());
+}
+
+Timing timing_on(const StreamState& stream) { return stream.capturing() ? Timing::Captured : Timing::Now; }
 
 } // namespace
 
@@ -92,6 +109,8 @@ void require_copyable(const AnyArray& to, const AnyArray& from) {
     if (to.type().code != from.type().code || to.type().size != from.type().size || to.shape() != from.shape())
         abi::fail("cannot copy ", from.type().name(), to_string(from.shape()), " to ", to.type().name(),
                   to_string(to.shape()));
+    if (const std::string clause = difference(from.type(), to.type()); !clause.empty())
+        abi::fail("cannot copy between different structs: ", clause);
     require_writable(to);
 }
 
@@ -103,9 +122,10 @@ void read(const AnyArray& array, std::span<std::byte> host) {
     Buffer& buffer = Internals::buffer(array);
     require_host_size(array, host.size());
     StreamState& stream = settled(buffer);
-    const View from = view_of(array);
-    const View to = from.dense_at(address_of(host.data()));
-    buffer.host_visible() ? copy_on_host(to, from) : download(stream, to, from);
+    const View view = view_of(array);
+    buffer.stains.require_sound(view);
+    if (buffer.is_blank()) buffer.clear(nullptr);
+    read_settled(stream, buffer, view, host.data());
 }
 
 void write(const AnyArray& array, std::span<const std::byte> host) {
@@ -113,11 +133,11 @@ void write(const AnyArray& array, std::span<const std::byte> host) {
     require_host_size(array, host.size());
     require_writable(array);
     StreamState& stream = settled(buffer);
-    const View to = view_of(array);
-    const View from = to.dense_at(address_of(host.data()));
-    if (buffer.host_visible()) return copy_on_host(to, from);
-    upload(stream, to, from);
-    stream.mark().wait();
+    const View view = view_of(array);
+    const Use uses[] = {{&buffer, &view, abi::Access::Out, true}};
+    const Work work(uses, nullptr);
+    write_settled(stream, buffer, view, host.data());
+    work.done();
 }
 
 void copy(StreamState& stream, const AnyArray& to, const AnyArray& from) {
@@ -128,30 +148,33 @@ void copy(StreamState& stream, const AnyArray& to, const AnyArray& from) {
     const View from_view = view_of(from);
     const bool target_here = target.device.get() == &stream.device;
     const bool source_here = source.device.get() == &stream.device;
-    const bool apart = !share_a_byte(to_view, from_view);
-    if (target_here) target.use(stream);
-    if (source_here) source.use(stream);
+    const Use uses[] = {{&target, &to_view, abi::Access::Out, true}, {&source, &from_view, abi::Access::Read}};
+    const Work work(uses, &stream, timing_on(stream));
 
-    if (target_here && source_here && can_queue_copy(to_view, from_view))
-        return for_each_run(to_view, from_view,
-                            [&](Address a, Address b, uint64_t bytes) { stream.copy(a, b, bytes); });
-    if (target_here && !source_here && source.host_visible()) {
+    if (target_here && source_here && can_queue_copy(to_view, from_view)) {
+        for_each_run(to_view, from_view, [&](Address a, Address b, uint64_t bytes) { stream.copy(a, b, bytes); });
+    } else if (target_here && !source_here && source.host_visible()) {
         source.synchronize();
-        return upload(stream, to_view, from_view);
-    }
-    if (source_here && !target_here && target.host_visible()) {
+        upload(stream, to_view, from_view);
+    } else if (source_here && !target_here && target.host_visible()) {
         target.synchronize();
         download(stream, to_view, from_view);
-        return stream.synchronize();
+        work.done();
+        stream.synchronize();
+        // The host has waited, and may well go on to read that memory by itself.
+        return target.stains.require_sound(to_view);
+    } else if (stream.synchronize();
+               share_a_byte(to_view, from_view) || !to_view.dense() || !from_view.dense() || to_view.bytes() == 0) {
+        relay(to, from);
+    } else {
+        const int64_t count = to.size();
+        const int64_t piece = std::max<int64_t>(relay_bytes / to_view.element, 1);
+        for (int64_t at = 0; at < count; at += piece) {
+            const int64_t end = std::min(count, at + piece);
+            relay(to.reshape({count}).slice(0, at, end), from.reshape({count}).slice(0, at, end));
+        }
     }
-    stream.synchronize();
-    if (!apart || !to_view.dense() || !from_view.dense() || to_view.bytes() == 0) return relay(to, from);
-    const int64_t count = to.size();
-    const int64_t piece = std::max<int64_t>(relay_bytes / to_view.element, 1);
-    for (int64_t at = 0; at < count; at += piece) {
-        const int64_t end = std::min(count, at + piece);
-        relay(to.reshape({count}).slice(0, at, end), from.reshape({count}).slice(0, at, end));
-    }
+    work.done();
 }
 
 void zero(StreamState& stream, const AnyArray& array) {
@@ -159,9 +182,21 @@ void zero(StreamState& stream, const AnyArray& array) {
     if (buffer.device.get() != &stream.device)
         abi::fail("the array is on ", buffer.device->name, ", but the stream is on ", stream.device.name);
     require_writable(array);
-    buffer.use(stream);
     const View view = view_of(array);
+    const Use uses[] = {{&buffer, &view, abi::Access::Out, true}};
+    const Work work(uses, &stream, timing_on(stream));
     for_each_run(view, view, [&](Address to, Address, uint64_t bytes) { stream.zero(to, bytes); });
+    work.done();
+}
+
+void hand_over(const AnyArray& array, StreamState& stream) {
+    Buffer& buffer = Internals::buffer(array);
+    const View view = view_of(array);
+    const Timing timing = timing_on(stream);
+    const Use uses[] = {{&buffer, &view, abi::Access::Read}};
+    const Work work(uses, &stream, timing);
+    buffer.stains.require_sound(view);
+    if (timing == Timing::Now) buffer.hand_to(stream);
 }
 
 } // namespace krn::detail

@@ -15,5 +15,7 @@ void read(const AnyArray& array, std::span<std::byte> host);
 void write(const AnyArray& array, std::span<const std::byte> host);
 void copy(StreamState& stream, const AnyArray& to, const AnyArray& from);
 void zero(StreamState& stream, const AnyArray& array);
+/// Makes the array ready for another library's work on `stream`, which is on its device.
+void hand_over(const AnyArray& array, StreamState& stream);
 
 } // namespace krn::detail

@@ -1,6 +1,7 @@
 #include "runtime/types.hpp"
 
 #include "runtime/abi/text.hpp"
+#include "runtime/fields.hpp"
 
 #include <charconv>
 #include <cmath>
@@ -76,7 +77,7 @@ Type to_type(const DataType& type) {
 }
 
 bool matches(Type given, const DataType& wanted) {
-    return given.code == to_type(wanted).code && given.size == wanted.size;
+    return given.code == to_type(wanted).code && given.size == wanted.size && difference(given, wanted).empty();
 }
 
 bool convertible(Type given, const DataType& wanted) {

@@ -13,7 +13,7 @@ namespace krn::detail {
 abi::DataType to_data_type(Type type);
 Type to_type(const abi::DataType& type);
 
-/// A struct matches any other of its size.
+/// A struct matches any other of its size, unless a field that is known differs.
 bool matches(Type given, const abi::DataType& wanted);
 
 /// Whether a value of type `given` may stand for a `wanted`, if it fits.

@@ -48,7 +48,9 @@ struct Builder::Key {
 
 Builder::Builder(Function& function) : function(function) { open(function.body); }
 
-void Builder::open(Block& block) { frames.push_back({&block, decltype(Frame::known)(&memory)}); }
+void Builder::open(Block& block) { frames.push_back({&block, blocks_opened++, decltype(Frame::known)(&memory)}); }
+
+bool Builder::is_open(size_t block_id) const { return std::ranges::count(frames, block_id, &Frame::id) != 0; }
 
 bool Builder::ended() const { return !frames.back().block->empty() && frames.back().block->back()->kind == Kind::Exit; }
 

@@ -77,6 +77,9 @@ public:
     void outside(size_t level, const Body& body);
     /// How many blocks enclose the current one.
     size_t level() const { return frames.size() - 1; }
+    /// Names the current block. What is defined there can be used for as long as `is_open` holds.
+    size_t block_id() const { return frames.back().id; }
+    bool is_open(size_t block_id) const;
     /// Whether the current block has ended in an Exit. What is built after that is dropped.
     bool ended() const;
 
@@ -84,11 +87,13 @@ private:
     struct Key;
     struct Frame {
         Block* block;
+        size_t id;
         std::pmr::unordered_multimap<size_t, Value> known; ///< By the hash of its Key.
     };
     /// Holds what the frames know, since freeing each entry would take longer than making it.
     std::pmr::monotonic_buffer_resource memory;
     std::vector<Frame> frames;
+    size_t blocks_opened = 0;
     /// Unrolling asks for the same few indices millions of times.
     std::array<Value, 128> small_indices{};
 

@@ -1,5 +1,7 @@
 #include "compiler/jit/guard.hpp"
 
+#include "runtime/fork.hpp"
+
 #include <krn/error.hpp>
 
 #include <cfenv>
@@ -73,6 +75,7 @@ void enter() {
 
 void run_guarded(const std::function<void()>& work) {
     if (current) return work();
+    const detail::NoFork whole; // A child could use none of the locks and caches that compiling holds.
     ucontext_t caller;
     ucontext_t callee;
     getcontext(&callee);

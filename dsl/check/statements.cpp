@@ -236,11 +236,13 @@ void Checker::evaluate(const syntax::Stmt& stmt) {
     const Value result = call(*stmt.value, true);
     if (!result.is(Value::Kind::Typed)) fail(stmt.value->where, NoEffect);
     const Expr* value = result.expr;
-    for (; value->as<expr::With>() != nullptr; value = value->as<expr::With>()->value)
-        emit_lets(value->as<expr::With>()->lets);
+    while (value->as<expr::With>() != nullptr) value = value->as<expr::With>()->value;
     const bool acts = value->as<expr::Call>() != nullptr || value->as<expr::Atomic>() != nullptr ||
                       value->as<expr::Builtin>() != nullptr;
     if (!acts) fail(stmt.value->where, NoEffect);
+    // In device code an argument of run-time size can be named for its call alone.
+    for (value = result.expr; !frame->context.device && value->as<expr::With>(); value = value->as<expr::With>()->value)
+        emit_lets(value->as<expr::With>()->lets);
     emit(stmt.where, stmt::Evaluate{value});
 }
 

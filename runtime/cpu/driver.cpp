@@ -36,9 +36,9 @@ class Queue final : public driver::Queue {
 public:
     void launch(driver::Function& loaded, Grid groups, std::span<const uint64_t> arguments) override {
         auto& function = static_cast<Function&>(loaded);
-        if (function.info.sanitize == 0) return run_groups(function, groups, arguments.data());
+        if (function.info.sanitize == 0) return run_groups(function, groups, arguments.data(), *stop);
         Sanitizer sanitizer(function.info, unwritten);
-        run_observed(function, groups, arguments.data(), sanitizer);
+        run_observed(function, groups, arguments.data(), sanitizer, *stop);
         if (report.empty()) report = sanitizer.report();
     }
     void copy(Address to, Address from, uint64_t bytes) override {
@@ -52,6 +52,8 @@ public:
     void record(driver::Event& event) override { static_cast<Event&>(event).time = std::chrono::steady_clock::now(); }
     void wait(driver::Event& /*event*/) override {}
     void finish() override {}
+    std::optional<bool> idle() override { return true; }
+    void watch(const std::atomic<bool>& flag) override { stop = &flag; }
     std::string take_finding() override { return std::exchange(report, {}); }
     void mark(Address first, uint64_t element_bytes, std::span<const int64_t> shape, std::span<const int64_t> strides,
               bool written) override {
@@ -64,6 +66,8 @@ public:
     }
 
 private:
+    static inline const std::atomic<bool> never = false;
+    const std::atomic<bool>* stop = &never;
     Unwritten unwritten;
     std::string report;
 };

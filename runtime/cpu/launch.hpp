@@ -15,9 +15,11 @@ struct krn::abi::cpu::Launch {
 namespace krn::driver::cpu {
 
 unsigned thread_count();
-void run_groups(Function& function, Grid groups, const uint64_t* arguments);
+/// It starts no more groups once `stop` is set.
+void run_groups(Function& function, Grid groups, const uint64_t* arguments, const std::atomic<bool>& stop);
 /// Runs the groups in order, on this thread.
-void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sanitizer& sanitizer);
+void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sanitizer& sanitizer,
+                  const std::atomic<bool>& stop);
 void serve(abi::Mailbox* mailbox, uint32_t slot);
 void copy_bytes(std::byte* to, const std::byte* from, uint64_t bytes);
 void zero_bytes(std::byte* to, uint64_t bytes);

@@ -5,6 +5,7 @@
 #include "runtime/vendor_library.hpp"
 
 #include <cstddef>
+#include <cstdint>
 
 // The tags are CUDA's own, which makes these the very types of cuda.h.
 struct CUctx_st;
@@ -16,6 +17,7 @@ struct CUgraphNode_st;
 struct CUkern_st;
 struct CUmod_st;
 struct CUstream_st;
+struct CUuserObject_st;
 
 namespace krn::driver::cuda {
 
@@ -29,6 +31,7 @@ using ExecutableHandle = CUgraphExec_st*;
 using NodeHandle = CUgraphNode_st*;
 using ModuleHandle = CUmod_st*;
 using StreamHandle = CUstream_st*;
+using UserObjectHandle = CUuserObject_st*;
 
 struct KernelNode {
     FunctionHandle function;
@@ -84,6 +87,10 @@ struct CopyNode {
     X(jit_error_log, CU_JIT_ERROR_LOG_BUFFER, 5)                                                                       \
     X(jit_error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                      \
     X(stream_non_blocking, CU_STREAM_NON_BLOCKING, 1)                                                                  \
+    X(capture_none, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                                  \
+    X(capture_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                              \
+    X(object_no_destructor_sync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                                 \
+    X(object_move, CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                       \
     X(host_portable, CU_MEMHOSTALLOC_PORTABLE, 1)                                                                      \
     X(host_mapped, CU_MEMHOSTALLOC_DEVICEMAP, 2)                                                                       \
     X(attach_global, CU_MEM_ATTACH_GLOBAL, 1)                                                                          \
@@ -128,6 +135,14 @@ KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
     X(stream_destroy, cuStreamDestroy_v2, (StreamHandle))                                                              \
     X(stream_wait, cuStreamWaitEvent, (StreamHandle, EventHandle, unsigned))                                           \
     X(stream_synchronize, cuStreamSynchronize, (StreamHandle))                                                         \
+    X(stream_query, cuStreamQuery, (StreamHandle))                                                                     \
+    X(stream_is_capturing, cuStreamIsCapturing, (StreamHandle, int*))                                                  \
+    X(stream_capture, cuStreamGetCaptureInfo_v2,                                                                       \
+      (StreamHandle, int*, uint64_t*, GraphHandle*, const NodeHandle**, size_t*))                                      \
+    X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                                                \
+    X(object_create, cuUserObjectCreate, (UserObjectHandle*, void*, void (*)(void*), unsigned, unsigned))              \
+    X(object_release, cuUserObjectRelease, (UserObjectHandle, unsigned))                                               \
+    X(graph_retain_object, cuGraphRetainUserObject, (GraphHandle, UserObjectHandle, unsigned, unsigned))               \
     X(event_create, cuEventCreate, (EventHandle*, unsigned))                                                           \
     X(event_destroy, cuEventDestroy_v2, (EventHandle))                                                                 \
     X(event_record, cuEventRecord, (EventHandle, StreamHandle))                                                        \

@@ -45,6 +45,23 @@ public:
     ContextHandle handle = nullptr;
 };
 
+/// While any stream is being captured, CUDA by default refuses every thread's allocations and waits, and the capture
+/// then fails. Those of krn never concern that stream, so they are made while one of these lives.
+class BesideCaptures {
+public:
+    explicit BesideCaptures(const Context& context)
+        : api(context.api), exchanged(api.exchange_capture_mode(&mode) == success) {}
+    BesideCaptures(const BesideCaptures&) = delete;
+    ~BesideCaptures() {
+        if (exchanged) api.exchange_capture_mode(&mode);
+    }
+
+private:
+    const Api& api;
+    int mode = capture_relaxed;
+    const bool exchanged;
+};
+
 struct LoadedFunction final : Function {
     FunctionHandle handle = nullptr;
     unsigned threads = 1;

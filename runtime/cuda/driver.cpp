@@ -9,6 +9,7 @@ constexpr uint32_t oldest_chip = 75;
 class CudaModule final : public Module {
 public:
     CudaModule(const Context& context, const abi::Image& image) : context(context) {
+        const BesideCaptures relaxed(context);
         std::string log(16 << 10, '\0');
         int options[] = {jit_error_log, jit_error_log_bytes};
         void* values[] = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
@@ -17,9 +18,13 @@ public:
             abi::fail("CUDA could not load the code: ", describe_result(context.api, result),
                       log[0] != '\0' ? "\n" : "", log.c_str());
     }
-    ~CudaModule() override { context.attempt(&Api::module_unload, handle); }
+    ~CudaModule() override {
+        const BesideCaptures relaxed(context);
+        context.attempt(&Api::module_unload, handle);
+    }
 
     std::unique_ptr<Function> function(const abi::Entry& entry, const abi::Image::Symbol& symbol) override {
+        const BesideCaptures relaxed(context);
         auto function = std::make_unique<LoadedFunction>();
         function->threads = entry.threads;
         function->shared_bytes = symbol.dynamic_shared_bytes;
@@ -48,14 +53,19 @@ public:
     ~CudaEvent() override { context.attempt(&Api::event_destroy, handle); }
 
     bool done() override {
+        const BesideCaptures relaxed(context);
         const Result result = context.attempt(&Api::event_query, handle);
         if (result != not_ready) context.check(result, "finish its work");
         return result == success;
     }
 
-    void wait() override { context.call("finish its work", &Api::event_synchronize, handle); }
+    void wait() override {
+        const BesideCaptures relaxed(context);
+        context.call("finish its work", &Api::event_synchronize, handle);
+    }
 
     double milliseconds_since(Event& earlier) override {
+        const BesideCaptures relaxed(context);
         float milliseconds = 0;
         context.call("time two events", &Api::event_elapsed, &milliseconds, static_cast<CudaEvent&>(earlier).handle,
                      handle);
@@ -93,8 +103,40 @@ public:
     void wait(Event& event) override {
         context.call("wait for an event", &Api::stream_wait, stream, static_cast<CudaEvent&>(event).handle, 0);
     }
-    void finish() override { context.call("finish its work", &Api::stream_synchronize, stream); }
+    void finish() override {
+        const BesideCaptures relaxed(context);
+        context.call("finish its work", &Api::stream_synchronize, stream);
+    }
     void replay(Graph& graph) override { static_cast<CudaGraph&>(graph).launch(stream); }
+
+    std::optional<bool> idle() override {
+        const BesideCaptures relaxed(context);
+        const Result result = context.attempt(&Api::stream_query, stream);
+        if (result != not_ready) context.check(result, "finish its work");
+        return result == success;
+    }
+    // The default stream cannot be captured.
+    bool capturing() const override {
+        int state = capture_none;
+        if (stream != nullptr) context.call("describe a stream", &Api::stream_is_capturing, stream, &state);
+        return state != capture_none;
+    }
+    void keep(const std::shared_ptr<void>& token) override {
+        int state = capture_none;
+        GraphHandle graph = nullptr;
+        context.call("describe a stream", &Api::stream_capture, stream, &state, nullptr, &graph, nullptr, nullptr);
+        auto* held = new std::shared_ptr<void>(token);
+        void (*const drop)(void*) = [](void* pointer) { delete static_cast<std::shared_ptr<void>*>(pointer); };
+        UserObjectHandle object = nullptr;
+        Result result = context.attempt(&Api::object_create, &object, held, drop, 1, object_no_destructor_sync);
+        if (result != success) {
+            drop(held);
+        } else {
+            result = context.attempt(&Api::graph_retain_object, graph, object, 1, object_move);
+            if (result != success) context.attempt(&Api::object_release, object, 1);
+        }
+        context.check(result, "add to the graph that is being captured");
+    }
 
 private:
     const Context& context;
@@ -160,6 +202,7 @@ public:
     const Description& description() const override { return described; }
 
     Address allocate(uint64_t bytes, Memory kind) override {
+        const BesideCaptures relaxed(context);
         Pointer address = 0;
         void* host = nullptr;
         const Result result = kind == Memory::Device ? context.attempt(&Api::allocate, &address, bytes)
@@ -172,6 +215,7 @@ public:
     }
 
     void release(Address address, Memory kind) noexcept override {
+        const BesideCaptures relaxed(context);
         if (kind == Memory::Pinned)
             context.attempt(&Api::free_host, reinterpret_cast<void*>(address));
         else
@@ -187,6 +231,7 @@ public:
     }
     std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(context); }
     std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
+        const BesideCaptures relaxed(context);
         auto graph = std::make_unique<CudaGraph>(context);
         graph->build(commands);
         return graph;

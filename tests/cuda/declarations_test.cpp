@@ -20,6 +20,8 @@ template <class T> using ours = typename Ours<T>::type;
 // clang-format off
 template <class T> struct Ours<T*> { using type = T*; };
 template <> struct Ours<CUjit_option*> { using type = int*; };
+template <> struct Ours<CUstreamCaptureStatus*> { using type = int*; };
+template <> struct Ours<CUstreamCaptureMode*> { using type = int*; };
 template <> struct Ours<const CUDA_KERNEL_NODE_PARAMS*> { using type = const cuda::KernelNode*; };
 template <> struct Ours<const CUDA_MEMSET_NODE_PARAMS*> { using type = const cuda::MemsetNode*; };
 template <> struct Ours<const CUDA_MEMCPY3D*> { using type = const cuda::CopyNode*; };

@@ -54,6 +54,38 @@ TEST(CudaDriver, SaysWhyItHasNoUsableDevice) {
     EXPECT_ERROR(cuda_backend().open(0), "error: the Stand-in is sm_66, and krn needs sm_75 or later");
 }
 
+TEST(CudaDriver, WorksBesideACaptureAndAddsToIt) {
+    using cuda::Api;
+    const Api& api = cuda::loaded_api();
+    const auto driver = cuda_backend().open(0);
+    cuda::StreamHandle stream = nullptr;
+    const cuda::Context context(0);
+    context.call("", &Api::stream_create, &stream, 0);
+    const auto theirs = driver->adopt_queue(stream);
+    EXPECT_FALSE(theirs->capturing());
+    EXPECT_EQ(theirs->idle(), true);
+    api.library.require<cuda::Result (*)(cuda::StreamHandle, int)>("cuStreamBeginCapture_v2")(stream, 0);
+    EXPECT_TRUE(theirs->capturing());
+    driver->release(driver->allocate(8, Memory::Device), Memory::Device);
+    driver->create_queue()->finish();
+    EXPECT_TRUE(driver->create_event()->done());
+    const auto token = std::make_shared<int>();
+    theirs->keep(token);
+    {
+        const Instead<&Api::graph_retain_object> refused(api, [](auto...) { return unknown; });
+        EXPECT_ERROR(theirs->keep(token), "CUDA could not add to the graph that is being captured");
+        const Instead<&Api::stream_is_capturing> too(api, [](auto...) { return unknown; });
+        EXPECT_ERROR(theirs->capturing(), "CUDA could not describe a stream");
+    }
+    cuda::GraphHandle graph = nullptr;
+    using End = cuda::Result (*)(cuda::StreamHandle, cuda::GraphHandle*);
+    EXPECT_EQ(api.library.require<End>("cuStreamEndCapture")(stream, &graph), cuda::success);
+    EXPECT_EQ(token.use_count(), 2);
+    context.call("", &Api::graph_destroy, graph);
+    EXPECT_EQ(token.use_count(), 1);
+    context.call("", &Api::stream_destroy, stream);
+}
+
 TEST(CudaDriver, AnyCallMayFail) {
     using test::VendorCalls;
 #define KRN_WATCH(name, symbol, parameters) VendorCalls::watch<&cuda::Api::name, unknown>(cuda::loaded_api(), #name);

@@ -274,11 +274,15 @@ TEST_F(Runtime, ReportsTheFirstFailureOnceAtTheNextWait) {
     EXPECT_ERROR(stream.record().wait(), "index 5");
 }
 
-TEST_F(Runtime, AFailureOutlivesItsModuleButNotItsStream) {
+TEST_F(Runtime, AFailureOutlivesItsModuleAndItsStream) {
     const auto x = ints({1});
     kernel_of(get_plan())(x, 3);
     EXPECT_ERROR(device().synchronize(), "index 3");
+    testing::internal::CaptureStderr();
     kernel_of(get_plan()).on(device().stream())(x, 4);
+    const std::string told = testing::internal::GetCapturedStderr();
+    EXPECT_TRUE(contains(told, "index 4"));
+    EXPECT_TRUE(contains(told, "note: the program never waited for this failure"));
     device().stream().synchronize();
 }
 

@@ -24,6 +24,7 @@ typedef struct krn_kernel krn_kernel;
 typedef struct krn_graph krn_graph;
 typedef struct krn_program krn_program;
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 typedef int32_t krn_status;
 enum { KRN_OK = 0, KRN_FAILED = -1 };
@@ -47,6 +48,17 @@ typedef struct {
     uint32_t size; /* These two are read only for KRN_STRUCT. */
     uint32_t alignment;
 } krn_type;
+
+typedef struct {
+    krn_type type;
+    uint64_t offset;
+    uint64_t count; /* 1, or the elements of a fixed array. */
+} krn_field;
+
+/* A struct that is checked by its fields, where a plain KRN_STRUCT is checked only by its size. The result's code is
+ * above KRN_STRUCT, and means this struct until the process ends. */
+KRN_C_API krn_status krn_type_struct(uint32_t size, uint32_t alignment, size_t count, const krn_field* fields,
+                                     krn_type* result);
 
 /* An array if `array` is set, and otherwise the value of type `type` at `value`. */
 typedef struct {
@@ -77,6 +89,7 @@ KRN_C_API void krn_device_free(krn_device* device);
 KRN_C_API krn_status krn_device_describe(const krn_device* device, krn_device_info* info);
 KRN_C_API krn_status krn_device_memory(const krn_device* device, krn_memory_statistics* statistics);
 KRN_C_API krn_status krn_device_synchronize(const krn_device* device);
+KRN_C_API krn_status krn_device_poll(const krn_device* device);
 KRN_C_API krn_status krn_device_trim(const krn_device* device);
 KRN_C_API krn_status krn_device_on_print(const krn_device* device, void (*sink)(const char* line, void* user),
                                          void* user);
@@ -92,6 +105,8 @@ KRN_C_API krn_status krn_stream_synchronize(const krn_stream* stream);
 KRN_C_API krn_status krn_stream_copy(const krn_stream* stream, const krn_array* to, const krn_array* from);
 KRN_C_API krn_status krn_stream_zero(const krn_stream* stream, const krn_array* array);
 KRN_C_API krn_status krn_stream_wait(const krn_stream* stream, const krn_event* event);
+/* A signal handler may call this. */
+KRN_C_API void krn_stream_interrupt(const krn_stream* stream);
 KRN_C_API krn_event* krn_stream_record(const krn_stream* stream);
 KRN_C_API void krn_event_free(krn_event* event);
 KRN_C_API krn_status krn_event_done(const krn_event* event, int32_t* done);
@@ -120,11 +135,16 @@ KRN_C_API krn_array* krn_array_wrap(const krn_device* device, void* data, krn_ty
                                     const int64_t* shape, const int64_t* strides, void (*release)(void* user),
                                     void* user);
 KRN_C_API krn_array* krn_array_from_dlpack(struct DLManagedTensor* tensor);
-/* With a null stream, it waits for the work on the array. */
+KRN_C_API krn_array* krn_array_from_dlpack_versioned(struct DLManagedTensorVersioned* tensor);
+/* With a null stream, these two wait for the work on the array. */
 KRN_C_API struct DLManagedTensor* krn_array_to_dlpack(const krn_array* array, const krn_stream* stream);
+KRN_C_API struct DLManagedTensorVersioned* krn_array_to_dlpack_versioned(const krn_array* array,
+                                                                         const krn_stream* stream);
 KRN_C_API void krn_array_free(krn_array* array);
 KRN_C_API krn_status krn_array_describe(const krn_array* array, krn_array_info* info);
 KRN_C_API krn_device* krn_array_device(const krn_array* array);
+KRN_C_API krn_status krn_array_is_read_only(const krn_array* array, int32_t* read_only);
+KRN_C_API krn_status krn_array_synchronize(const krn_array* array);
 KRN_C_API krn_status krn_array_read(const krn_array* array, void* values, size_t bytes);
 KRN_C_API krn_status krn_array_write(const krn_array* array, const void* values, size_t bytes);
 KRN_C_API krn_array* krn_array_slice(const krn_array* array, size_t dimension, int64_t begin, int64_t end,
@@ -133,6 +153,7 @@ KRN_C_API krn_array* krn_array_transpose(const krn_array* array);
 KRN_C_API krn_array* krn_array_permute(const krn_array* array, size_t rank, const int64_t* order);
 KRN_C_API krn_array* krn_array_reshape(const krn_array* array, size_t rank, const int64_t* shape);
 KRN_C_API krn_array* krn_array_broadcast(const krn_array* array, size_t rank, const int64_t* shape);
+KRN_C_API krn_array* krn_array_read_only(const krn_array* array);
 
 /* Modules and kernels */
 
@@ -225,6 +246,10 @@ KRN_C_API krn_kernel_info* krn_kernel_outline(const krn_kernel* kernel, size_t c
 /* An argument with neither an array nor a value is missing. */
 KRN_C_API krn_kernel_info* krn_kernel_resolve(const krn_kernel* kernel, size_t count, const krn_argument* arguments,
                                               size_t size_count, const krn_size* sizes);
+/* As krn_kernel_resolve, at the cost of a call: gives the type, the shape and the dense strides of each of the first
+ * `count` parameters. */
+KRN_C_API krn_status krn_kernel_shapes(const krn_kernel* kernel, size_t count, const krn_argument* arguments,
+                                       size_t size_count, const krn_size* sizes, krn_array_info* results);
 KRN_C_API void krn_kernel_info_free(krn_kernel_info* info);
 /* Always fails, with this message placed at the parameter. */
 KRN_C_API krn_status krn_kernel_error_at(const krn_kernel* kernel, const char* parameter, const char* message);

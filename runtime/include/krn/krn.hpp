@@ -52,7 +52,7 @@ public:
     /// The number of elements.
     int64_t size() const;
     /// The address of element [0, ...]. The host may use it only for pinned or unified memory, or on the CPU.
-    void* data() const { return first; }
+    void* data() const;
 
     /// Indices `begin`, `begin + step`, ... up to but not including `end`. The step may be negative.
     AnyArray slice(size_t dimension, int64_t begin, int64_t end, int64_t step = 1) const;
@@ -64,8 +64,13 @@ public:
     AnyArray reshape(const Shape& shape) const;
     /// Stretches sizes of 1 and adds leading dimensions. Kernels may only read the result.
     AnyArray broadcast_to(const Shape& shape) const;
+    /// A view through which nothing writes. Its own views and its exports are read-only too.
+    AnyArray read_only() const;
+    bool is_read_only() const { return is_constant; }
 
-    /// Waits for the streams that have used this array, and copies out its elements in row-major order.
+    /// Waits for the streams that have used this array, and throws if a failure has spoilt any of its elements.
+    void synchronize() const;
+    /// Synchronizes, and copies out its elements in row-major order.
     void read(std::span<std::byte> host) const;
     /// Waits for the streams that have used this array, and replaces its elements, given in row-major order.
     void write(std::span<const std::byte> host) const;
@@ -74,7 +79,7 @@ public:
     template <class T> Array<T> as() const { return Array<T>(*this); }
 
 protected:
-    void require(Type type) const;
+    void require(Type type);
 
 private:
     friend detail::Internals;
@@ -83,6 +88,7 @@ private:
     Type element;
     Shape sizes;
     Shape steps;
+    bool is_constant = false;
 };
 
 template <class T> class Array : public AnyArray {
@@ -98,6 +104,7 @@ public:
     Array permute(const Shape& order) const { return Array(AnyArray::permute(order)); }
     Array reshape(const Shape& shape) const { return Array(AnyArray::reshape(shape)); }
     Array broadcast_to(const Shape& shape) const { return Array(AnyArray::broadcast_to(shape)); }
+    Array read_only() const { return Array(AnyArray::read_only()); }
 
     /// Waits, and gives the elements in row-major order.
     std::vector<T> to_host() const {
@@ -161,6 +168,8 @@ public:
     /// are dense and on this device.
     void copy(const AnyArray& to, const AnyArray& from) const;
     void zero(const AnyArray& array) const;
+    /// Makes the calls and runs of graphs that are in progress on this stream throw. A signal handler may call it.
+    void interrupt() const noexcept;
 
 private:
     friend detail::Internals;
@@ -201,8 +210,10 @@ public:
     Stream stream() const;
     /// Synchronizes every stream.
     void synchronize() const;
+    /// As `synchronize`, for just the streams whose work is done. It waits for no other.
+    void poll() const;
 
-    /// A dense array whose elements are unspecified.
+    /// A dense array for something to fill. It is cleared only if its first use does not write all of it.
     AnyArray empty(Type type, const Shape& shape, Memory memory = Memory::Device) const;
     AnyArray zeros(Type type, const Shape& shape, Memory memory = Memory::Device) const;
     AnyArray upload(Type type, const Shape& shape, std::span<const std::byte> values,

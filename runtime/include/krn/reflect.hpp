@@ -64,6 +64,11 @@ KRN_API KernelInfo outline(const Kernel& kernel, std::span<const Hint> hints = {
 KRN_API KernelInfo resolve(const Kernel& kernel, std::span<const Argument> arguments,
                            const std::map<std::string, int64_t>& sizes = {});
 
+/// As `resolve`, for just each parameter's type and shape. Like a call, it allocates nothing after the first time.
+KRN_API void resolve_shapes(const Kernel& kernel, std::span<const Argument> arguments,
+                            std::span<const std::pair<std::string_view, int64_t>> sizes,
+                            const std::function<void(size_t parameter, Type type, const Shape& shape)>& visit);
+
 /// An error that points at a parameter, or at the kernel if it has none of that name.
 KRN_API Error error_at(const Kernel& kernel, std::string_view parameter, std::string_view message);
 

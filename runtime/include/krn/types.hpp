@@ -29,13 +29,24 @@ struct KRN_API bf16 {
     explicit operator float() const;
 };
 
-/// An element type. A struct is known only by its size and alignment.
+namespace detail {
+/// Stands for the numbers in a struct. `canonical` gives the runtime's own record of them, or null if it has none.
+struct Fields {
+    const Fields* (*canonical)(const Fields*);
+};
+template <class T> const Fields* probe_fields(const Fields*);
+template <class T> inline constexpr Fields fields_of{probe_fields<T>};
+} // namespace detail
+
+/// An element type. A struct is checked by its fields where they are known, and otherwise by its size.
 struct KRN_API Type {
+    struct Field;
     enum Code : uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128, Struct };
 
     Code code = Struct;
     uint16_t alignment = 1;
     uint32_t size = 0;
+    const detail::Fields* fields = nullptr;
 
     constexpr Type() = default;
     constexpr Type(Code scalar) : code(scalar) {
@@ -48,6 +59,9 @@ struct KRN_API Type {
         type.alignment = alignment;
         return type;
     }
+    /// The fields may not overlap, and what they leave out is padding.
+    static Type structure(uint32_t size, uint16_t alignment, std::span<const Field> fields);
+    /// It knows the fields of an aggregate.
     template <class T> static constexpr Type of() {
         static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>,
                       "an element is a number or a plain struct");
@@ -62,12 +76,24 @@ struct KRN_API Type {
         if constexpr (std::is_same_v<T, bf16>) return BF16;
         if constexpr (std::is_same_v<T, std::complex<float>>) return C64;
         if constexpr (std::is_same_v<T, std::complex<double>>) return C128;
-        return structure(sizeof(T), alignof(T));
+        Type type = structure(sizeof(T), alignof(T));
+        if constexpr (std::is_class_v<T> && std::is_aggregate_v<T>)
+            type.fields = &detail::fields_of<std::remove_cv_t<T>>;
+        return type;
     }
 
     /// `f32`, or `a struct of 16 bytes`.
     std::string name() const;
-    bool operator==(const Type&) const = default;
+    /// Fields are not compared.
+    constexpr bool operator==(const Type& other) const {
+        return code == other.code && alignment == other.alignment && size == other.size;
+    }
+};
+
+struct Type::Field {
+    Type type;
+    uint64_t offset = 0;
+    uint64_t count = 1; ///< The elements of a fixed array.
 };
 
 constexpr unsigned max_rank = 8;
@@ -103,3 +129,5 @@ private:
 };
 
 } // namespace krn
+
+#include <krn/fields.hpp>

@@ -8,8 +8,10 @@
 #include <cstring>
 #include <ctime>
 #include <functional>
+#include <memory>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -17,11 +19,12 @@
 
 // clang-format off
 struct CUctx_st { int chip; };
-struct CUstream_st {};
+struct CUstream_st { CUgraph capture = nullptr; bool invalidated = false; };
 struct CUmod_st {};
 struct CUfunc_st { int shared_limit = 48 << 10; };
 struct CUevent_st { timespec time{}; };
-struct CUgraph_st { std::vector<std::function<void()>> work; };
+struct CUuserObject_st { std::shared_ptr<void> held; };
+struct CUgraph_st { std::vector<std::function<void()>> work; std::vector<std::shared_ptr<void>> objects; };
 struct CUgraphExec_st : CUgraph_st {};
 // clang-format on
 
@@ -71,6 +74,25 @@ CUresult in_context(const auto& action) {
     for (const CUctx_st& primary : devices())
         if (contexts[depth] == &primary) return anywhere(action);
     return CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUstream captured = nullptr; ///< One at a time, in the global mode.
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUresult break_capture() {
+    captured->invalidated = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+/// For a call that may wait. It breaks a capture of that stream, and unless the thread's mode is relaxed, of any.
+CUresult unsafe(CUstream stream, const auto& action) {
+    if (captured != nullptr && (stream == captured || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED))
+        return break_capture();
+    return in_context(action);
+}
+
+CUresult queue(CUstream stream, std::function<void()> work) {
+    return in_context([&] { stream != nullptr&& stream == captured ? stream->capture->work.push_back(work) : work(); });
 }
 
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
@@ -136,7 +158,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-    return in_context([&] { *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256); });
+    return unsafe(nullptr, [&] { *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256); });
 }
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     return cuMemHostAlloc(reinterpret_cast<void**>(address), bytes, 0);
@@ -144,15 +166,15 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) { return cuMemAlloc(address, bytes); }
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) { return cuMemAlloc(address, bytes); }
 CUresult cuMemFreeHost(void* memory) {
-    return in_context([&] { std::free(memory); });
+    return unsafe(nullptr, [&] { std::free(memory); });
 }
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(host(address)); }
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return cuMemFree(address); }
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
-    return in_context([&] { std::memcpy(host(to), host(from), bytes); });
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return queue(stream, [=] { std::memcpy(host(to), host(from), bytes); });
 }
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
-    return in_context([&] { std::memset(host(to), value, bytes); });
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+    return queue(stream, [=] { std::memset(host(to), value, bytes); });
 }
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count, CUjit_option* options, void** values) {
@@ -165,6 +187,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
     return CUDA_ERROR_INVALID_PTX;
 }
 CUresult cuModuleUnload(CUmodule module) {
+    if (captured != nullptr) return break_capture();
     return in_context([&] { delete module; });
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
@@ -188,12 +211,50 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 CUresult cuStreamDestroy(CUstream stream) {
     return in_context([&] { delete stream; });
 }
-CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) {
+CUresult cuStreamWaitEvent(CUstream stream, CUevent, unsigned) {
+    if (stream != nullptr && stream == captured) return break_capture();
     return in_context([] {});
 }
-CUresult cuStreamSynchronize(CUstream) {
-    return in_context([] {});
+CUresult cuStreamSynchronize(CUstream stream) {
+    return unsafe(stream, [] {});
 }
+CUresult cuStreamQuery(CUstream stream) {
+    return unsafe(stream, [] {});
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+    return anywhere([&] { *(captured = stream) = {new CUgraph_st}; });
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+    captured = nullptr;
+    *graph = std::exchange(stream->capture, nullptr);
+    return stream->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+    return in_context([&] {
+        *status =
+            stream != nullptr && stream == captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    });
+}
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph* graph,
+                                   const CUgraphNode**, size_t*) {
+    *graph = stream->capture;
+    return cuStreamIsCapturing(stream, status);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    return anywhere([&] { std::swap(*mode, capture_mode); });
+}
+CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destroy, unsigned, unsigned) {
+    return anywhere([&] { *object = new CUuserObject_st{{pointer, destroy}}; });
+}
+CUresult cuUserObjectRelease(CUuserObject object, unsigned) {
+    return anywhere([&] { delete object; });
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned, unsigned flags) {
+    graph->objects.push_back(object->held);
+    return flags == CU_GRAPH_USER_OBJECT_MOVE ? cuUserObjectRelease(object, 1) : CUDA_SUCCESS;
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
     return in_context([&] { *event = new CUevent_st; });
 }
@@ -204,10 +265,10 @@ CUresult cuEventRecord(CUevent event, CUstream) {
     return in_context([&] { clock_gettime(CLOCK_MONOTONIC, &event->time); });
 }
 CUresult cuEventQuery(CUevent) {
-    return in_context([] {});
+    return unsafe(nullptr, [] {});
 }
 CUresult cuEventSynchronize(CUevent) {
-    return in_context([] {});
+    return unsafe(nullptr, [] {});
 }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
     const long nanoseconds =

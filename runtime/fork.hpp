@@ -1,0 +1,64 @@
+// What lets a forked child go on, whatever the parent's other threads were doing. A fork waits until no thread holds a
+// `BriefMutex` or a `NoFork`. It does not wait for a `LongMutex`, which the child finds free.
+#pragma once
+
+#include <krn/error.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+namespace krn::detail {
+
+/// How many forks lie between this process and the one that loaded the runtime.
+inline constinit std::atomic<uint32_t> forks = 0;
+
+/// Holds forks off while it lives. Its holder takes no `LongMutex`, and runs no kernel or callback.
+class KRN_API NoFork {
+public:
+    NoFork() { enter(); }
+    NoFork(const NoFork&) = delete;
+    ~NoFork() { leave(); }
+
+    static void enter() noexcept;
+    static void leave() noexcept;
+};
+
+/// Its holder keeps the rules of `NoFork`.
+class BriefMutex {
+public:
+    void lock() {
+        NoFork::enter();
+        mutex.lock();
+    }
+    void unlock() {
+        mutex.unlock();
+        NoFork::leave();
+    }
+
+private:
+    std::mutex mutex;
+};
+
+/// Its holder may run a kernel or wait for one. Whatever a child could not use half done, it does under `NoFork`.
+class LongMutex {
+public:
+    void lock() { own().lock(); }
+    bool try_lock() { return own().try_lock(); }
+    void unlock() { mutex.unlock(); }
+
+private:
+    std::mutex& own() {
+        if (process.load(std::memory_order_acquire) != forks.load(std::memory_order_relaxed)) inherit();
+        return mutex;
+    }
+    void inherit();
+
+    std::mutex mutex;
+    std::atomic<uint32_t> process = forks.load(std::memory_order_relaxed);
+};
+
+/// `action` runs in each child as it starts, with no other thread alive. It is for static initialisers.
+bool in_each_child(void (*action)());
+
+} // namespace krn::detail
