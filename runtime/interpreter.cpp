@@ -9,6 +9,18 @@ namespace krn::detail {
 using abi::Bits;
 using abi::Step;
 
+namespace {
+
+/// An old bundle may not say what an entry writes.
+bool writes_only_temporaries(const abi::Entry& entry, const Step& step, const Frame& frame) {
+    return !entry.written.empty() && std::ranges::all_of(entry.written, [&](uint32_t k) {
+        return std::ranges::count(frame.temporaries, frame.registers[step.operands[3 + k]], &Frame::Temporary::value) >
+               0;
+    });
+}
+
+} // namespace
+
 Interpreter::~Interpreter() {
     for (; !frame.temporaries.empty(); frame.temporaries.pop_back())
         executor.release(std::move(frame.temporaries.back().block));
@@ -143,8 +155,12 @@ void Interpreter::launch(const Step& step) {
         AttendedLaunch(program, step, frame, taker.caught_up(), taker.errand, host_calls.get())
             .run([&](Executor& receiver) { dispatch(step, function, receiver); });
     };
-    if (function.restricted_arguments.empty()) return give(executor);
-    launch_staged(program, step, function, frame, executor, give);
+    // An executor that holds launches back may queue earlier ones now.
+    const bool spares_arrays = !executor.errand.wrote && !frame.temporaries.empty() && executor.numbers_calls() &&
+                               writes_only_temporaries(entry, step, frame);
+    function.restricted_arguments.empty() ? give(executor)
+                                          : launch_staged(program, step, function, frame, executor, give);
+    if (spares_arrays) executor.errand.wrote = false;
 }
 
 void Interpreter::dispatch(const Step& step, driver::Function& function, Executor& receiver) {

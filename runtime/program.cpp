@@ -78,6 +78,10 @@ Program::Program(DeviceState& device, std::shared_ptr<abi::Specialisation> sourc
         is_attended |= entry.allocates || entry.calls_host;
         uses_status |= entry.reports || is_attended;
     }
+    // A kernel that writes no array is there to print or to check, and has none to pass a failure on to.
+    reads_to_host |= std::ranges::all_of(plan.signature.parameters, [](const abi::Parameter& parameter) {
+        return parameter.access == abi::Access::Read;
+    });
     for (const abi::Parameter& parameter : plan.signature.parameters) {
         leaves.push_back(parameter.is_array ? std::vector<abi::Leaf>() : abi::leaves_of(parameter.element));
         for (const abi::Dimension& dimension : parameter.dimensions)

@@ -11,6 +11,7 @@
 #include <functional>
 #include <future>
 #include <oneapi/tbb/blocked_range.h>
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
 #include <pthread.h>
@@ -32,7 +33,16 @@ constexpr uint64_t most_groups_between_looks = 1024;
 
 /// TBB cannot be used after a fork: its threads are gone, and may have held its locks.
 bool is_forked = false;
-[[maybe_unused]] const int watches_forks = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+
+/// Taken for a fork. The child never gives it back, or TBB would try to end the missing threads at exit, and abort.
+struct Hold {
+    tbb::task_scheduler_handle threads{tbb::attach()};
+    tbb::task_arena arena{tbb::attach()};
+};
+constinit thread_local Hold* hold = nullptr;
+
+[[maybe_unused]] const int watches_forks = pthread_atfork([] { hold = is_forked ? nullptr : new (std::nothrow) Hold; },
+                                                          [] { delete hold; }, [] { is_forked = true; });
 
 /// For a forked child. Pieces start in order, on threads that last only for this work and come only if it is long.
 void spread_without_pool(uint64_t first, uint64_t end, uint64_t least,

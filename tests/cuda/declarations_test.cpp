@@ -7,6 +7,9 @@
 // The header renames this to a version that only CUDA 12.8 and later have.
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+// The header of CUDA 13 declares only a later version, which 12.0 lacks. Its driver has both.
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                              const CUgraphNode**, size_t*);
 
 namespace {
 
@@ -19,6 +22,7 @@ template <class T> struct Ours {
 template <class T> using ours = typename Ours<T>::type;
 // clang-format off
 template <class T> struct Ours<T*> { using type = T*; };
+template <> struct Ours<void> { using type = void; };
 template <> struct Ours<CUjit_option*> { using type = int*; };
 template <> struct Ours<CUstreamCaptureStatus*> { using type = int*; };
 template <> struct Ours<CUstreamCaptureMode*> { using type = int*; };
