@@ -14,6 +14,7 @@ FUNCTIONS = """fn positive(v: T) -> T { assert(v > 0, "not positive"); return v;
 fn through(v: T) -> T { return positive(v) + 1; }
 fn corner(a: T[p, q]) -> T { assert(a[p - 1, q - 1] > 0, "not positive"); return a[0, 0]; }
 fn require(a: T[p, q]) { assert(min(a) > 0, "not positive"); }
+kernel copy(from: T[p, q], to: out T[p, q]) { to = from; }
 """
 TABLE = np.arange(9) * 3 + 1
 # The text of an element that fails if its operand is 0, its value, and the start of its error.
@@ -37,7 +38,7 @@ DEFINITIONS = [
 
 def use(choices: Choices, x: Data, t: Data, y: Data) -> list[str]:
     """Reads anything but the last element of `t`, and changes `y` to match."""
-    form = choices.below(9)
+    form = choices.below(12)
     if form == 1:
         y[...] = t
         return ["y[i, j] = x[i, j] > 0 ? t[i, j] : 0;"]
@@ -55,6 +56,15 @@ def use(choices: Choices, x: Data, t: Data, y: Data) -> list[str]:
     if form == 6:
         y[:, 0] = t[:, 0]
         return ["forall i in 0..m { y[i, 0] = t[i, 0]; }"]
+    if form == 9:
+        y[:, :-1] = t[:, :-1]
+        return ["copy(t[.., ..n - 1], y[.., ..n - 1]);"]
+    if form == 10:
+        y[:, :-1] = t[:, :1] * t[:1, :-1]
+        return ["y[i, j in 0..n - 1] = sum(t[i, p] * t[p, j] for p in 0..1);"]
+    if form == 11:
+        y[:, 0] = t[:, 0]
+        return ["for j in 0..n { y[.., j] = t[.., j]; if j == 0 { break; } }"]
     y[...] = x
     return ["y = x;"] if form == 0 else ["y = t;", "y = x;"] if form == 7 else ["y = x + 0 * t;"]
 
@@ -64,6 +74,8 @@ def unused(choices: Choices, text: str) -> list[str]:
     each = text.format("x[i, j]")
     return choices.pick([
         [f"let total = sum({text.format('x')});"],
+        [f"var local = {text.format('x')};"],
+        [f"y = x[0, 0] > 0 ? 0 * x : {text.format('x')};"],
         [f"let rows[i] = min({each} for j);"],
         [f"let last = {text.format('x[m - 1, n - 1]')};"],
         ["forall i in 0..m, j in 0..n {", *indented([f"let v = {each};"]), "}"],

@@ -42,6 +42,7 @@ class Maker:
         self.after = {name: values.copy() for name, values in before.items() if name != "w"}
         self.is_hazard = choices.chance(0.75)
         self.lines: list[str] = []
+        self.callee = ""
 
     def view(self) -> Value:
         """Of the row that is written, by any route, or else of one that is not."""
@@ -141,6 +142,12 @@ class Maker:
             return self.at_kernel_level()
         self.choices.pick(forms)()
         launch = self.choices.pick(["forall i in 0..m {", "groups i in 0..m threads t in 0..1 {"])
+        if self.choices.chance(0.3):
+            # The callee cannot tell that `row` is a part of `x`.
+            arrays = "row: mut T[n], x: mut T[m, n], y: mut T[m, n], w: T[m, n], total: mut T[m], count: mut i32[m]"
+            head = f"fn work(i: i64, {arrays}, backwards: i64[n]) {{"
+            self.callee = "\n".join([head, *indented(self.lines), "}", ""])
+            self.lines = ["work(i, row, x, y, w, total, count, backwards);"]
         return [launch, *indented(["view row = x[i, ..];", *self.lines]), "}"]
 
 
@@ -157,5 +164,5 @@ def generate(choices: Choices, _: int) -> Program:
     with choices.part():
         maker = Maker(choices, before)
         body = maker.body()
-    source = f"const T = {kind};\n{FUNCTIONS}{parameters.kernel(body)}"
+    source = f"const T = {kind};\n{FUNCTIONS}{parameters.kernel(body)}{maker.callee}"
     return Program(source, [parameters.giving(maker.after)], may_be_refused=maker.is_hazard)
