@@ -23,6 +23,39 @@ abi::Layout layout_of(const AnyArray& array) {
     return layout;
 }
 
+/// The usual array, described in one pass. False if it is empty or not dense.
+bool describe_dense(const AnyArray& array, Frame::Operand& operand) {
+    View& view = operand.view;
+    const size_t rank = array.rank();
+    const int64_t element = array.type().size;
+    int64_t count = 1;
+    for (size_t d = rank; d-- > 0;) {
+        const int64_t size = array.shape()[d];
+        if (size == 0 || array.strides()[d] != count) return false;
+        view.sizes[d] = size;
+        view.strides[d] = count * element;
+        count *= size;
+    }
+    view.first = Internals::first(array);
+    view.element = element;
+    view.rank = rank;
+    operand.extent = {view.first, view.first + count * element};
+    operand.layout = {.dense = true, .aligned = view.first % 16 == 0};
+    return true;
+}
+
+/// The usual call: the arrays that it writes are dense, and their extents meet no other.
+bool plainly_apart(const abi::Signature& signature, const Frame& frame) {
+    const std::span operands(frame.operands.data(), signature.parameters.size());
+    for (size_t k = 0; k < operands.size(); ++k) {
+        if (signature.parameters[k].access == abi::Access::Read) continue;
+        if (!operands[k].layout.dense) return false;
+        for (const Frame::Operand& other : operands)
+            if (other.extent.meets(operands[k].extent) && &other != &operands[k]) return false;
+    }
+    return true;
+}
+
 uint64_t key_of(Type type) {
     const uint32_t fields = type.fields == nullptr ? 0 : number_of_fields(type);
     return fields == 0 ? uint64_t{type.size} << 32 | uint64_t{type.code} << 24 : uint64_t{fields} << 32 | 0xFFU << 24;
@@ -125,9 +158,12 @@ void classify(std::span<const Argument> arguments, Frame& frame) {
             operand.extent = {};
             continue;
         }
-        view_of(*array, operand.view);
-        operand.extent = extent_of(operand.view);
-        const abi::Layout layout = operand.layout = layout_of(*array);
+        if (!describe_dense(*array, operand)) {
+            view_of(*array, operand.view);
+            operand.extent = extent_of(operand.view);
+            operand.layout = layout_of(*array);
+        }
+        const abi::Layout layout = operand.layout;
         frame.key[k] = key_of(array->type()) | array->rank() << 16 | (layout.unit_dimension + 1) << 8 |
                        layout.dense << 3 | layout.aligned << 2 | 2;
     }
@@ -213,6 +249,7 @@ void check_shapes(const Program& program, std::span<const Argument> arguments, c
 }
 
 bool separate(const Program& program, Frame& frame, Interpreter& interpreter) {
+    if (plainly_apart(program.plan.signature, frame)) return false;
     const auto& parameters = program.plan.signature.parameters;
     const auto is_written = [&](size_t k) { return parameters[k].access != abi::Access::Read; };
     const auto overlap = [&](size_t j, size_t k) {

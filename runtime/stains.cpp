@@ -2,6 +2,9 @@
 
 #include "runtime/buffer.hpp"
 
+#include <pthread.h>
+#include <thread>
+
 namespace krn::detail {
 namespace {
 
@@ -21,8 +24,20 @@ struct Source {
     uint64_t ticket;
 };
 
+/// Each checked call on a GPU takes this lock, for a few instructions, so it costs just one atomic exchange.
+class SpinLock {
+public:
+    void lock() {
+        while (held.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+    }
+    void unlock() { held.clear(std::memory_order_release); }
+
+private:
+    std::atomic_flag held;
+};
+constinit SpinLock mutex;
+
 // Never destroyed, since handles may outlive every static object.
-BriefMutex& mutex = *new BriefMutex;
 std::vector<Source>& sources = *new std::vector<Source>;
 Stains* newest = nullptr;
 size_t foreign_count = 0; ///< In the list.
@@ -44,7 +59,10 @@ bool add_source(const Doubt& doubt) {
 
 } // namespace
 
-const bool Stains::watches_forks = in_each_child([] { ++generation; });
+// A fork takes the lock before it waits for `NoFork`s, since its handlers are added later. No holder of one comes here.
+const bool Stains::watches_forks =
+    in_each_child([] { ++generation; }) &&
+    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); }) == 0;
 
 bool Stains::Stain::touches(const View& other) const {
     if (!share_a_byte(view, other)) return false;
@@ -184,6 +202,21 @@ bool Stains::all_quiet(std::span<const Use> uses) {
 void Stains::spread(std::span<const Use> uses, const Doubt& doubt, bool is_kernel) {
     if (doubt.sound() && all_quiet(uses)) return;
     const std::lock_guard lock(mutex);
+    // A loop of checked calls on the same arrays only moves their stains on to the latest ticket.
+    const auto repeats = [&](const Use& use) {
+        const Stains& own = use.buffer->stains;
+        if (own.quiet()) return use.access == Access::Read;
+        if (own.aliased || own.seen != generation.load(std::memory_order_relaxed) || own.stains.size() != 1)
+            return false;
+        const Stain& only = own.stains[0];
+        return only.doubt.outcome == doubt.outcome && only.doubt.ticket <= doubt.ticket &&
+               (use.access == Access::Read || (only.mended.empty() && same_elements(only.view, *use.view)));
+    };
+    if (std::ranges::all_of(uses, repeats)) {
+        for (const Use& use : uses)
+            if (use.access != Access::Read) use.buffer->stains.stains[0].doubt.ticket = doubt.ticket;
+        return;
+    }
     for (const Use& use : uses)
         if (!use.buffer->stains.quiet()) use.buffer->stains.refresh();
     ++passes;

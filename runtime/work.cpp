@@ -8,22 +8,32 @@ void count_writers(std::span<const Use> uses, int32_t change) {
         if (use.access != abi::Access::Read) use.buffer->stains.writers.fetch_add(change, std::memory_order_acq_rel);
 }
 
+[[gnu::noinline]] void clear_unless_filled(const Use& use, StreamState* stream, Timing timing) {
+    if (timing != Timing::Now || !use.fills || use.view->bytes() != use.buffer->bytes()) use.buffer->clear(stream);
+}
+
+[[gnu::noinline]] void prepare_unqueued(const Use& use, const StreamState* stream, Timing timing) {
+    if (use.buffer->is_blank()) clear_unless_filled(use, nullptr, timing);
+    if (timing == Timing::Captured) use.buffer->wait_for_others(*stream);
+}
+
 } // namespace
 
 Work::Work(std::span<const Use> uses, StreamState* stream, Timing timing) : uses(uses), timing(timing) {
-    bool on_cpu = false;
+    const DeviceState* const queuer = stream != nullptr && timing != Timing::Captured ? &stream->device : nullptr;
+    bool on_cpu = queuer != nullptr && queuer->is_cpu();
     for (const Use& use : uses) {
         Buffer& buffer = *use.buffer;
-        const bool here = stream != nullptr && buffer.device.get() == &stream->device;
-        const bool queued = here && timing != Timing::Captured;
-        if (queued) buffer.use(*stream);
-        if (buffer.is_blank() && !(timing == Timing::Now && use.fills && use.view->bytes() == buffer.bytes()))
-            buffer.clear(queued ? stream : nullptr);
-        if (here && !queued) buffer.wait_for_others(*stream);
-        on_cpu |= buffer.device->is_cpu();
+        if (buffer.device.get() != queuer) {
+            prepare_unqueued(use, stream, timing);
+            on_cpu |= buffer.device->is_cpu();
+            continue;
+        }
+        buffer.use(*stream);
+        if (buffer.is_blank()) clear_unless_filled(use, stream, timing);
     }
     if (!on_cpu || timing != Timing::Now) return;
-    unheard = Stains::unheard(uses);
+    if (Doubt found = Stains::unheard(uses); found.outcome) unheard = std::move(found);
     count_writers(uses, 1);
     counted = true;
 }

@@ -125,14 +125,16 @@ void run_range(const Function& function, Grid groups, const uint64_t* arguments,
     const IeeeArithmetic arithmetic;
     void* scratch = thread_scratch(function.info.scratch_bytes);
     const float seconds = function.seconds_per_group.load(std::memory_order_relaxed);
-    const uint64_t most = seconds * most_groups_between_looks <= seconds_between_looks
+    const uint64_t most = end - first == 1 || seconds * most_groups_between_looks <= seconds_between_looks
                               ? most_groups_between_looks
                               : 1 + static_cast<uint64_t>(seconds_between_looks / seconds);
     while (first < end && !stop.load(std::memory_order_relaxed)) {
-        const uint64_t row = first / groups[0];
-        const uint64_t x = first % groups[0];
+        // Most grids have one row, and need no division.
+        const uint64_t row = first < groups[0] ? 0 : first / groups[0];
+        const uint64_t plane = row < groups[1] ? 0 : row / groups[1];
+        const uint64_t x = first - row * groups[0];
         const uint64_t count = std::min({end - first, groups[0] - x, most});
-        function.entry(arguments, &launch, scratch, x, x + count, row % groups[1], row / groups[1]);
+        function.entry(arguments, &launch, scratch, x, x + count, row - plane * groups[1], plane);
         first += count;
     }
 }
