@@ -58,7 +58,8 @@ include(runtime/runtime.cmake)
 add_subdirectory(dsl)
 
 krn_layer(krn_ir FOLDERS compiler/ir USES krn_abi fmt::fmt)
-krn_layer(krn_passes FOLDERS compiler/passes compiler/passes/lower compiler/passes/schedule USES krn_ir krn_dsl)
+krn_layer(krn_passes FOLDERS compiler/passes compiler/passes/lower compiler/passes/races
+          compiler/passes/schedule USES krn_ir krn_dsl)
 find_package(Boost 1.74 REQUIRED CONFIG)
 target_link_libraries(krn_passes PRIVATE Boost::headers)
 krn_precompile(krn_passes <fmt/format.h>)

@@ -79,10 +79,19 @@ struct Current {};
 /// Element-wise. Operand types are as `abi::Op` says; a shift's amount is i64. Cast also goes from a real or a complex
 /// to a complex. Complex operands take Add, Sub, Mul, Div, Neg, Eq, Ne, Abs, Sqrt, Exp and Log. Select takes any type,
 /// and evaluates every operand. Bitcast also goes between structs or complex numbers and scalars of one size.
+/// The first four of those may have one real operand, and Pow may have an integer exponent.
 struct Operation {
+    enum class Form : uint8_t {
+        Plain,
+        ProductFirst, ///< An Fma written as `a * b + c`.
+        ProductLast,  ///< An Fma written as `c + a * b`: the addend is evaluated first.
+        /// A Cast from f32 to a 16-bit float that keeps the f32 value. What is computed from it does too, until it is
+        /// stored or meets a plain Cast to its own type.
+        Unrounded,
+    };
     abi::Op op;
     std::vector<const Expr*> operands;
-    bool last_first = false; ///< An Fma written as `c + a * b`: the addend is evaluated first.
+    Form form = Form::Plain;
 };
 /// Element-wise.
 struct Conjugate {
@@ -314,7 +323,8 @@ struct Function {
     std::string name;
     Location where;
     Attributes attributes;
-    bool in_library = false;           ///< Written in the standard library: its failures are shown at the user's call.
+    bool in_library = false; ///< Written in the standard library: its failures are shown at the user's call.
+    bool is_lambda = false;
     std::vector<Parameter> parameters; ///< Those that are functions are gone.
     const Type* result = nullptr;
     Block body;

@@ -60,6 +60,20 @@ Value* follow_divisor(Builder& builder, Value* rest, Value* divisor) {
     return builder.CreateSelect(builder.CreateFCmpOEQ(rest, zero), signed_zero, moved);
 }
 
+Value* floored_quotient(Builder& builder, Value* a, Value* b, Value* rest) {
+    Value* zero = real(a, 0);
+    Value* one = real(a, 1);
+    Value* signs_differ = builder.CreateXor(builder.CreateFCmpOLT(rest, zero), builder.CreateFCmpOLT(b, zero));
+    Value* borrow = builder.CreateSelect(builder.CreateAnd(builder.CreateFCmpUNE(rest, zero), signs_differ), one, zero);
+    Value* quotient = builder.CreateFSub(builder.CreateFDiv(builder.CreateFSub(a, rest), b), borrow);
+    Value* whole = builder.CreateUnaryIntrinsic(intrinsic::floor, quotient);
+    Value* fell_short = builder.CreateFCmpOGT(builder.CreateFSub(quotient, whole), real(a, 0.5));
+    whole = builder.CreateSelect(fell_short, builder.CreateFAdd(whole, one), whole);
+    Value* plain = builder.CreateFDiv(a, b);
+    whole = builder.CreateSelect(builder.CreateFCmpOEQ(quotient, zero), builder.CreateCopySign(zero, plain), whole);
+    return builder.CreateSelect(builder.CreateFCmpOEQ(b, zero), plain, whole);
+}
+
 } // namespace
 
 Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool fast) {
@@ -75,8 +89,8 @@ Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool f
     case Op::Div: return builder.CreateFDivFMF(a, b, rules);
     case Op::Fma: return builder.CreateFMA(a, b, operands[2], rules);
     case Op::Sqrt: return builder.CreateUnaryIntrinsic(intrinsic::sqrt, a, rules);
-    case Op::FloorDiv: return builder.CreateUnaryIntrinsic(intrinsic::floor, builder.CreateFDiv(a, b));
-    case Op::CeilDiv: return builder.CreateUnaryIntrinsic(intrinsic::ceil, builder.CreateFDiv(a, b));
+    case Op::FloorDiv: return floored_quotient(builder, a, b, compute(Op::Rem, type, operands));
+    case Op::CeilDiv: return builder.CreateFNeg(compute(Op::FloorDiv, type, {builder.CreateFNeg(a), b}));
     case Op::Mod: return follow_divisor(builder, compute(Op::Rem, type, operands), b);
     case Op::Neg: return builder.CreateFNeg(a);
     case Op::Abs: return builder.CreateUnaryIntrinsic(intrinsic::fabs, a);

@@ -157,8 +157,6 @@ Value* Arithmetic::half_operation(Op op, Scalar type, Operands operands, bool fa
     switch (op) {
     case Op::Neg: return builder.CreateXor(operands[0], half_sign);
     case Op::Abs: return builder.CreateAnd(operands[0], half_sign - 1);
-    case Op::FloorDiv: return half_operation(Op::Floor, type, half_operation(Op::Div, type, operands, false), false);
-    case Op::CeilDiv: return half_operation(Op::Ceil, type, half_operation(Op::Div, type, operands, false), false);
     default: break;
     }
     llvm::SmallVector<Value*, 3> wide;

@@ -25,6 +25,9 @@ constexpr int64_t largest_size = int64_t{1} << 61;
 /// In a narrow entry, sizes and offsets are below this, so that the sum of two still fits 32 bits.
 constexpr int64_t narrow_limit = (int64_t{1} << 30) - 4096;
 
+/// The `number` of an Fma that was written as `a * b + c`, until `round_products` has seen it.
+constexpr uint64_t written_as_sum = 1;
+
 /// Work over a space of indices, each from 0 up to one of the instruction's operands.
 struct Stage {
     enum class Role : uint8_t {
@@ -45,6 +48,8 @@ struct Stage {
     size_t outer = 0;
     /// Besides giving its element, it writes, prints or calls foreign code, so it runs exactly once and alone.
     bool has_effects = false;
+    bool in_library = false;
+    bool only_checks = false; ///< It stands for the elements of a `let` that nothing reads, and stores nothing.
 
     Values left;
     Values right;

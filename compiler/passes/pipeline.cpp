@@ -24,7 +24,10 @@ Lowered::Lowered(const dsl::Checked& program, const abi::Request& request, const
     kernel.settings = settings;
     kernel.locate = std::move(locate);
     Lowering(kernel).lower(program, request);
+    round_products(kernel);
+    refuse_races(kernel);
     place_values(kernel);
+    find_filled(kernel);
     protect_updates(kernel);
     place_shared(kernel);
     state->entries = schedule(kernel);

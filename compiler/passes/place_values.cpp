@@ -31,7 +31,7 @@ public:
             Facts& known = facts[(*stage)->instr->number];
             std::erase_if(known.uses,
                           [&](const Use& use) { return use.stage && facts[use.stage->instr->number].dead; });
-            known.dead = gives_values(**stage) && !(*stage)->has_effects && known.uses.empty();
+            known.dead = gives_values(**stage) && !(*stage)->has_effects && known.uses.empty() && !must_run(**stage);
         }
         for (Stage* stage : order) decide(*stage);
         rebuild(kernel.host.body);
@@ -41,8 +41,9 @@ private:
     struct Use {
         const Stage* stage; ///< Null on the host.
         size_t position;
-        size_t loop;  ///< The innermost host loop around it.
-        size_t depth; ///< Of the indices and loops around it on the device.
+        size_t loop;                    ///< The innermost host loop around it.
+        size_t depth;                   ///< Of the indices and loops around it on the device.
+        const Instr* element = nullptr; ///< Set if the stage reads it at each of its points.
     };
     struct HostLoop {
         size_t parent;
@@ -56,7 +57,12 @@ private:
         size_t cost = 0;
         bool dead = false;
         bool inlined = false;
-        Values memory; ///< One array for each result.
+        Values memory;      ///< One array for each result.
+        size_t stretch = 0; ///< Stages that share this run just as often.
+        std::optional<bool> may_fail;
+        /// The inlined values whose checks it makes, if it has enough points, and the reading that does it.
+        std::vector<std::pair<const Stage*, const Instr*>> covers;
+        bool is_covered = false;
     };
 
     Kernel& kernel;
@@ -66,6 +72,7 @@ private:
     std::vector<HostLoop> loops{{0, 0, 0}};
     std::unordered_map<Value, std::vector<size_t>> writes;
     size_t position = 0;
+    size_t stretches = 0;
     Stage* building = nullptr;
 
     static bool gives_values(const Stage& stage) { return stage.role == Role::Value || stage.role == Role::Reduce; }
@@ -73,7 +80,9 @@ private:
 
     void survey_device(const Block& block, const Stage& stage, size_t loop, size_t depth) {
         for (Instr* instr : block) {
-            if (instr->kind == Kind::Element) producer(instr).uses.push_back({&stage, position, loop, depth});
+            const bool always = &block == &stage.body() && stage.role != Role::Groups;
+            if (instr->kind == Kind::Element)
+                producer(instr).uses.push_back({&stage, position, loop, depth, always ? instr : nullptr});
             if (instr->kind == Kind::Store || instr->kind == Kind::Atomic || instr->kind == Kind::Address)
                 writes[instr->operands[0]].push_back(position);
             const bool repeats = instr->kind == Kind::For || instr->kind == Kind::Loop;
@@ -82,12 +91,16 @@ private:
     }
 
     void survey(const Block& block, size_t loop = 0) {
+        const auto is_exit = [](const Instr* instr) { return instr->kind == Kind::Exit; };
+        size_t stretch = ++stretches;
         for (Instr* instr : block) {
             ++position;
+            if (instr->kind != Kind::Stage && ir::contains({instr}, is_exit)) stretch = ++stretches;
             if (instr->kind == Kind::Stage) {
                 Stage& stage = kernel.stage(instr);
                 order.push_back(&stage);
                 facts[instr->number].position = position;
+                facts[instr->number].stretch = stretch;
                 const size_t depth = stage.indices.size() + (stage.role == Role::Groups);
                 for (const Block& part : instr->blocks) survey_device(part, stage, loop, depth);
             } else if (instr->kind == Kind::For || instr->kind == Kind::Loop) {
@@ -131,6 +144,56 @@ private:
             if (use.depth > stage.indices.size()) return value.cost <= cost_if_broadcast;
             return value.cost <= (value.uses.size() == 1 ? cost_if_used_once : cost_if_shared);
         });
+        const auto use = std::ranges::find_if(value.uses, [&](const Use& each) { return reads_all(value, each); });
+        value.is_covered = value.inlined && use != value.uses.end() && must_run(stage);
+        if (value.is_covered) facts[use->stage->instr->number].covers.emplace_back(&stage, use->element);
+    }
+
+    /// Whether some element may fail a check, so that none can be left out.
+    bool must_run(const Stage& stage) {
+        Facts& value = facts[stage.instr->number];
+        if (!value.covers.empty()) return true;
+        if (!value.may_fail) value.may_fail = may_fail(kernel, stage);
+        return *value.may_fail;
+    }
+
+    /// Whether each subscript is another of the reader's indices.
+    bool reads_all(const Facts& value, const Use& use) {
+        if (!use.element || facts[use.stage->instr->number].stretch != value.stretch) return false;
+        const Values& operands = use.element->operands;
+        return std::all_of(operands.begin() + 1, operands.end(), [&](Value index) {
+            return index->target == use.stage->instr && std::ranges::count(operands, index) == 1;
+        });
+    }
+
+    /// For the sizes of this call, whether the reader has a point for each element.
+    Value reaches_all(const Stage& reader, const Instr* element) {
+        Value reaches = b.boolean(true);
+        for (size_t d = 0; d < reader.indices.size(); ++d) {
+            const auto at = std::ranges::find(element->operands, reader.indices[d]);
+            const auto dimension = at - element->operands.begin() - 1;
+            Value least = at == element->operands.end() ? b.i64(1) : element->operands[0]->operands[dimension];
+            reaches = b.both(reaches, b.le(least, reader.extents()[d]));
+        }
+        return reaches;
+    }
+
+    /// Makes the checks of a value that is never stored, unless `needless`.
+    void check_alone(const Stage& stage, Value needless) {
+        if (needless->integer() == 1 || !must_run(stage)) return;
+        Values extents = stage.extents();
+        if (extents.empty() && !needless->integer()) extents = {b.i64(1)};
+        if (!extents.empty()) extents[0] = b.select(needless, b.i64(0), extents[0]);
+        Stage& checks = kernel.add_stage(Role::Update, extents, stage.instr->where);
+        checks.name = stage.name;
+        checks.only_checks = true;
+        building = &checks;
+        b.inside(checks.instr->blocks[Stage::Body], [&] {
+            Expansions expansions;
+            expand(stage.body(), stage.indices, checks.indices, expansions);
+        });
+        remove_dead_code(checks.instr->blocks[Stage::Body]);
+        b.append(checks.instr);
     }
 
     Value position_in(const Stage& stage, const Values& indices) {
@@ -192,7 +255,13 @@ private:
 
     void rebuild_stage(Stage& stage) {
         Facts& value = facts[stage.instr->number];
-        if (value.dead || value.inlined) return;
+        if (value.dead) return;
+        b.where = stage.instr->where;
+        for (const auto& [covered, element] : value.covers) check_alone(*covered, reaches_all(stage, element));
+        if (value.inlined) {
+            check_alone(stage, b.boolean(value.is_covered));
+            return;
+        }
         building = &stage;
         b.where = stage.instr->where;
         const Values shape(stage.extents().begin(), stage.extents().begin() + static_cast<ptrdiff_t>(stage.outer));

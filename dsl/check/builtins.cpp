@@ -23,6 +23,8 @@ std::vector<BuiltinFunction> make_table() {
         row("min", &Checker::extreme, 1, 32, Reduce::Min, Reals),
         row("max", &Checker::extreme, 1, 32, Reduce::Max, Reals),
         row("clamp", &Checker::clamp, 3, 3, 0),
+        row("pow", &Checker::power, 2, 2, Op::Pow, Reals),
+        row("unrounded", &Checker::keep_digits, 1, 1, 0),
         row("conj", &Checker::conjugate, 1, 1, 0),
         row("bitcast", &Checker::bitcast, 1, 1, 0),
         row("sum", &Checker::reduce_array, 1, 1, Reduce::Sum, Bools | Numbers),
@@ -69,7 +71,8 @@ std::vector<BuiltinFunction> make_table() {
     add_all(Op::FloorDiv, Op::CeilDiv, Reals);
     add_all(Op::FMin, Op::FMax, Floats);
     add_all(Op::Popcount, Op::MulHi, Integers);
-    add_all(Op::Fma, Op::Tgamma, Floats);
+    add_all(Op::Fma, Op::Log1p, Floats);
+    add_all(Op::Sin, Op::Tgamma, Floats);
     return table;
 }
 
@@ -110,6 +113,21 @@ Value Checker::math(BuiltinCall& call) {
     Values operands;
     for (const Argument& each : call.arguments) operands.push_back(operand(each.value));
     return apply(static_cast<Op>(call.function.code), call.function.name, call.function.takes, operands, call.where);
+}
+
+Value Checker::power(BuiltinCall& call) {
+    const Value base = operand(call.arguments[0].value);
+    const Value exponent = operand(call.arguments[1].value);
+    const bool is_float = base.is(Value::Kind::Typed) ? is(base.element(), Floats) : base.literal->is_float;
+    if (!is_float || !exponent.is(Value::Kind::Typed) || !is(exponent.element(), Integers)) return math(call);
+    const Expr* raised = typed(base);
+    return Value::of(operation(Op::Pow, raised->type->element_or_self(), {raised, exponent.expr}, call.where));
+}
+
+Value Checker::keep_digits(BuiltinCall& call) {
+    const Type* type = type_argument(call, true);
+    if (type->kind != Type::Kind::Scalar || !is(type, Floats)) wrong_kind(call.generics[0], "a float type");
+    return Value::of(unrounded(convert(call.arguments[0].value, types.scalar(Scalar::F32)), type));
 }
 
 Value Checker::extreme(BuiltinCall& call) {

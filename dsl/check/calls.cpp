@@ -123,7 +123,8 @@ Value Checker::call_builtin(const Callable& callable, Arguments given, Location 
     const auto check = function.check;
     if (check != &Checker::atomic && check != &Checker::fence && check != &Checker::print)
         require_positional(function.name, given);
-    const size_t generics = check == &Checker::bitcast || check == &Checker::alloc || check == &Checker::vendor ? 1 : 0;
+    const size_t generics = check == &Checker::bitcast || check == &Checker::alloc || check == &Checker::vendor ||
+                            check == &Checker::keep_digits;
     if (callable.generics.size() > generics)
         fail(where, ArgumentCount, function.name, count_of(generics, "generic"), callable.generics.size());
     require_arguments(function.name, given.size(), function.fewest, function.most, where);
@@ -156,7 +157,12 @@ Value Checker::call_declared(const Callable& callable, Arguments given, Location
 }
 
 Values Checker::in_order(std::string_view name, const std::vector<std::string_view>& names, Arguments given,
-                         Location where, Lets& lets) {
+                         Location where, Lets& lets, const syntax::Item* callee) {
+    // Any other place is a view, and sees what later arguments write.
+    const auto by_value = [&](size_t position, const Value& value) {
+        if (callee == nullptr || callee->kind == ItemKind::Struct) return true;
+        return callee->parameters[position].access == abi::Access::Read && value.shape().empty();
+    };
     if (given.size() > names.size()) require_arguments(name, given.size(), names.size(), names.size(), where);
     std::vector<size_t> positions;
     for (const auto& [label, value] : given) {
@@ -173,8 +179,9 @@ Values Checker::in_order(std::string_view name, const std::vector<std::string_vi
         Value value = given[k].value;
         if (!values[positions[k]].is(Value::Kind::Broken)) fail(value.where, RepeatedArgument, names[positions[k]]);
         // Operands are evaluated in the order that they are written.
-        if (reordered && value.is(Value::Kind::Typed) && value.place.kind == Place::Kind::None && value.shape().empty())
-            value = Value::of(once(operand(value).expr, lets));
+        const bool is_read_now =
+            value.is(Value::Kind::Typed) && (value.place.kind == Place::Kind::None || by_value(positions[k], value));
+        if (reordered && is_read_now) value = Value::of(once(operand(value).expr, lets));
         values[positions[k]] = value;
     }
     for (size_t k = 0; k < names.size(); ++k)
@@ -208,7 +215,7 @@ Value Checker::call_item(const Callable& callable, Arguments given, Location whe
     std::vector<std::string_view> names;
     for (const syntax::Parameter& parameter : item.parameters) names.push_back(parameter.name->text);
     Lets lets;
-    const Values values = in_order(item.name, names, std::move(given), where, lets);
+    const Values values = in_order(item.name, names, std::move(given), where, lets, &item);
 
     const auto own = new_frame(item.module, where);
     own->item = &item;

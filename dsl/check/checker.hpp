@@ -11,6 +11,7 @@
 namespace krn::dsl::check {
 
 using Syntax = syntax::Expr;
+using Form = expr::Operation::Form;
 using SyntaxList = std::span<const Syntax* const>;
 
 /// Where code runs. A `fn` has an instance for each context that it is called from.
@@ -113,6 +114,8 @@ public:
 
     // The functions of the table in builtins.cpp.
     Value math(BuiltinCall& call);
+    Value power(BuiltinCall& call);
+    Value keep_digits(BuiltinCall& call);
     Value extreme(BuiltinCall& call);
     Value clamp(BuiltinCall& call);
     Value conjugate(BuiltinCall& call);
@@ -217,6 +220,7 @@ private:
     Value binary(std::string_view symbol, const Value& left, const Value& right, Location where);
     Value logical(bool conjunction, const Value& left, const Value& right, Location where);
     Value shift(abi::Op op, std::string_view symbol, const Value& left, const Value& right, Location where);
+    std::optional<Value> mix_with_complex(abi::Op op, const Values& operands, Location where);
     std::optional<Value> fuse(abi::Op op, std::string_view symbol, const Values& operands, Location where);
     Value apply(abi::Op op, std::string_view name, unsigned takes, const Values& operands, Location where);
     Value choose(const Expr* condition, const Value& yes, const Value& no, Location where);
@@ -225,7 +229,7 @@ private:
     void require_kind(std::string_view name, const Value& value, unsigned takes);
     Shape common_shape(Shape a, const Shape& b, Location where);
     Shape common_shape(const Exprs& operands, Location where);
-    const Expr* operation(abi::Op op, const Type* element, Exprs operands, Location where, bool last_first = false);
+    const Expr* operation(abi::Op op, const Type* element, Exprs operands, Location where, Form form = Form::Plain);
 
     // constants.cpp
     const Expr* scalar_constant(const Type* type, abi::Bits bits, Location where);
@@ -266,6 +270,12 @@ private:
     const Expr* fit(const Value& value, const Type* type);
     Value cast(const Type* to, const Value& value, Location where);
     const Expr* cast(const Expr* value, const Type* element);
+    /// An f32 as an `element`, which keeps its value if that is a 16-bit float.
+    const Expr* unrounded(const Expr* value, const Type* element);
+    /// Drops the f32 value that a 16-bit float may keep.
+    const Expr* rounded(const Expr* value);
+    /// The same integer sum with a wider accumulator, or null if `value` is no sum.
+    const Expr* widened_sum(const Expr* value, const Type* accumulator);
     void require_stretch(const Shape& from, const Shape& to, Location where);
     [[noreturn]] void mismatch(const Value& value, const Type* wanted);
 
@@ -301,8 +311,8 @@ private:
     // products.cpp
     class Products;
     /// These emit a statement with indices, and hand its matrix products to the library.
-    void emit_indexed(Location where, const stmt::Let& let);
-    void emit_indexed(Location where, const stmt::Assign& assign, const Place& destination);
+    void emit_indexed(Location where, stmt::Let let);
+    void emit_indexed(Location where, stmt::Assign assign, const Place& destination);
 
     // written_types.cpp
     Value type_value(const Syntax& syntax);
@@ -346,8 +356,8 @@ private:
     Value call_declared(const Callable& callable, Arguments arguments, Location where);
     Value call_item(const Callable& callable, Arguments arguments, Location where);
     Value build_struct(const Type* type, Arguments arguments, Location where);
-    Values in_order(std::string_view callee, const std::vector<std::string_view>& names, Arguments arguments,
-                    Location where, Lets& lets);
+    Values in_order(std::string_view name, const std::vector<std::string_view>& names, Arguments arguments,
+                    Location where, Lets& lets, const syntax::Item* callee = nullptr);
     Actual actual_of(const Value& value, const Pattern& pattern);
     Value build_inferred(const syntax::Item& item, const Values& generics, const Values& fields, Lets lets,
                          Location where);

@@ -23,18 +23,23 @@ std::string_view element_of(const Expr* constant, uint64_t position) {
 std::optional<std::array<abi::Bits, 2>> fold_complex(Op op, Scalar part, const Exprs& operands, uint64_t position) {
     abi::Bits re[2] = {};
     abi::Bits im[2] = {};
-    const Type* from = operands[0]->type->element_or_self();
+    bool is_real[2] = {};
+    const Scalar from = operands[0]->type->element_or_self()->scalar;
     for (size_t k = 0; k < operands.size(); ++k) {
         const std::string_view bytes = element_of(operands[k], position);
-        re[k] = load(from->scalar, bytes);
-        if (from->kind == Type::Kind::Complex) im[k] = load(from->scalar, bytes.substr(from->size / 2));
+        re[k] = load(from, bytes);
+        is_real[k] = !is(operands[k]->type, Complexes);
+        if (!is_real[k]) im[k] = load(from, bytes.substr(bytes.size() / 2));
     }
-    const auto real = [&](Op each, abi::Bits a, abi::Bits b) { return abi::evaluate(each, part, from->scalar, a, b); };
-    if (op == Op::Cast || op == Op::Add || op == Op::Sub || op == Op::Neg)
-        return {{real(op, re[0], re[1]), real(op, im[0], im[1])}};
+    const auto real = [&](Op each, abi::Bits a, abi::Bits b = 0) { return abi::evaluate(each, part, from, a, b); };
+    const abi::Bits first = op == Op::Cast || op <= Op::Div || op == Op::Neg ? real(op, re[0], re[1]) : 0;
+    if (is_real[1]) return {{first, op == Op::Add || op == Op::Sub ? im[0] : real(op, im[0], re[1])}};
+    if (is_real[0] && op == Op::Mul) return {{first, real(op, re[0], im[1])}};
+    if (is_real[0] && (op == Op::Add || op == Op::Sub)) return {{first, op == Op::Add ? im[1] : real(Op::Neg, im[1])}};
+    if (op == Op::Cast || op == Op::Add || op == Op::Sub || op == Op::Neg) return {{first, real(op, im[0], im[1])}};
     if (op != Op::Mul) return std::nullopt;
-    return {{real(Op::Sub, real(op, re[0], re[1]), real(op, im[0], im[1])),
-             real(Op::Add, real(op, re[0], im[1]), real(op, im[0], re[1]))}};
+    return {
+        {real(Op::Sub, first, real(op, im[0], im[1])), real(Op::Add, real(op, re[0], im[1]), real(op, im[0], re[1]))}};
 }
 
 /// Appends one element of the result, or returns false if that is left to run time.
@@ -57,6 +62,11 @@ bool fold_element(Op op, const Type* type, const Exprs& operands, uint64_t posit
     for (size_t k = 0; k < operands.size(); ++k)
         bits[k] = load(operands[k]->type->element_or_self()->scalar, element_of(operands[k], position));
     if (abi::is_division(op) && is(from, Integers) && bits[1] == 0) return false;
+    if (op == Op::Pow) {
+        const Scalar exponent = operands[1]->type->element_or_self()->scalar;
+        if (exponent != from->scalar || (is(from, Integers) && bits[0] == 0 && abi::to_double(exponent, bits[1]) < 0))
+            return false;
+    }
     store(type->scalar, abi::evaluate(op, type->scalar, from->scalar, bits[0], bits[1], bits[2]), bytes);
     return true;
 }

@@ -56,13 +56,56 @@ Value Checker::cast(const Type* to, const Value& given, Location where) {
         const bool real = is(value.element(), Bools | Reals) && is(element, Bools | Numbers);
         const bool complex = is(value.element(), Complexes) && is(element, Complexes);
         if (!real && !complex && value.element() != element) fail(where, BadCast, value.element()->name, to->name);
-        result = cast(value.expr, element);
+        const bool is_stored = value.place.in_memory || value.place.kind == Place::Kind::Writable;
+        result = value.element() == element && !is_stored ? rounded(value.expr) : cast(value.expr, element);
     }
     return Value::of(to->is_array() ? fit(Value::of(result), to) : result).at(where);
 }
 
 const Expr* Checker::cast(const Expr* value, const Type* element) {
-    return value->type->element_or_self() == element ? value : operation(Op::Cast, element, {value}, value->where);
+    const Type* from = value->type->element_or_self();
+    if (from == element) return value;
+    if (is(from, Integers) && from->size < 8 &&
+        (is(element, Integers) ? element->size > from->size : !is(element, Bools))) {
+        const Type* accumulator =
+            is(element, Integers) ? element : types.scalar(abi::is_signed(from->scalar) ? Scalar::I64 : Scalar::U64);
+        if (const Expr* wide = widened_sum(value, accumulator)) return cast(wide, element);
+    }
+    return operation(Op::Cast, element, {value}, value->where);
+}
+
+const Expr* Checker::unrounded(const Expr* value, const Type* element) {
+    if (!is_half(element)) return cast(value, element);
+    return make(types.array(element, value->type->shape), value->where,
+                expr::Operation{Op::Cast, {value}, Form::Unrounded});
+}
+
+const Expr* Checker::rounded(const Expr* value) {
+    return is_half(value->type) ? operation(Op::Cast, value->type->element_or_self(), {value}, value->where) : value;
+}
+
+const Expr* Checker::widened_sum(const Expr* value, const Type* accumulator) {
+    if (const auto* named = value->as<expr::With>()) {
+        const Expr* wide = widened_sum(named->value, accumulator);
+        return wide != nullptr ? with(named->lets, wide) : nullptr;
+    }
+    if (const auto* call = value->as<expr::Call>()) {
+        const std::string& name = call->function->name;
+        if (!call->function->in_library || (name != "group_sum" && name != "subgroup_sum")) return nullptr;
+        const Value term = Value::of(cast(call->arguments[0], accumulator));
+        return call_value(item_value(*prelude_item(name), value->where), {{nullptr, term}}, value->where).expr;
+    }
+    const auto* reduce = value->as<expr::Reduce>();
+    if (reduce == nullptr || reduce->kind > expr::Reduce::Kind::Prod) return nullptr;
+    expr::Reduce wide = *reduce;
+    const auto* product = reduce->element->as<expr::Operation>();
+    if (reduce->kind == expr::Reduce::Kind::Sum && product != nullptr && product->op == Op::Mul)
+        wide.element = operation(Op::Mul, accumulator,
+                                 {cast(product->operands[0], accumulator), cast(product->operands[1], accumulator)},
+                                 reduce->element->where);
+    else
+        wide.element = cast(reduce->element, accumulator);
+    return make(types.array(accumulator, value->type->shape), value->where, std::move(wide));
 }
 
 void Checker::require_stretch(const Shape& from, const Shape& to, Location where) {

@@ -179,7 +179,11 @@ std::optional<Exact> Exact::apply(Op op, bool floats, std::span<const Exact> ope
             return through_double(op, operands);
     }
     std::optional<Rational> result = compute(op, floats, *values[0], *values[1], *values[2]);
-    if (!result) return through_double(op, operands);
+    if (!result) {
+        // A power of integers comes here only if its base is 0 or 1 in size, or if it is far too large.
+        const Exact rough = through_double(op, operands);
+        return floats || rough.rational != nullptr || rough.is_zero() ? std::optional(rough) : std::nullopt;
+    }
     if (!within_limit(*result)) return std::nullopt;
     // A rational's zero has no sign.
     if (floats && result->top == 0)
@@ -201,6 +205,8 @@ bool Exact::test(Op op, std::span<const Exact> operands) {
 }
 
 bool Exact::is_zero() const { return rational != nullptr ? rational->top == 0 : special == 0; }
+
+bool Exact::is_negative() const { return rational != nullptr ? rational->top < 0 : special < 0; }
 
 uint64_t Exact::cost() const {
     return rational == nullptr ? 0 : (bits_of(rational->top) + bits_of(rational->bottom)) / 256 * 16;

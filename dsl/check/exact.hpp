@@ -26,6 +26,7 @@ public:
     static bool test(abi::Op op, std::span<const Exact> operands);
 
     bool is_zero() const;
+    bool is_negative() const;
     /// How many simple operations one on this number is worth.
     uint64_t cost() const;
     /// Drops any fraction. Empty if what is left does not fit.

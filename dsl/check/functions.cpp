@@ -285,6 +285,7 @@ Value Checker::call_lambda(const Callable& closure, const Arguments& given, Loca
         const Restore entered(frame, own.get());
         function = &cached(key, where, [&](Function& made) {
             made.name = "lambda";
+            made.is_lambda = true;
             made.where = closure.lambda->where;
             for (const auto& [name, value] : closure.captures) frame->scopes.bind(name, value);
             const Scopes::Inner scope(frame->scopes);

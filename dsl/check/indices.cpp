@@ -170,7 +170,7 @@ Value Checker::reduction(BuiltinCall& call, std::vector<Binder> binders) {
     }
     const Expr* reduced = make(position ? types.i64() : types.array(accumulator, shape), call.where,
                                expr::Reduce{kind, std::move(binders), cast(element, accumulator), factor});
-    return Value::of(position ? reduced : cast(reduced, result));
+    return Value::of(position || result == accumulator ? reduced : unrounded(reduced, result));
 }
 
 /// Of an array of literals, or of constant integers that do not widen.

@@ -112,16 +112,19 @@ const Literal* Checker::exact_operation(Op op, bool floats, const std::vector<co
                                         Location where) {
     std::vector<Exact> numbers;
     bool truncated = false;
+    bool has_power = op == Op::Pow;
     for (const Literal* each : operands) {
         spend(numbers.emplace_back(each->number).cost(), where);
         truncated |= each->truncated;
+        has_power |= each->has_power;
     }
     if (!floats && abi::is_division(op) && numbers[1].is_zero()) fail(where, DivisionByZero);
-    if (!floats && op == Op::Div) truncated |= !Exact::apply(Op::Rem, false, numbers)->is_zero();
+    if (!floats && op == Op::Div) (has_power ? floats : truncated) |= !Exact::apply(Op::Rem, false, numbers)->is_zero();
     std::optional<Exact> result = Exact::apply(op, floats, numbers);
     if (!result) fail(where, LiteralTooLarge, limits::literal_bits);
     spend(result->cost(), where);
-    return new_literal({.is_float = floats, .truncated = truncated, .number = std::move(*result)}, where);
+    return new_literal(
+        {.is_float = floats, .truncated = truncated, .has_power = has_power, .number = std::move(*result)}, where);
 }
 
 const Expr* Checker::type_number(const Literal& number, const Type* element, Location where) {

@@ -50,6 +50,7 @@ Value Checker::binary(std::string_view symbol, const Value& left, const Value& r
     for (const Value& each : operands) require_kind(symbol, each, takes);
     if (takes == Bools) return logical(op == Op::And, operands[0], operands[1], where);
     if (op == Op::Shl || op == Op::Shr) return shift(op, symbol, operands[0], operands[1], where);
+    if (const auto mixed = mix_with_complex(op, operands, where)) return *mixed;
     if (const auto fused = fuse(op, symbol, operands, where)) return *fused;
     return apply(op, symbol, takes, operands, where);
 }
@@ -68,6 +69,18 @@ Value Checker::shift(Op op, std::string_view symbol, const Value& left, const Va
     return Value::of(operation(op, value->type->element_or_self(), {value, cast(typed(right), types.i64())}, where));
 }
 
+std::optional<Value> Checker::mix_with_complex(Op op, const Values& operands, Location where) {
+    const auto is_complex = [](const Value& value) { return !is_untyped(value) && is(value.element(), Complexes); };
+    if (op > Op::Div || is_complex(operands[0]) == is_complex(operands[1])) return std::nullopt;
+    const size_t real = is_complex(operands[0]) ? 1 : 0;
+    const Type* type = operands[1 - real].element();
+    const Type* part = types.scalar(type->scalar);
+    if (!is_untyped(operands[real]) && operands[real].element() != part) return std::nullopt;
+    Exprs mixed(2, operands[1 - real].expr);
+    mixed[real] = convert(operands[real], part);
+    return Value::of(operation(op, type, std::move(mixed), where));
+}
+
 std::optional<Value> Checker::fuse(Op op, std::string_view symbol, const Values& operands, Location where) {
     if ((op != Op::Add && op != Op::Sub) || settings.floats == abi::FloatMode::Strict) return std::nullopt;
     const bool on_right = operands[0].factors[0] == nullptr;
@@ -77,7 +90,8 @@ std::optional<Value> Checker::fuse(Op op, std::string_view symbol, const Values&
     const Expr* addend = convert(operands[on_right ? 0 : 1], type);
     const Expr*& negated = on_right ? a : addend;
     if (op == Op::Sub) negated = operation(Op::Neg, type, {negated}, where);
-    return Value::of(operation(Op::Fma, type, {a, b, addend}, where, on_right));
+    return Value::of(
+        operation(Op::Fma, type, {a, b, addend}, where, on_right ? Form::ProductLast : Form::ProductFirst));
 }
 
 Value Checker::apply(Op op, std::string_view name, unsigned takes, const Values& operands, Location where) {
@@ -92,6 +106,7 @@ Value Checker::apply(Op op, std::string_view name, unsigned takes, const Values&
             floats |= each.literal->is_float;
             if (each.literal->kind == Literal::Kind::Number) numbers.push_back(each.literal->number);
         }
+        floats |= op == Op::Pow && (parts[1]->kind != Literal::Kind::Number || parts[1]->number.is_negative());
         for (const Value& each : operands)
             if (floats && each.literal->truncated) fail(each.where, IntegerDivision);
         if (!gives_bool(op) && !counts_bits(op))
@@ -174,10 +189,10 @@ Shape Checker::common_shape(const Exprs& operands, Location where) {
     return shape;
 }
 
-const Expr* Checker::operation(Op op, const Type* element, Exprs operands, Location where, bool last_first) {
+const Expr* Checker::operation(Op op, const Type* element, Exprs operands, Location where, Form form) {
     const Type* type = types.array(element, common_shape(operands, where));
     if (const Expr* folded = fold(op, type, operands, where)) return folded;
-    return make(type, where, expr::Operation{op, std::move(operands), last_first});
+    return make(type, where, expr::Operation{op, std::move(operands), form});
 }
 
 } // namespace krn::dsl::check

@@ -6,13 +6,28 @@
 #include <algorithm>
 
 namespace krn::dsl::check {
+namespace {
+
+/// Whether a 16-bit value is plainly one that keeps no f32.
+bool is_rounded(const Expr* value) {
+    if (const auto* call = value->as<expr::Call>(); call != nullptr && !call->function->body.empty()) {
+        const auto* last = call->function->body.back()->as<stmt::Return>();
+        const auto is_let = [](const Stmt* each) { return each->as<stmt::Let>() != nullptr; };
+        const std::span before(call->function->body.begin(), call->function->body.end() - 1);
+        return last != nullptr && std::ranges::all_of(before, is_let) && is_rounded(last->value);
+    }
+    const auto* operation = value->as<expr::Operation>();
+    return operation != nullptr && operation->op == Op::Cast && operation->form == Form::Plain;
+}
+
+} // namespace
 
 class Checker::Products {
 public:
-    /// `root` is the variable that the destination lies in.
-    Products(Checker& self, Location where, const stmt::Assign& assign, const Variable* root)
+    /// `root` is the variable that the destination lies in. The factors in `assign` come back rounded.
+    Products(Checker& self, Location where, stmt::Assign& assign, const Variable* root)
         : self(self), where(where), assign(assign), root(root) {
-        if (!is_allowed()) return;
+        if (assign.binders.size() < 2) return;
         for (const Binder& binder : assign.binders) {
             const std::optional<Axis> axis = axis_of(binder, assign.binders);
             if (!axis) return;
@@ -20,6 +35,9 @@ public:
         }
         for (const Axis& axis : axes) outer.push_back(&axis);
         found = find_contractions(assign.value, assign.binders, axes);
+        has_products = !found.empty();
+        round_factors();
+        if (!is_allowed()) found.clear();
         std::erase_if(found, [&](const Contraction& each) { return !is_worthwhile(each); });
         if (!found.empty() && !Survey(assign.value).pure) found.clear();
         found.resize(std::min(found.size(), most_products));
@@ -56,7 +74,8 @@ public:
         self.stored.insert(variable);
     }
 
-    Axes outer; ///< The statement's.
+    Axes outer;                ///< The statement's.
+    bool has_products = false; ///< Whether or not the library is to take them.
 
 private:
     using Replacements = std::vector<std::pair<const Expr*, const Expr*>>;
@@ -70,7 +89,7 @@ private:
 
     Checker& self;
     Location where;
-    const stmt::Assign& assign;
+    stmt::Assign& assign;
     const Variable* root;
     std::vector<Axis> axes;
     std::vector<Contraction> found;
@@ -80,9 +99,28 @@ private:
         // The library's own code must not bring a program up against a limit.
         const bool has_room = self.spent < limits::expanded_size / 2 &&
                               self.depth + self.frame->nesting + assign.value->depth < limits::nesting / 2;
-        return assign.binders.size() >= 2 && assign.binders.size() <= abi::max_rank &&
-               !assign.place->type->is_array() && self.settings.optimise && !self.settings.sanitize &&
-               !self.frame->context.device && !in_library(where) && has_room;
+        return assign.binders.size() <= abi::max_rank && !assign.place->type->is_array() && self.settings.optimise &&
+               !self.settings.sanitize && !self.frame->context.device && !in_library(where) && has_room;
+    }
+
+    /// A matrix unit takes 16 bits, so such factors are rounded however the product comes to be computed.
+    void round_factors() {
+        Replacements sums;
+        for (const Contraction& product : found) {
+            const auto sides = sides_of(product);
+            if (!is_half(sides[0]->type)) continue;
+            expr::Reduce sum = *product.sum->as<expr::Reduce>();
+            const bool swapped = sum.element != product.left;
+            for (const size_t k : {0, 1}) {
+                const bool is_element = (k == 0) != swapped;
+                if (!lies_in_memory(sides[k], all_axes(product)))
+                    (is_element ? sum.element : sum.factor) = self.cast(self.rounded(sides[k]), product.sum->type);
+            }
+            sums.emplace_back(product.sum, self.make(product.sum->type, product.sum->where, std::move(sum)));
+        }
+        if (sums.empty()) return;
+        assign.value = replace(assign.value, sums, false);
+        found = find_contractions(assign.value, assign.binders, axes);
     }
 
     const Expr* number(int64_t value) { return self.integer(value, where); }
@@ -338,9 +376,9 @@ private:
         });
     }
 
-    /// `value` with the destination's old element written out, and each sum swapped for what stands for it.
-    const Expr* replace(const Expr* value, const Replacements& totals) {
-        if (value->as<expr::Current>()) return assign.place;
+    /// `value` with each sum swapped for what stands for it. `names_place` writes out the destination's old element.
+    const Expr* replace(const Expr* value, const Replacements& totals, bool names_place = true) {
+        if (names_place && value->as<expr::Current>()) return assign.place;
         for (const auto& [sum, total] : totals)
             if (sum == value) return total;
         auto node = value->node;
@@ -355,25 +393,34 @@ private:
             parts = {&choice->condition, &choice->yes, &choice->no};
         bool changed = false;
         for (const Expr** part : parts) {
-            const Expr* replaced = replace(*part, totals);
+            const Expr* replaced = replace(*part, totals, names_place);
             changed |= std::exchange(*part, replaced) != replaced;
         }
         return changed ? self.make(value->type, value->where, std::move(node)) : value;
     }
 };
 
-void Checker::emit_indexed(Location where, const stmt::Assign& assign, const Place& destination) {
+void Checker::emit_indexed(Location where, stmt::Assign assign, const Place& destination) {
     Products products(*this, where, assign, destination.root);
     if (products.empty()) return emit(where, assign);
     products.emit([&] { emit(where, assign); });
 }
 
-void Checker::emit_indexed(Location where, const stmt::Let& let) {
+void Checker::emit_indexed(Location where, stmt::Let let) {
     const Expr* array = name_of(let.variable, where);
     Subscripts indices;
     for (const Binder& binder : let.binders) indices.emplace_back(name_of(binder.index, where));
-    const stmt::Assign assign{let.binders, subscript_of(array, std::move(indices), where), let.value};
+    stmt::Assign assign{let.binders, subscript_of(array, std::move(indices), where), let.value};
     Products products(*this, where, assign, let.variable);
+    if (products.has_products && !frame->context.device && is_half(let.value->type) && !is_rounded(let.value)) {
+        // The library needs memory for its result, and that must hold the f32 values.
+        const Type* f32 = types.scalar(Scalar::F32);
+        const Variable* wide =
+            new_variable(let.variable->name, types.array(f32, array->type->shape), let.variable->where);
+        emit_indexed(where, stmt::Let{wide, let.binders, {}, cast(let.value, f32)});
+        return emit(where, stmt::Let{let.variable, {}, {}, unrounded(name_of(wide, where), let.value->type)});
+    }
+    let.value = assign.value;
     if (products.empty()) return emit(where, let);
     emit(where, stmt::Nested{collect([&] {
              products.allocate(let.variable, products.outer);

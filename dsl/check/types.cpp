@@ -121,6 +121,8 @@ bool is_fixed(const Shape& shape) {
     return std::ranges::all_of(shape, [](const auto& size) { return size.has_value(); });
 }
 
+bool is_half(const Type* type) { return is(type, Floats) && type->element_or_self()->size == 2; }
+
 bool widens(const Type* from, const Type* to) {
     return is(from, Integers) && is(to, Integers) && from->size < to->size &&
            (abi::is_signed(to->scalar) || !abi::is_signed(from->scalar));

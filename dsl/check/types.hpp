@@ -45,6 +45,8 @@ enum Takes : uint8_t {
 };
 /// Whether the elements of `type` are among `kinds`.
 bool is(const Type* type, unsigned kinds);
+/// Whether they are f16 or bf16.
+bool is_half(const Type* type);
 std::string kinds_text(unsigned kinds);
 
 bool is_fixed(const Shape& shape);

@@ -18,6 +18,7 @@ struct Literal {
     Kind kind = Kind::Number;
     bool is_float = false;
     bool truncated = false; ///< An integer division in it dropped a fraction.
+    bool has_power = false; ///< It is made with `pow`, so a division keeps its fraction: `1 / pow(2, 10)`.
     bool constant = true;
     abi::Op op = abi::Op::Add;
     unsigned depth = 1;

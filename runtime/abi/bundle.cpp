@@ -42,7 +42,12 @@ KRN_RECORD(Layout, dense, unit_dimension, aligned)
 KRN_RECORD(Outline::Parameter, name, declaration, access, is_array, element, rank, where)
 KRN_RECORD(Outline, parameters, generics, sizes, where)
 KRN_RECORD(Dimension, size, named, text)
-KRN_RECORD(Parameter, name, access, is_array, element, dimensions, layout, first, in_place, where)
+template <class T>
+    requires std::same_as<std::remove_const_t<T>, Parameter>
+auto members(T& record) {
+    auto& [name, access, is_array, element, dimensions, layout, first, in_place, unstored, where] = record;
+    return std::tie(name, access, is_array, element, dimensions, layout, first, in_place, where);
+}
 KRN_RECORD(Signature, kernel, generics, parameters, where)
 KRN_RECORD(Site, where, message, values, indices)
 KRN_RECORD(Entry, symbol, parameters, threads, reports, allocates, calls_host, written)

@@ -110,6 +110,12 @@ Bits integer_operation(Op op, Scalar type, Bits a, Bits b) {
         for (unsigned bit = 0; bit < width; ++bit) reversed = (reversed << 1) | ((own >> bit) & 1);
         return reversed;
     }
+    case Op::Pow: {
+        if (sign && y < 0 && x != 1 && x != -1) return 0;
+        Bits power = 1;
+        for (; b != 0; b >>= 1, a *= a) power *= (b & 1) != 0 ? a : 1;
+        return power;
+    }
     case Op::MulHi:
         return sign ? static_cast<Bits>((static_cast<__int128>(x) * y) >> width)
                     : static_cast<Bits>((static_cast<unsigned __int128>(a) * b) >> width);
@@ -167,6 +173,16 @@ double fma_rounded_to_odd(double a, double b, double c) {
     return std::nextafter(sum, lost * std::numeric_limits<double>::infinity());
 }
 
+// The quotient that goes with `mod`. It is a whole number but for rounding, which the last step undoes.
+template <class T> T floored_quotient(T a, T b) {
+    if (b == 0) return a / b;
+    const T rest = std::fmod(a, b);
+    const T quotient = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0));
+    if (quotient == 0) return std::copysign(T(0), a / b);
+    const T whole = std::floor(quotient);
+    return whole + T(quotient - whole > T(0.5));
+}
+
 // A double has over twice the digits of the narrower types, so rounding its result again changes nothing.
 double float_operation(Op op, Scalar type, double a, double b, double c) {
     switch (op) {
@@ -175,8 +191,8 @@ double float_operation(Op op, Scalar type, double a, double b, double c) {
     case Op::Mul: return a * b;
     case Op::Div: return a / b;
     case Op::Rem: return std::fmod(a, b);
-    case Op::FloorDiv: return std::floor(to_double(type, round_to(type, a / b)));
-    case Op::CeilDiv: return std::ceil(to_double(type, round_to(type, a / b)));
+    case Op::FloorDiv: return type == Scalar::F64 ? floored_quotient(a, b) : floored_quotient<float>(a, b);
+    case Op::CeilDiv: return -float_operation(Op::FloorDiv, type, -a, b, c);
     case Op::Mod: {
         const double rest = std::fmod(a, b);
         return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;

@@ -109,6 +109,8 @@ struct Parameter {
     Register first = 0;
     /// Read-only, and in no need of a copy when it is the very same view as the written argument.
     bool in_place = false;
+    /// An `out` array of which every call that succeeds writes every element. Bundles do not store this.
+    bool filled = false;
     Excerpt where;
 };
 

@@ -66,9 +66,9 @@ std::string show(const Expr* expr) {
     if (const auto* call = expr->as<expr::Call>()) text = call->function->name;
     if (const auto* builtin = expr->as<expr::Builtin>()) text += builtin->text.empty() ? "" : '"' + builtin->text + '"';
     if (const auto* operation = expr->as<expr::Operation>())
-        text = operation->op == abi::Op::Cast
-                   ? expr->type->element_or_self()->name
-                   : std::string(abi::name_of(operation->op)) + (operation->last_first ? "'" : "");
+        text = operation->op == abi::Op::Cast ? expr->type->element_or_self()->name
+                                              : std::string(abi::name_of(operation->op)) +
+                                                    (operation->form == expr::Operation::Form::ProductLast ? "'" : "");
     std::string operands;
     for_operands(expr, [&](const Expr* operand) { operands += (operands.empty() ? "" : ", ") + show(operand); });
     return operands.empty() ? text : text + "(" + operands + ")";

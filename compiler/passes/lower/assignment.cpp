@@ -10,28 +10,13 @@ namespace {
 constexpr const char* overlap_message =
     "this assignment reads elements of its destination other than the one being written; use a loop";
 
-bool same_storage(const View& a, const View& b) {
-    return a.storage == b.storage || (a.storage->pointer && a.storage->pointer == b.storage->pointer);
-}
-
 } // namespace
-
-// The lowest and highest offsets of a view that is not empty.
-std::pair<Value, Value> Lowering::reach(const Values& shape, const View& view) {
-    Value low = view.offset;
-    Value high = view.offset;
-    for (size_t d = 0; d < shape.size(); ++d) {
-        Value distance = b.mul(b.sub(shape[d], b.i64(1)), view.strides[d]);
-        low = b.add(low, b.min(distance, b.i64(0)));
-        high = b.add(high, b.max(distance, b.i64(0)));
-    }
-    return {low, high};
-}
 
 void Lowering::forbid_overlap(const Operand& place, const Operand::Source& source) {
     const View& to = *place.view;
     const View& from = source.view;
-    const bool alike = source.same_position && source.element == place.element && from.strides == to.strides;
+    const bool in_step = source.reading == Reading::InStep;
+    const bool alike = in_step && source.element == place.element && from.strides == to.strides;
     Value harmless = b.boolean(false);
     if (alike) {
         Value apart = b.sub(from.offset, to.offset);
@@ -53,46 +38,62 @@ void Lowering::forbid_overlap(const Operand& place, const Operand::Source& sourc
     }
     if (context.unchecked) return;
 
-    const auto bytes = [&](Value offset, const Type* element) { return b.mul(offset, b.i64(element->alignment)); };
-    const auto precedes = [&](Value first, const Type* first_type, Value second, const Type* second_type) {
-        return b.le(b.add(bytes(first, first_type), b.i64(first_type->size)), bytes(second, second_type));
+    const auto disjoint = [&](Bytes written, Bytes read) {
+        return b.either(b.lt(written.last, read.first), b.lt(read.last, written.first));
     };
-    const auto disjoint = [&](std::pair<Value, Value> written, std::pair<Value, Value> read) {
-        return b.either(precedes(written.second, place.element, read.first, source.element),
-                        precedes(read.second, source.element, written.first, place.element));
-    };
-    harmless = b.either(harmless, disjoint(reach(place.shape, to), reach(source.shape, from)));
+    harmless = b.either(harmless, disjoint(reach_of(b, place.region()), reach_of(b, source)));
     // Views that interleave are compared an element at a time.
     b.branch(b.negate(harmless), [&] {
         for_each(place.shape, [&](const Values& written) {
             for_each(source.shape, [&](const Values& read) {
-                Value own = b.boolean(source.same_position);
-                for (size_t d = 0; d < place.rank() && source.same_position; ++d) {
+                Value own = b.boolean(in_step);
+                for (size_t d = 0; d < place.rank() && in_step; ++d) {
                     const size_t added = place.rank() - read.size();
                     own = b.both(own, d < added ? b.eq(place.shape[d], b.i64(1)) : b.eq(written[d], read[d - added]));
                 }
-                Value target = offset_of(to, written);
-                Value origin = offset_of(from, read);
-                check(b.either(own, disjoint({target, target}, {origin, origin})), overlap_message);
+                const Bytes target = bytes_at(b, place.element, offset_of(to, written));
+                check(b.either(own, disjoint(target, bytes_at(b, source.element, offset_of(from, read)))),
+                      overlap_message);
             });
         });
     });
 }
 
-void Lowering::assign(const Operand& place, const Operand& value) {
-    require_fit(place.shape, value);
+void Lowering::assign(const Operand& place, const Operand& given) {
+    require_fit(place.shape, given);
+    const Operand value = given.rank() < place.rank() ? repeatable(given) : given;
     Operand reads;
-    add_sources(reads, value, true);
+    add_sources(reads, value, Reading::InStep);
     std::erase_if(reads.sources, [&](const auto& source) { return !same_storage(source.view, *place.view); });
     const auto count = fixed_count(value.shape);
     // Short arrays are read whole even with no overlap, so that their loads and stores can merge.
-    const bool copies = count && (*count <= unrolled_elements || !reads.sources.empty());
-    if (!copies)
-        for (const Operand::Source& source : reads.sources) forbid_overlap(place, source);
-    const Operand ready = copies ? snapshot(value, {}) : value;
-    const Values& shape = copies && value.rank() == place.rank() ? value.shape : place.shape;
-    const auto copy = [&](const Values& indices) { write(place, indices, at(ready, indices)); };
-    for_each(shape, copy, ready.is_listed && ready.rank() == place.rank());
+    if (count && (*count <= unrolled_elements || !reads.sources.empty())) {
+        const Operand ready = snapshot(value, {});
+        const auto copy = [&](const Values& indices) { write(place, indices, at(ready, indices)); };
+        const bool is_alike = ready.rank() == place.rank();
+        for_each(is_alike ? value.shape : place.shape, copy, ready.is_listed && is_alike);
+        return;
+    }
+    const auto is_called = [](const Operand::Source& source) { return source.reading == Reading::ByCall; };
+    for (const Operand::Source& source : reads.sources)
+        if (!is_called(source)) forbid_overlap(place, source);
+    const auto copy_all = [&] {
+        // What a function reads is known only as it runs.
+        std::vector<Watches::Watch*> own;
+        if (!context.unchecked && std::ranges::any_of(reads.sources, is_called))
+            own.push_back(watches.begin(place.region(), overlap_message));
+        const auto copy = [&](const Values& indices) {
+            Values leaves;
+            for (Watches::Watch* watch : own) watch->exempt = offset_of(*place.view, indices);
+            watches.enforce(own, [&] { leaves = at(value, indices); });
+            write(place, indices, leaves);
+        };
+        for_each(place.shape, copy, value.is_listed && value.rank() == place.rank());
+    };
+    if (value.has_effects)
+        copy_all();
+    else
+        watches.freeze(copy_all);
 }
 
 } // namespace krn::passes

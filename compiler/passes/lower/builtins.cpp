@@ -22,7 +22,8 @@ Operand Lowering::lower(const Expr* expr, const expr::Atomic& node) {
     if (!pointer || pointer->kind == Kind::Table)
         kernel.fail(b.where, "internal compiler error: the checker let an atomic use a thread's own memory");
     Values operands{pointer, place.view->offset};
-    for (const Expr* operand : node.operands) operands.push_back(scalar(operand));
+    for (const Expr* operand : node.operands) operands.push_back(b.cast(scalar(operand), place.element->scalar));
+    watches.note_access(*place.view, place.element, place.view->offset, node.kind != expr::Atomic::Kind::Load);
     const bool gives = node.kind != expr::Atomic::Kind::Store;
     Instr* atomic = b.emit(Kind::Atomic, gives ? place.element->scalar : Scalar::Void, operands);
     atomic->atomic = static_cast<ir::AtomicOp>(node.kind);
@@ -35,7 +36,7 @@ Operand Lowering::foreign(Kind kind, std::string text, const Type* result, const
                           uint64_t number) {
     Values operands;
     for (const Operand& argument : arguments)
-        for (Value leaf : all_leaves(argument)) operands.push_back(leaf);
+        for (Value leaf : all_leaves(rounded(argument))) operands.push_back(leaf);
     Instr* call = b.emit(kind, Scalar::Void, operands, number);
     call->text = std::move(text);
     for (int64_t k = *fixed_count(fixed_shape(result)); k > 0; --k)
@@ -66,8 +67,11 @@ Operand Lowering::lower(const Expr* expr, const expr::Builtin& node) {
         kernel.sizes.insert(count);
         return gives(count);
     }
-    case Which::Barrier: b.emit(Kind::Barrier, Scalar::Void); break;
-    case Which::SubgroupBarrier: b.emit(Kind::SubgroupBarrier, Scalar::Void); break;
+    case Which::Barrier:
+    case Which::SubgroupBarrier:
+        b.emit(node.kind == Which::Barrier ? Kind::Barrier : Kind::SubgroupBarrier, Scalar::Void);
+        watches.note_barrier();
+        break;
     case Which::Fence: {
         Instr* fence = b.emit(Kind::Fence, Scalar::Void);
         fence->order = static_cast<ir::Order>(node.order);

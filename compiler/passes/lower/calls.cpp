@@ -2,6 +2,7 @@
 #include "compiler/ir/extern_call.hpp"
 #include "compiler/passes/lower/lowering.hpp"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 namespace krn::passes {
@@ -62,7 +63,7 @@ void Lowering::run_body(const dsl::Block& body, Frame& frame) {
     if (frame.result_type && frame.result_type->kind != Type::Kind::Void) {
         if (!has_fixed_size(frame.result_type))
             kernel.fail(b.where, "a function whose result has no constant size must have one `return`, at its end");
-        frame.result = local(frame.result_type->element_or_self(), fixed_shape(frame.result_type), {});
+        frame.result = local(frame.result_type->element_or_self(), fixed_shape(frame.result_type), {}, false);
     }
     b.region(Kind::Scope, [&](Instr* scope) {
         frame.scope = scope;
@@ -70,8 +71,27 @@ void Lowering::run_body(const dsl::Block& body, Frame& frame) {
     });
 }
 
+// With copies, a write through one parameter would not be seen through another.
+void Lowering::require_apart(const Function& function) {
+    for (const Parameter& written : function.parameters) {
+        if (written.access == abi::Access::Read) continue;
+        const Operand& place = bindings.at(written.variable);
+        for (const Parameter& parameter : function.parameters) {
+            const Operand& other = bindings.at(parameter.variable);
+            if (&parameter == &written || !other.view || !same_storage(*place.view, *other.view)) continue;
+            for_each(place.shape, [&](const Values& indices) {
+                const Bytes bytes = bytes_at(b, place.element, offset_of(*place.view, indices));
+                check(b.negate(may_lie_in(b, bytes, other.region())),
+                      fmt::format("`{}` and `{}` share an element, but an `extern fn` works on copies of its arguments",
+                                  written.variable->name, parameter.variable->name));
+            });
+        }
+    }
+}
+
 // The C function works on copies, and those of the written parameters are copied back.
 Operand Lowering::call_extern(const Function& function) {
+    if (!context.unchecked) require_apart(function);
     const auto scalars_of = [&](const Type* element, const Values& shape) {
         const auto count = fixed_count(shape);
         if (!count) kernel.fail(b.where, "an array that is passed to an `extern fn` needs a constant size");
@@ -89,7 +109,8 @@ Operand Lowering::call_extern(const Function& function) {
     for (const Parameter& parameter : function.parameters) {
         const Operand& argument = bindings.at(parameter.variable);
         call.parameters.push_back({parameter.access, scalars_of(argument.element, argument.shape)});
-        if (parameter.access != abi::Access::Out) std::ranges::copy(all_leaves(argument), std::back_inserter(operands));
+        if (parameter.access != abi::Access::Out)
+            std::ranges::copy(all_leaves(rounded(argument)), std::back_inserter(operands));
         if (parameter.access != abi::Access::Read)
             std::ranges::copy(call.parameters.back().scalars, std::back_inserter(results));
     }
@@ -124,6 +145,28 @@ void Lowering::enter(const Function& function) {
     apply(function.attributes);
 }
 
+// The work-items of a library kernel run in any order, so a function that it is given may not use what they write.
+std::vector<Watches::Watch*> Lowering::forbid_library_writes(const std::vector<Operand>& arguments) {
+    const auto& [called, written] = *context.library_call;
+    std::vector<Watches::Watch*> forbidden;
+    for (const auto& [name, region] : written) {
+        Value own = nullptr;
+        // `finish(total, batch, i, j)` may read the element that it replaces.
+        if (called->name == "matmul_then") {
+            Values indices = split_index(b, {region.shape.begin(), region.shape.end() - 2}, at(arguments[1])[0]);
+            indices.insert(indices.end(), {at(arguments[2])[0], at(arguments[3])[0]});
+            own = offset_of(region.view, indices);
+        }
+        forbidden.push_back(watches.forbid(
+            region,
+            fmt::format(
+                "this uses an element that `{}` writes as `{}`, which is a race; copy the array with `let` first",
+                called->name, name),
+            own));
+    }
+    return forbidden;
+}
+
 Operand Lowering::inline_call(const Function& function, const std::vector<Operand>& arguments) {
     const Saved saved(*this);
     context.kernel_level = false;
@@ -131,9 +174,15 @@ Operand Lowering::inline_call(const Function& function, const std::vector<Operan
     if (function.kind == Function::Kind::Extern) return call_extern(function);
     if (function.kind == Function::Kind::Host) return call_host(function, arguments);
     context.point = nullptr;
+    std::vector<Watches::Watch*> forbidden;
+    if (context.library_call && !function.in_library) {
+        // Only a lambda can name an array. The checker's own epilogues are safe as they are made.
+        if (function.is_lambda && !kernel.settings.unchecked) forbidden = forbid_library_writes(arguments);
+        context.library_call = nullptr;
+    }
     enter(function);
     Frame frame{.result_type = function.result, .result = immediate(function.result, {})};
-    run_body(function.body, frame);
+    watches.enforce(forbidden, [&] { run_body(function.body, frame); });
     return frame.scope ? snapshot(frame.result, {}) : frame.result;
 }
 
@@ -144,44 +193,53 @@ Operand Lowering::lower(const Expr* expr, const expr::Call& node) {
     bool element_wise = false;
     for (size_t k = 0; k < node.arguments.size(); ++k) {
         const Parameter& parameter = function.parameters[k];
-        const bool reads = parameter.access == abi::Access::Read;
-        // An array parameter is a view, and sees what later arguments write.
-        const auto later =
-            std::span(node.arguments).last(parameter.variable->type->is_array() ? 0 : node.arguments.size() - k - 1);
-        Operand argument = reads ? evaluate_before(node.arguments[k], later) : refer(node.arguments[k]);
-        if (parameter.variable->type->is_array()) {
-            if (!argument.view && !context.kernel_level && has_fixed_size(node.arguments[k]->type))
-                argument = snapshot(argument, parameter.variable->name);
-        } else if (reads) {
-            mapped.push_back(k);
-            element_wise = element_wise || argument.rank() > 0;
+        const Expr* written = node.arguments[k];
+        if (parameter.access != abi::Access::Read) {
+            arguments.push_back(refer(written));
+            continue;
         }
+        const auto later = std::span(node.arguments).subspan(k + 1);
+        const bool is_array = parameter.variable->type->is_array();
+        Operand argument = is_array ? complete(evaluate(written)) : evaluate_before(written, later);
+        const auto acts = [&](const Expr* each) { return placement.has_effects(each); };
+        // A place that is passed as an array is a view, and sees what is written later.
+        if (is_array && !argument.view && !context.kernel_level && has_fixed_size(written->type))
+            argument = snapshot(argument, parameter.variable->name);
+        else if (is_array ? !argument.view && (placement.has_effects(&function) || std::ranges::any_of(later, acts))
+                          : argument.rank() > 0 && placement.has_effects(&function) && !context.kernel_level)
+            argument = hold(argument);
+        if (!is_array) mapped.push_back(k);
+        element_wise |= !is_array && argument.rank() > 0;
         arguments.push_back(std::move(argument));
     }
-    if (!element_wise) {
-        for (const size_t k : mapped) arguments[k] = snapshot(arguments[k], {});
-        return inline_call(function, arguments);
-    }
+    if (element_wise) return call_mapped(expr, function, std::move(arguments), mapped);
+    for (const size_t k : mapped) arguments[k] = snapshot(arguments[k], {});
+    return inline_call(function, arguments);
+}
+
+Operand Lowering::call_mapped(const Expr* expr, const Function& function, std::vector<Operand> arguments,
+                              const std::vector<size_t>& mapped) {
     std::vector<Operand> operands;
     for (const size_t k : mapped) operands.push_back(arguments[k]);
+    // The code around a lambda may be inlined again, with other values, before any element is computed.
+    std::vector<std::pair<const Variable*, Operand>> captured;
+    for (const Variable* variable : placement.captures(&function))
+        if (const auto found = bindings.find(variable); found != bindings.end()) captured.emplace_back(*found);
     Operand result = map(expr->type->element, operands, [=, this, &function](const std::vector<Values>& elements) {
         std::vector<Operand> one = arguments;
         for (size_t k = 0; k < mapped.size(); ++k) one[mapped[k]] = immediate(one[mapped[k]].element, elements[k]);
-        return all_leaves(inline_call(function, one));
+        auto others = captured;
+        for (auto& [variable, value] : others) std::swap(bindings[variable], value);
+        const Values leaves = all_leaves(inline_call(function, one));
+        for (auto& [variable, value] : others) std::swap(bindings[variable], value);
+        return leaves;
     });
     for (size_t k = 0; k < arguments.size(); ++k)
-        if (function.parameters[k].variable->type->is_array()) add_sources(result, arguments[k], false);
-    if (!function.result->is_array()) return result;
-
-    // Each call gives a fixed array, whose dimensions come last.
-    Operand nested{.element = result.element, .shape = result.shape};
-    for (Value size : fixed_shape(function.result)) nested.shape.push_back(size);
-    nested.compute = [=, this, &function](const Values& indices) {
-        const Values outer(indices.begin(), indices.begin() + static_cast<ptrdiff_t>(result.rank()));
-        return at(from_leaves(function.result, at(result, outer)), indices);
-    };
-    add_sources(nested, result, false);
-    return nested;
+        if (function.parameters[k].variable->type->is_array()) add_sources(result, arguments[k], Reading::ByCall);
+    for (const auto& [variable, value] : captured) add_sources(result, value, Reading::ByCall);
+    result.may_fail |= placement.may_fail(&function);
+    result.has_effects |= placement.has_effects(&function);
+    return result;
 }
 
 // A view as a plan's steps take it.
@@ -214,6 +272,7 @@ void Lowering::call_kernel(const expr::Call& call) {
     for (size_t k = 0; k < call.arguments.size(); ++k) {
         const Expr* written = call.arguments[k];
         Operand argument = is_written(k) ? refer(written) : evaluate(written);
+        if (function.parameters[k].is_array && !is_written(k)) argument = rounded(argument);
         const std::string& name = function.parameters[k].variable->name;
         const bool in_memory = argument.view && argument.view->storage->pointer;
         const bool needs_memory = argument.rank() > 0 && !in_memory && placement.needs_places(&function);
@@ -223,8 +282,7 @@ void Lowering::call_kernel(const expr::Call& call) {
             update(copy, argument);
             argument = copy;
         } else if (!is_written(k) && on_device && (!argument.view || argument.rank() == 0)) {
-            argument = define(argument.element, argument.shape, name,
-                              [&](Point&, const Values& indices) { return at(argument, indices); });
+            argument = as_stage(argument, name);
         }
         arguments.push_back(std::move(argument));
         placement.place(function.parameters[k].variable, on_device);
@@ -252,6 +310,13 @@ void Lowering::call_kernel(const expr::Call& call) {
 
     const Saved saved(*this);
     bind_parameters(function, arguments);
+    LibraryCall library_call{&function};
+    if (function.in_library && !context.in_library) {
+        for (size_t k = 0; k < arguments.size(); ++k)
+            if (is_written(k))
+                library_call.written.emplace_back(function.parameters[k].variable->name, arguments[k].region());
+        context.library_call = &library_call;
+    }
     enter(function);
     placement.place_locals(function.body);
     Frame frame;

@@ -7,6 +7,10 @@
 
 namespace krn::passes {
 
+Lowering::Lowering(Kernel& kernel)
+    : kernel(kernel), b(kernel.host),
+      watches(b, [this](Value holds, const std::string& message) { return check(holds, message); }) {}
+
 Lowering::Saved::~Saved() {
     self.change_side(context.on_host);
     self.context = std::move(context);
@@ -84,8 +88,8 @@ void Lowering::in_stage(Stage& stage, Stage::Part part, Point* point, const Body
     });
 }
 
-void Lowering::check(Value holds, std::string message, const Values& values) {
-    if (holds->integer() == 1) return;
+Instr* Lowering::check(Value holds, std::string message, const Values& values) {
+    if (holds->integer() == 1) return nullptr;
     const uint32_t site = kernel.add_site(b.where, std::move(message), values);
     Values operands{holds};
     operands.insert(operands.end(), values.begin(), values.end());
@@ -94,7 +98,7 @@ void Lowering::check(Value holds, std::string message, const Values& values) {
         kernel.sites[site].indices.push_back(name);
         operands.push_back(index);
     }
-    b.emit(Kind::Check, Scalar::Void, std::move(operands), site);
+    return b.emit(Kind::Check, Scalar::Void, std::move(operands), site);
 }
 
 // Shapes must agree even when a stage has no point to run at, so the host checks those that it can.

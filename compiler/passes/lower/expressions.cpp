@@ -65,16 +65,6 @@ Operand Lowering::evaluate(const Expr* expr) {
     return result;
 }
 
-// An array is read only when its elements are used, by when a later operand could have changed it.
-Operand Lowering::evaluate_before(const Expr* expr, std::span<const Expr* const> later) {
-    Operand operand = evaluate(expr);
-    if (operand.is_stable || std::ranges::none_of(later, [&](const Expr* e) { return placement.has_effects(e); }))
-        return operand;
-    if (!context.kernel_level) return fixed_count(operand.shape) ? snapshot(operand, {}) : operand;
-    return define(operand.element, operand.shape, {},
-                  [&](Point&, const Values& indices) { return at(operand, indices); });
-}
-
 Values Lowering::scalars(const std::vector<const Expr*>& exprs) {
     Values values;
     for (const Expr* expr : exprs) values.push_back(b.cast(scalar(expr), Scalar::I64));
@@ -101,13 +91,14 @@ void Lowering::require_fit(const Values& shape, const Operand& value) {
 
 Operand Lowering::stretched(const Operand& value, const Values& shape) {
     require_fit(shape, value);
-    if (value.rank() < shape.size()) return reindexed(value, shape, [](const Values& indices) { return indices; });
+    if (value.rank() < shape.size())
+        return reindexed(repeatable(value), shape, [](const Values& indices) { return indices; });
     Operand result = value;
     result.shape = shape;
     return result;
 }
 
-Operand Lowering::map(const Type* element, const std::vector<Operand>& operands,
+Operand Lowering::map(const Type* element, std::vector<Operand> operands,
                       std::function<Values(const std::vector<Values>&)> apply) {
     Operand result{.element = element};
     bool deferred = false;
@@ -115,9 +106,10 @@ Operand Lowering::map(const Type* element, const std::vector<Operand>& operands,
         if (operand.rank() > result.rank()) result.shape = operand.shape;
         deferred = deferred || operand.view || operand.compute;
     }
-    for (const Operand& operand : operands) {
+    for (Operand& operand : operands) {
         require_fit(result.shape, operand);
-        add_sources(result, operand, true);
+        if (operand.rank() < result.rank()) operand = repeatable(operand);
+        add_sources(result, operand, Reading::InStep);
         for (size_t d = 0; d < operand.rank(); ++d)
             if (operand.shape[d]->integer()) result.shape[result.rank() - operand.rank() + d] = operand.shape[d];
     }
@@ -127,7 +119,7 @@ Operand Lowering::map(const Type* element, const std::vector<Operand>& operands,
         return immediate(element, apply(elements));
     }
     // Shared, so that copying an operand does not copy the whole expression under it.
-    const auto shared = std::make_shared<const std::vector<Operand>>(operands);
+    const auto shared = std::make_shared<const std::vector<Operand>>(std::move(operands));
     result.compute = [this, shared, apply = std::move(apply), where = b.where, unchecked = context.unchecked,
                       in_library = context.in_library, fast = context.fast](const Values& indices) {
         const Saved saved(*this);
@@ -166,6 +158,11 @@ Operand Lowering::lower(const Expr* expr, const expr::Conditional& node) {
         b.inside(branch->blocks[k], [&] { sides[k] = all_leaves(evaluate(k == 0 ? node.yes : node.no)); });
         if (context.point) context.point->guards.pop_back();
     }
+    for (size_t k = 0; k < sides[0].size(); ++k) {
+        if (sides[0][k]->type == sides[1][k]->type) continue;
+        const size_t narrow = is_half(sides[0][k]->type) ? 0 : 1;
+        b.inside(branch->blocks[narrow], [&] { sides[narrow][k] = b.cast(sides[narrow][k], Scalar::F32); });
+    }
     Values leaves;
     if (std::ranges::all_of(branch->blocks, may_speculate)) {
         for (const ir::Block& block : branch->blocks)
@@ -195,9 +192,9 @@ Operand Lowering::lower(const Expr* expr, const expr::Construct& node) {
     const Type* record = expr->type->element_or_self();
     std::vector<Operand> fields;
     for (size_t k = 0; k < node.fields.size(); ++k) {
-        Operand field = evaluate(node.fields[k]);
+        Operand field = evaluate_before(node.fields[k], std::span(node.fields).subspan(k + 1));
         if (const Type* type = record->fields[k].type; type->is_array()) {
-            const Operand array = stretched(field, fixed_shape(type));
+            const Operand array = repeatable(stretched(field, fixed_shape(type)));
             field = context.kernel_level
                         ? Operand{.element = type, .compute = [=, this](const Values&) { return all_leaves(array); }}
                         : immediate(type, all_leaves(array));
@@ -216,13 +213,16 @@ Operand Lowering::lower(const Expr* expr, const expr::List& node) {
     const Values item_shape(shape.begin() + 1, shape.end());
     std::vector<Operand> items;
     Values leaves;
+    const auto acts = [&](const Expr* item) { return placement.has_effects(item); };
+    const bool in_order = context.kernel_level && std::ranges::any_of(node.items, acts);
     for (const Expr* item : node.items) {
-        items.push_back(stretched(evaluate(item), item_shape));
+        items.push_back(stretched(in_order ? hold(evaluate(item)) : evaluate(item), item_shape));
         if (context.kernel_level) continue;
         for (Value leaf : all_leaves(items.back())) leaves.push_back(leaf);
     }
     if (!context.kernel_level) return from_leaves(expr->type, leaves);
     Operand result{.element = expr->type->element, .shape = shape};
+    for (const Operand& item : items) add_sources(result, item, Reading::Anywhere);
     result.compute = [=, this](const Values& indices) {
         Values column;
         for (const Operand& item : items)

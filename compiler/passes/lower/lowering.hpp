@@ -2,48 +2,12 @@
 // kernel-level array work becomes a Stage. The methods are defined in the file that each heading names.
 #pragma once
 
-#include "compiler/passes/kernel.hpp"
 #include "compiler/passes/lower/tree.hpp"
+#include "compiler/passes/lower/watches.hpp"
 
-#include <memory>
 #include <span>
 
 namespace krn::passes {
-
-/// Memory, or else a thread's own Variables: one for each scalar type, each as long as the whole object.
-struct Storage {
-    Value pointer = nullptr;
-    std::map<Scalar, Value> variables;
-    bool on_host = false;
-};
-
-/// Where the elements of a place lie. Offsets and strides count the element type's alignment.
-struct View {
-    std::shared_ptr<const Storage> storage;
-    Value offset = nullptr;
-    Values strides;
-};
-
-/// What an expression stands for: a value's scalars, a place, or an array that is computed an element at a time.
-struct Operand {
-    /// A place that a computed array reads.
-    struct Source {
-        const dsl::Type* element;
-        Values shape;
-        View view;
-        bool same_position; ///< Each element reads it only at that element's own indices.
-    };
-    const dsl::Type* element = nullptr;
-    Values shape;
-    Values leaves;
-    std::optional<View> view;
-    std::function<Values(const Values&)> compute;
-    std::vector<Source> sources;
-    bool is_stable = false; ///< No later write changes it.
-    bool is_listed = false; ///< Its elements are separate values, so only constant indices read it cheaply.
-
-    size_t rank() const { return shape.size(); }
-};
 
 /// The `count` values `begin`, `begin + step`, ...
 struct Span {
@@ -54,7 +18,7 @@ struct Span {
 
 class Lowering {
 public:
-    explicit Lowering(Kernel& kernel) : kernel(kernel), b(kernel.host) {}
+    explicit Lowering(Kernel& kernel);
     void lower(const dsl::Checked& program, const abi::Request& request);
 
 private:
@@ -103,6 +67,11 @@ private:
         Instr* break_target = nullptr;
         Instr* continue_target = nullptr;
     };
+    /// A program's call of a library kernel.
+    struct LibraryCall {
+        const dsl::Function* kernel;
+        std::vector<std::pair<std::string, Region>> written; ///< By the parameter's name.
+    };
     /// What changes on the way into a statement, a call or a stage, and is put back on the way out.
     struct Context {
         bool on_host = true;
@@ -117,6 +86,7 @@ private:
         Stage* stage = nullptr;
         Frame* frame = nullptr;
         const Operand* current = nullptr;
+        const LibraryCall* library_call = nullptr;
         std::vector<std::pair<std::string, Value>> item; ///< The work-item's indices, for reports.
     };
     /// Restores the context and the location when it goes.
@@ -136,6 +106,7 @@ private:
     Builder b;
     Context context;
     Placement placement;
+    Watches watches;
     std::unordered_map<const dsl::Variable*, Operand> bindings;
     std::unordered_map<const Type*, std::vector<abi::Leaf>> leaf_lists;
     std::map<std::string, Value> tables;
@@ -155,7 +126,8 @@ private:
     void on_host(const Body& body);
     Value hoist(Value value);
     void in_stage(Stage& stage, Stage::Part part, Point* point, const Body& body);
-    void check(Value holds, std::string message, const Values& values = {});
+    /// Null if it surely holds.
+    Instr* check(Value holds, std::string message, const Values& values = {});
     void check_shape(Value holds, std::string message, const Values& values);
     Value as_size(Value value);
     void note_size(Value value);
@@ -168,7 +140,7 @@ private:
     Operand from_leaves(const Type* type, Values leaves);
     Operand from_bytes(const Type* type, const std::string& bytes);
     Operand dense(const Type* element, const Values& shape, Storage storage);
-    Operand local(const Type* element, const Values& shape, const std::string& name);
+    Operand local(const Type* element, const Values& shape, const std::string& name, bool may_round = true);
     Value table(const std::string& bytes);
     Values fixed_shape(const Type* type);
     static std::optional<int64_t> fixed_count(const Values& shape);
@@ -183,16 +155,26 @@ private:
     void require_small(size_t leaves) const;
     Values zero(const Type* element);
     Operand snapshot(const Operand& operand, const std::string& name);
-    static void add_sources(Operand& reader, const Operand& read, bool same_position);
+    static void add_sources(Operand& reader, const Operand& read, Reading reading);
+    /// The scalars of whole elements, each with the type that it has in memory.
+    Values rounded(const Type* element, Values leaves);
+    Operand rounded(Operand operand);
+    bool is_unrounded(const Type* element, const Values& leaves);
+
+    // order.cpp
+    Operand evaluate_before(const Expr* expr, std::span<const Expr* const> later);
+    Operand hold(const Operand& operand);
+    Operand complete(const Operand& operand);
+    Operand repeatable(const Operand& operand) { return operand.has_effects ? complete(operand) : operand; }
+    Operand as_stage(const Operand& operand, const std::string& name = {});
 
     // expressions.cpp
     Operand evaluate(const Expr* expr);
     Operand refer(const Expr* expr);
     Operand dispatch(const Expr* expr);
     Value scalar(const Expr* expr) { return at(evaluate(expr))[0]; }
-    Operand evaluate_before(const Expr* expr, std::span<const Expr* const> later);
     Values scalars(const std::vector<const Expr*>& exprs);
-    Operand map(const Type* element, const std::vector<Operand>& operands,
+    Operand map(const Type* element, std::vector<Operand> operands,
                 std::function<Values(const std::vector<Values>&)> apply);
     void require_fit(const Values& shape, const Operand& value);
     Operand stretched(const Operand& value, const Values& shape);
@@ -208,6 +190,8 @@ private:
     Operand lower(const Expr* expr, const dsl::expr::Operation& node);
     Operand lower(const Expr* expr, const dsl::expr::Conjugate& node);
     Values operate(Op op, const Type* result, const Type* from, const std::vector<Values>& operands);
+    Value raise(Value base, Value exponent);
+    Value written_fma(const Values& operands);
     Values reinterpret(const Type* result, const Type* from, const Values& leaves);
 
     // views.cpp
@@ -231,6 +215,10 @@ private:
     // calls.cpp
     Operand lower(const Expr* expr, const dsl::expr::Call& node);
     void bind_parameters(const dsl::Function& function, const std::vector<Operand>& arguments);
+    Operand call_mapped(const Expr* expr, const dsl::Function& function, std::vector<Operand> arguments,
+                        const std::vector<size_t>& mapped);
+    void require_apart(const dsl::Function& function);
+    std::vector<Watches::Watch*> forbid_library_writes(const std::vector<Operand>& arguments);
     Operand call_extern(const dsl::Function& function);
     void enter(const dsl::Function& function);
     Operand inline_call(const dsl::Function& function, const std::vector<Operand>& arguments);
@@ -272,13 +260,13 @@ private:
     void run(const dsl::Stmt* stmt, const dsl::stmt::Return& node);
 
     // assignment.cpp
-    void assign(const Operand& place, const Operand& value);
+    void assign(const Operand& place, const Operand& given);
     void forbid_overlap(const Operand& place, const Operand::Source& source);
-    std::pair<Value, Value> reach(const Values& shape, const View& view);
 
     // stages.cpp
     void run(const dsl::Stmt* stmt, const dsl::stmt::Launch& node);
     void bind_index(Point& point, const dsl::Variable* variable, const Span& span, Value argument);
+    void require_countable(const Values& extents);
     void finish_stage(Stage& stage);
     Values element_of(Stage& stage, const Values& indices);
     Operand define(const Type* element, const Values& shape, const std::string& name,

@@ -29,6 +29,9 @@ Operand Lowering::immediate(const Type* element, Values leaves) {
 // `spilled`, if given, holds the same elements, for indices that are not constant.
 Operand Lowering::listed(const Type* element, const Values& shape, Values leaves, const Operand* spilled) {
     if (shape.empty()) return immediate(element, std::move(leaves));
+    const bool is_wide = is_unrounded(element, leaves);
+    if (is_wide)
+        for (Value& leaf : leaves) leaf = is_half(leaf->type) ? b.cast(leaf, Scalar::F32) : leaf;
     Operand result{.element = element, .shape = shape, .is_stable = true};
     result.is_listed = !spilled && !std::ranges::all_of(leaves, is_constant);
     const auto all = std::make_shared<const Values>(std::move(leaves));
@@ -50,7 +53,7 @@ Operand Lowering::listed(const Type* element, const Values& shape, Values leaves
                     chosen[leaf] = b.select(b.eq(position, b.i64(k)), (*all)[k * width + leaf], chosen[leaf]);
             return chosen;
         }
-        if (!context.on_host && std::ranges::all_of(*all, is_constant)) {
+        if (!context.on_host && !is_wide && std::ranges::all_of(*all, is_constant)) {
             std::string bytes(count * element->size, '\0');
             for (size_t k = 0; k < all->size(); ++k)
                 std::memcpy(&bytes[k / width * element->size + layout[k % width].offset], &(*all)[k]->number,
@@ -58,7 +61,7 @@ Operand Lowering::listed(const Type* element, const Values& shape, Values leaves
             return at(dense(element, shape, {.pointer = table(bytes)}), indices);
         }
         if (spill) return at(*spill, indices);
-        const Operand copy = local(element, {b.i64(count)}, {});
+        const Operand copy = local(element, {b.i64(count)}, {}, !is_wide);
         for (size_t k = 0; k < count; ++k) write(copy, {b.i64(k)}, item(k));
         return at(copy, {position});
     };
@@ -103,12 +106,14 @@ Operand Lowering::dense(const Type* element, const Values& shape, Storage storag
     return {.element = element, .shape = shape, .view = std::move(view)};
 }
 
-Operand Lowering::local(const Type* element, const Values& shape, const std::string& name) {
+Operand Lowering::local(const Type* element, const Values& shape, const std::string& name, bool may_round) {
     const uint64_t bytes = element->size * *fixed_count(shape);
     Storage storage{.on_host = context.on_host};
     for (const abi::Leaf& leaf : leaves_of(element))
         if (Value& variable = storage.variables[leaf.type]; !variable)
             variable = b.variable(leaf.type, std::max<uint64_t>(bytes / abi::size_of(leaf.type), 1), name);
+    for (const auto& [type, variable] : storage.variables)
+        if (is_half(type) && !may_round) storage.unrounded[type] = b.variable(Scalar::F32, variable->number, name);
     return dense(element, shape, std::move(storage));
 }
 
@@ -151,6 +156,7 @@ Values Lowering::at(const Operand& operand, const Values& indices) {
     if (operand.compute) return operand.compute(own);
     const Storage& storage = *operand.view->storage;
     Value offset = offset_of(*operand.view, own);
+    watches.note_access(*operand.view, operand.element, offset, false);
     Values leaves;
     for (const abi::Leaf& leaf : leaves_of(operand.element)) {
         Value index = leaf_index(operand.element, offset, leaf);
@@ -159,9 +165,10 @@ Values Lowering::at(const Operand& operand, const Values& indices) {
             continue;
         }
         // A constant index out of range follows a check that fails.
-        Value variable = storage.variables.at(leaf.type);
+        Value variable =
+            (storage.is_unrounded && is_half(leaf.type) ? storage.unrounded : storage.variables).at(leaf.type);
         const bool outside = index->integer() && index->number >= variable->number;
-        leaves.push_back(outside ? kernel.host.constant(leaf.type, 0) : b.get(variable, index));
+        leaves.push_back(outside ? kernel.host.constant(variable->type, 0) : b.get(variable, index));
     }
     return leaves;
 }
@@ -171,18 +178,46 @@ void Lowering::write(const Operand& place, const Values& indices, const Values& 
     if (storage.pointer && context.on_host)
         kernel.fail(b.where, "this function writes to an array, so call it from a `forall`");
     Value offset = offset_of(*place.view, indices);
+    watches.note_access(*place.view, place.element, offset, true);
     const std::vector<abi::Leaf>& layout = leaves_of(place.element);
+    const Values stored = rounded(place.element, leaves);
+    storage.is_unrounded |= !storage.unrounded.empty() && stored != leaves;
     Values positions;
     for (const abi::Leaf& leaf : layout) positions.push_back(leaf_index(place.element, offset, leaf));
     for (size_t k = 0; k < layout.size(); ++k) {
         if (storage.pointer) {
-            b.store(storage.pointer, positions[k], leaves[k]);
+            b.store(storage.pointer, positions[k], stored[k]);
             continue;
         }
         Value variable = storage.variables.at(layout[k].type);
-        if (!positions[k]->integer() || positions[k]->number < variable->number)
-            b.set(variable, leaves[k], positions[k]);
+        if (positions[k]->integer() && positions[k]->number >= variable->number) continue;
+        b.set(variable, stored[k], positions[k]);
+        if (const auto wide = storage.unrounded.find(layout[k].type); wide != storage.unrounded.end())
+            b.set(wide->second, b.cast(leaves[k], Scalar::F32), positions[k]);
     }
+}
+
+Values Lowering::rounded(const Type* element, Values leaves) {
+    const std::vector<abi::Leaf>& layout = leaves_of(element);
+    for (size_t k = 0; k < leaves.size(); ++k) leaves[k] = b.cast(leaves[k], layout[k % layout.size()].type);
+    return leaves;
+}
+
+Operand Lowering::rounded(Operand operand) {
+    if (operand.view && operand.view->storage->is_unrounded)
+        operand = reindexed(operand, operand.shape, [](const Values& indices) { return indices; });
+    operand.leaves = rounded(operand.element, operand.leaves);
+    if (operand.compute)
+        operand.compute = [this, element = operand.element, compute = std::move(operand.compute)](
+                              const Values& indices) { return rounded(element, compute(indices)); };
+    return operand;
+}
+
+bool Lowering::is_unrounded(const Type* element, const Values& leaves) {
+    const std::vector<abi::Leaf>& layout = leaves_of(element);
+    for (size_t k = 0; k < leaves.size(); ++k)
+        if (leaves[k]->type != layout[k % layout.size()].type) return true;
+    return false;
 }
 
 void Lowering::for_each(const Values& shape, const Indexed& body, bool unrolled) {
@@ -238,29 +273,31 @@ Operand Lowering::snapshot(const Operand& operand, const std::string& name) {
     if (operand.is_stable) return operand;
     const int64_t count = require_fixed(operand.shape);
     if (context.on_host) return listed(operand.element, operand.shape, all_leaves(operand));
-    Operand copy = local(operand.element, operand.shape, name);
     Values leaves;
-    for_each(operand.shape, [&](const Values& indices) {
-        const Values element = at(operand, indices);
-        write(copy, indices, element);
-        leaves.insert(leaves.end(), element.begin(), element.end());
-    });
+    const bool is_short = count <= unrolled_elements;
+    if (is_short)
+        for_each(operand.shape,
+                 [&](const Values& indices) { std::ranges::copy(at(operand, indices), std::back_inserter(leaves)); });
+    const Operand values = is_short ? listed(operand.element, operand.shape, leaves) : operand;
+    Operand copy = local(operand.element, operand.shape, name, is_short && !is_unrounded(operand.element, leaves));
+    for_each(operand.shape, [&](const Values& indices) { write(copy, indices, at(values, indices)); });
     copy.is_stable = true;
-    return count <= unrolled_elements ? listed(operand.element, operand.shape, std::move(leaves), &copy) : copy;
+    return is_short ? listed(operand.element, operand.shape, std::move(leaves), &copy) : copy;
 }
 
-void Lowering::add_sources(Operand& reader, const Operand& read, bool same_position) {
+void Lowering::add_sources(Operand& reader, const Operand& read, Reading reading) {
     if (read.is_stable) return;
-    if (read.view) reader.sources.push_back({read.element, read.shape, *read.view, same_position});
+    reader.may_fail |= read.may_fail;
+    reader.has_effects |= read.has_effects;
+    if (read.view) reader.sources.push_back({read.region(), reading});
     for (Operand::Source source : read.sources) {
-        source.same_position &= same_position;
-        const auto is_same = [&](const Operand::Source& other) {
-            return std::tie(other.view.storage, other.view.offset, other.view.strides, other.shape, other.element,
-                            other.same_position) == std::tie(source.view.storage, source.view.offset,
-                                                             source.view.strides, source.shape, source.element,
-                                                             source.same_position);
+        source.reading = std::max(source.reading, reading);
+        const auto key = [](const Operand::Source& each) {
+            return std::tie(each.view.storage, each.view.offset, each.view.strides, each.shape, each.element,
+                            each.reading);
         };
-        if (std::ranges::none_of(reader.sources, is_same)) reader.sources.push_back(std::move(source));
+        if (std::ranges::none_of(reader.sources, [&](const auto& other) { return key(other) == key(source); }))
+            reader.sources.push_back(std::move(source));
     }
 }
 

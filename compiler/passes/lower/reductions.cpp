@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace krn::passes {
 
@@ -11,7 +12,8 @@ using namespace dsl;
 class Lowering::Reduction {
 public:
     Reduction(Lowering& self, const Expr* expr, const expr::Reduce& node)
-        : self(self), b(self.b), expr(expr), node(node), type(node.element->type->element_or_self()) {}
+        : self(self), b(self.b), expr(expr), node(node), type(node.element->type->element_or_self()),
+          is_unrounded(node.kind == Which::Custom) {}
 
     Operand lower() {
         if (const Point* point = self.context.point) {
@@ -39,17 +41,29 @@ private:
     /// Threads join each scalar of a result through shared memory, so a wider one is left to a single thread.
     static constexpr int64_t widest_result = 64;
 
+    /// A loop adds this many floats as they come, before it moves their sum to a compensated total.
+    static constexpr int64_t terms_in_a_block = 128;
+
     Lowering& self;
     Builder& b;
     const Expr* expr;
     const expr::Reduce& node;
     const Type* type;
+    bool is_unrounded;           ///< Its 16-bit floats are carried in f32.
     std::vector<Operand> arrays; ///< With no generator: the element, and the factor.
     Values shape;
     Value reached = b.boolean(true); ///< As much as the host knows of whether the reduction's guards hold.
     std::optional<Span> searched;    ///< The index of ArgMin and ArgMax.
 
     bool finds_index() const { return node.kind == Which::ArgMin || node.kind == Which::ArgMax; }
+
+    bool sums_floats() const { return node.kind == Which::Sum && abi::is_float(type->scalar); }
+
+    Values widened(Values leaves) {
+        for (Value& leaf : leaves) leaf = is_half(leaf->type) ? b.cast(leaf, Scalar::F32) : leaf;
+        return leaves;
+    }
+    Values carried(const Values& leaves) { return is_unrounded ? widened(leaves) : leaves; }
 
     Values identity() {
         const Scalar scalar = type->scalar;
@@ -58,7 +72,7 @@ private:
             if (abi::is_float(scalar)) return b.real(scalar, high ? HUGE_VAL : -HUGE_VAL);
             return b.function.constant(scalar, high ? abi::highest(scalar) : abi::lowest(scalar));
         };
-        if (node.kind == Which::Custom) return self.all_leaves(self.evaluate(node.identity));
+        if (node.kind == Which::Custom) return carried(self.all_leaves(self.evaluate(node.identity)));
         if (node.kind == Which::Prod || node.kind == Which::All) leaves[0] = b.cast(b.i64(1), scalar);
         if (node.kind == Which::Min || node.kind == Which::Max) leaves[0] = extreme(node.kind == Which::Min);
         if (finds_index()) leaves.push_back(b.i64(-1));
@@ -66,7 +80,7 @@ private:
         self.require_small(*fixed_count(self.fixed_shape(expr->type)));
         for (int64_t k = *fixed_count(self.fixed_shape(expr->type)); k > 0; --k)
             repeated.insert(repeated.end(), leaves.begin(), leaves.end());
-        return repeated;
+        return carried(repeated);
     }
 
     // Each side carries its position, so the order in which they meet does not matter.
@@ -100,8 +114,8 @@ private:
         case Which::Any: return by(Op::Or);
         case Which::All: return by(Op::And);
         case Which::Custom:
-            return self.all_leaves(self.inline_call(
-                *node.combine, {self.from_leaves(expr->type, left), self.from_leaves(expr->type, right)}));
+            return carried(self.all_leaves(self.inline_call(
+                *node.combine, {self.from_leaves(expr->type, left), self.from_leaves(expr->type, right)})));
         default: return better(left, right);
         }
     }
@@ -114,10 +128,13 @@ private:
     }
 
     void prepare_arrays() {
-        arrays = {self.evaluate(node.element)};
+        arrays = {self.evaluate_before(node.element, std::span(&node.factor, node.factor ? 1 : 0))};
         if (node.factor) arrays.push_back(self.evaluate(node.factor));
         shape = arrays[arrays.back().rank() > arrays[0].rank() ? 1 : 0].shape;
-        for (const Operand& array : arrays) self.require_fit(shape, array);
+        for (Operand& array : arrays) {
+            self.require_fit(shape, array);
+            if (array.rank() < shape.size()) array = self.repeatable(array);
+        }
     }
 
     /// The element at these trips, followed by its factor or its position.
@@ -127,52 +144,112 @@ private:
             return self.all_leaves(self.stretched(self.evaluate(part), self.fixed_shape(expr->type)));
         };
         Values leaves = value_of(node.element, 0);
+        is_unrounded |= self.is_unrounded(type, leaves);
+        leaves = carried(leaves);
         if (node.factor)
             for (Value leaf : value_of(node.factor, 1)) leaves.push_back(leaf);
         if (finds_index()) leaves.push_back(node.binders.empty() ? dense_index(b, shape, trips) : trips[0]);
         return leaves;
     }
 
+    Values read(Values variables) {
+        for (Value& each : variables) each = b.get(each);
+        return variables;
+    }
+
+    Values fresh(const Values& leaves) {
+        Values variables;
+        for (Value leaf : leaves) b.set(variables.emplace_back(b.variable(leaf->type)), leaf);
+        return variables;
+    }
+
+    /// Moves each running sum into its total, and leaves behind what rounding lost of it, as Kahan does.
+    void bank(const Values& totals, const Values& running) {
+        const bool fast = std::exchange(b.fast, false);
+        for (size_t k = 0; k < totals.size(); ++k) {
+            Value before = b.get(totals[k]);
+            Value part = b.get(running[k]);
+            Value after = b.add(before, part);
+            Value lost = b.sub(part, b.sub(after, before));
+            Value is_finite = b.lt(b.compute(Op::Abs, {lost}), b.real(lost->type, HUGE_VAL));
+            b.set(totals[k], after);
+            b.set(running[k], b.select(is_finite, lost, b.real(lost->type, 0)));
+        }
+        b.fast = fast;
+    }
+
+    /// The trips of one level of a loop.
+    Span level(size_t d) {
+        if (node.binders.empty()) return {b.i64(0), b.i64(1), shape[d]};
+        const Span span = self.span(node.binders[d]);
+        if (d == 0) searched = span;
+        if (span.step->integer() == 1 && span.begin->integer() < 0 && !self.context.unchecked)
+            self.check(b.le(b.i64(0), span.count), "this has 2^61 points or more");
+        return span;
+    }
+
     /// Reduces over the binders from `first` on, in index order.
     Values serial(size_t first, Values trips) {
         const Saved saved(self);
         self.context.point = nullptr;
-        Values totals;
-        for (Value leaf : identity()) {
-            totals.push_back(b.variable(leaf->type));
-            b.set(totals.back(), leaf);
-        }
-        const auto read = [&] {
-            Values leaves;
-            for (Value total : totals) leaves.push_back(b.get(total));
-            return leaves;
-        };
+        const Values start = identity();
+        const Values running = fresh(start);
+        const Values totals = sums_floats() ? fresh(start) : Values{};
+        // Only the elements tell whether the extreme of 16-bit floats is one of unrounded values.
+        const bool may_widen =
+            !is_unrounded && std::ranges::any_of(start, [](Value leaf) { return is_half(leaf->type); });
+        const Values wide = may_widen ? fresh(widened(start)) : Values{};
         const Indexed accumulate = [&](const Values& indices) {
             const Values next = element(indices);
-            Values sum = node.factor ? read() : combine(read(), next);
+            const bool is_wide = may_widen && is_unrounded;
+            const Values before = read(is_wide ? wide : running);
+            Values sum = node.factor ? before : combine(before, next);
             for (size_t k = 0; k < sum.size() && node.factor; ++k)
                 sum[k] = b.compute(Op::Fma, {next[k], next[sum.size() + k], sum[k]});
-            for (size_t k = 0; k < totals.size(); ++k) b.set(totals[k], sum[k]);
+            for (size_t k = 0; k < sum.size() && !is_wide; ++k) b.set(running[k], sum[k]);
+            for (size_t k = 0; k < wide.size(); ++k) b.set(wide[k], b.cast(sum[k], wide[k]->type));
         };
-        const std::function<void(size_t)> nest = [&](size_t d) {
-            if (d == node.binders.size()) {
+        const size_t depth = node.binders.empty() ? shape.size() : node.binders.size();
+        bool banked = false;
+        // Gives the number of terms that it leaves in the running sum.
+        const std::function<int64_t(size_t)> nest = [&](size_t d) -> int64_t {
+            if (d == depth) {
                 accumulate(trips);
-                return;
+                return 1;
             }
-            const Span span = self.span(node.binders[d]);
-            if (d == 0) searched = span;
+            const Span span = level(d);
+            const int64_t count =
+                std::clamp(span.count->integer().value_or(INT64_MAX), int64_t{0}, terms_in_a_block + 1);
             trips.resize(d + 1);
-            b.loop(b.i64(0), span.count, b.i64(1), [&](Value trip) {
-                trips[d] = trip;
-                self.bind(node.binders[d].index, self.position(span, trip));
-                nest(d + 1);
+            const auto trip = [&](Value number) {
+                trips[d] = number;
+                if (!node.binders.empty()) self.bind(node.binders[d].index, self.position(span, number));
+                return nest(d + 1);
+            };
+            int64_t terms = 0;
+            if (sums_floats() && d + 1 == depth && count > terms_in_a_block) {
+                b.loop(b.i64(0), span.count, b.i64(terms_in_a_block), [&](Value begin) {
+                    b.loop(begin, b.min(b.add(begin, b.i64(terms_in_a_block)), span.count), b.i64(1), trip);
+                    bank(totals, running);
+                });
+                banked = true;
+                return terms;
+            }
+            b.loop(b.i64(0), span.count, b.i64(1), [&](Value number) {
+                terms = count * trip(number);
+                if (terms <= terms_in_a_block) return;
+                bank(totals, running);
+                banked = sums_floats();
+                terms = 0;
             });
+            return terms;
         };
-        if (node.binders.empty())
+        if (node.binders.empty() && fixed_count(shape).value_or(INT64_MAX) <= unrolled_elements)
             self.for_each(shape, accumulate);
         else
             nest(first);
-        return read();
+        const Values result = read(may_widen && is_unrounded ? wide : running);
+        return banked ? combine(read(totals), result) : result;
     }
 
     Variables names_in(const Binder& binder) {
@@ -287,7 +364,7 @@ private:
 
     void describe_operation(Stage& stage) {
         stage.commutes = node.kind != Which::Custom;
-        stage.sums_floats = node.kind == Which::Sum && abi::is_float(type->scalar);
+        stage.sums_floats = sums_floats();
         self.in_stage(stage, Stage::Identity, nullptr, [&] {
             for (Value leaf : b.emit(Kind::Yield, Scalar::Void, identity_if_reached())->operands) {
                 stage.instr->results.push_back(leaf->type);

@@ -108,6 +108,7 @@ void Lowering::lower(const Checked& program, const abi::Request& request) {
     placement.place_locals(function.body);
     Frame frame{.ends_thread = true};
     run_body(function.body, frame);
+    watches.finish();
 }
 
 } // namespace krn::passes

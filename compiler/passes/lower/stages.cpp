@@ -26,7 +26,21 @@ void Lowering::bind_index(Point& point, const Variable* variable, const Span& sp
     context.item.emplace_back(variable->name, index);
 }
 
+// A product of extents that wrapped around could count as no points at all.
+void Lowering::require_countable(const Values& extents) {
+    const auto is_shape_of = [&](const Values& shape) {
+        return std::ranges::all_of(extents, [&](Value extent) {
+            return std::ranges::count(extents, extent) <= std::ranges::count(shape, extent);
+        });
+    };
+    if (context.in_library || std::ranges::any_of(kernel.dimensions, is_shape_of)) return;
+    Value rough = b.real(Scalar::F32, 1);
+    for (Value extent : extents) rough = b.mul(rough, b.cast(b.cast(extent, Scalar::U64), Scalar::F32));
+    check_shape(b.negate(b.le(b.real(Scalar::F32, largest_size), rough)), "this has 2^61 points or more", {});
+}
+
 void Lowering::finish_stage(Stage& stage) {
+    if (stage.role != Stage::Role::Update) require_countable(stage.extents());
     if (stage.role != Stage::Role::Update)
         for (const ir::Block& block : stage.instr->blocks) stage.has_effects |= ir::contains(block, has_effect);
     b.append(stage.instr);
@@ -82,7 +96,7 @@ Operand Lowering::define_indexed(const stmt::Let& let) {
     if (!context.kernel_level) {
         // In device code the sizes are constant, and the array is the thread's own.
         shape = fixed_shape(let.variable->type);
-        Operand array = local(let.variable->type->element, shape, let.variable->name);
+        Operand array = local(let.variable->type->element, shape, let.variable->name, false);
         for_each(shape, [&](const Values& indices) {
             for (size_t d = 0; d < spans.size(); ++d) bind(let.binders[d].index, indices[d]);
             write(array, indices, at(evaluate(let.value)));
@@ -112,7 +126,8 @@ void Lowering::update(const Operand& place, const std::function<Values(Point&, c
 
 void Lowering::update(const Operand& place, const Operand& value) {
     require_fit(place.shape, value);
-    update(place, [&](Point&, const Values& indices) { return at(value, indices); });
+    const Operand ready = value.rank() < place.rank() ? repeatable(value) : value;
+    update(place, [&](Point&, const Values& indices) { return at(ready, indices); });
 }
 
 // Each new index becomes a slice of the destination, so the host checks its whole range at once.
@@ -181,6 +196,7 @@ void Lowering::run(const Stmt* stmt, const stmt::Launch& node) {
     Stage& stage = kernel.add_stage(is_groups ? Stage::Role::Groups : Stage::Role::Forall, extents, b.where);
     const uint32_t asked = stmt->attributes.subgroup_size;
     stage.subgroup_size = asked != 0 ? asked : kernel.settings.target.subgroup_size;
+    stage.in_library = context.in_library;
     stage.max_registers = context.launch_attributes.registers;
     in_stage(stage, Stage::Body, nullptr, [&] {
         Point point;

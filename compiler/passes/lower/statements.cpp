@@ -21,7 +21,10 @@ void Lowering::run(const dsl::Block& block) {
         const Saved saved(*this);
         locate(stmt->where);
         apply(stmt->attributes);
+        const size_t watched = watches.mark();
         std::visit([&](const auto& node) { run(stmt, node); }, stmt->node);
+        // A result may be an array that is still to be computed.
+        if (!context.frame->returned) watches.end_since(watched);
     }
 }
 
@@ -38,10 +41,9 @@ void Lowering::let(const Variable* variable, const Expr* value, const std::vecto
     Operand operand = evaluate(value);
     if (!sizes.empty()) operand = stretched(operand, shape);
     if (!context.kernel_level || !placement.on_device(variable))
-        operand = snapshot(operand, variable->name);
+        operand = fixed_count(operand.shape) ? snapshot(operand, variable->name) : hold(complete(operand));
     else if (!operand.is_stable)
-        operand = define(operand.element, operand.shape, variable->name,
-                         [&](Point&, const Values& indices) { return at(operand, indices); });
+        operand = as_stage(operand, variable->name);
     bindings[variable] = std::move(operand);
 }
 
@@ -62,6 +64,7 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Var& node) {
     std::optional<Operand> value;
     if (node.value) value = evaluate(node.value);
     if (node.sizes.empty()) shape = has_fixed_size(variable->type) ? fixed_shape(variable->type) : value->shape;
+    if (value && value->rank() < shape.size()) value = repeatable(*value);
     const bool uninitialised = context.launch_attributes.uninitialised;
 
     Operand place;
@@ -126,7 +129,7 @@ void Lowering::run(const Stmt* /*stmt*/, const stmt::Evaluate& node) {
     } else if (const Operand value = evaluate(node.value); value.rank() > 0 && value.compute && !value.is_stable) {
         // A function that is mapped over an array runs for its effects.
         if (context.kernel_level)
-            define(value.element, value.shape, {}, [&](Point&, const Values& indices) { return at(value, indices); });
+            as_stage(value);
         else
             for_each(value.shape, [&](const Values& indices) { at(value, indices); });
     }

@@ -30,7 +30,15 @@ bool is_effect(const Expr* e) {
     using Which = expr::Builtin::Kind;
     const auto* builtin = e->as<expr::Builtin>();
     if (!builtin) return e->as<expr::Atomic>() != nullptr;
-    return builtin->kind == Which::Print || builtin->kind == Which::Assembly || builtin->kind == Which::Intrinsic;
+    constexpr Which effects[] = {Which::Print,   Which::Assembly,        Which::Intrinsic,
+                                 Which::Barrier, Which::SubgroupBarrier, Which::Fence};
+    return std::ranges::count(effects, builtin->kind) != 0;
+}
+
+bool has_check(const Expr* e) {
+    const auto* operation = e->as<expr::Operation>();
+    if (!operation) return e->as<expr::Subscript>() || e->as<expr::Builtin>() || e->type->is_array();
+    return (abi::is_division(operation->op) || operation->op == abi::Op::Pow) && abi::is_integer(e->type->scalar);
 }
 
 // Larger values are not worth the host's registers.
@@ -59,11 +67,13 @@ bool has_fixed_size(const Type* type) {
     return std::ranges::all_of(type->shape, [](const auto& size) { return size.has_value(); });
 }
 
-// A function's own variables are never on the device list, so they may stand among its captures.
+// A function's own indices and sizes are never on the device list, so they may stand among its captures.
 const Placement::Summary& Placement::summarise(const Function* function) {
     if (const auto found = summaries.find(function); found != summaries.end()) return found->second;
     Summary summary;
     summary.needs_device = summary.has_effects = function->kind != Function::Kind::Device;
+    Variables own;
+    Variables passed_to_write;
     const VisitExpr expression = [&](const Expr* e) {
         if (const auto* name = e->as<expr::Name>()) summary.captures.insert(name->variable);
         if (const Function* callee = callee_of(e)) {
@@ -72,21 +82,30 @@ const Placement::Summary& Placement::summarise(const Function* function) {
             summary.needs_device |= inner.needs_device;
             summary.needs_places |= inner.needs_places;
             summary.has_effects |= inner.has_effects;
+            summary.may_fail |= inner.may_fail;
         }
+        if (const auto* with = e->as<expr::With>())
+            for (const auto& let : with->lets) own.insert(let.first);
+        if (const auto* call = e->as<expr::Call>())
+            for (size_t k = 0; k < call->arguments.size(); ++k)
+                if (call->function->parameters[k].access != abi::Access::Read)
+                    passed_to_write.insert(root_of(call->arguments[k]));
+        summary.may_fail |= has_check(e);
         summary.has_effects |= is_effect(e);
         const auto* builtin = e->as<expr::Builtin>();
         summary.needs_places |= e->as<expr::Atomic>() || (builtin && builtin->kind == expr::Builtin::Kind::Address);
         summary.needs_device |= is_device_operation(e) || (has_fixed_size(e->type) && !fits_host(e->type));
         for_operands(e, expression);
     };
-    Variables own;
     const VisitStmt statement = [&](const Stmt* s) {
-        own.insert(declared_by(s));
+        own.insert(s->as<stmt::Shared>() ? s->as<stmt::Shared>()->variable : declared_by(s));
         for_parts(s, expression, statement);
     };
     for (const Stmt* s : function->body) statement(s);
     for (const Parameter& parameter : function->parameters) own.insert(parameter.variable);
     for (const Variable* variable : own) summary.captures.erase(variable);
+    summary.has_effects |=
+        std::ranges::any_of(passed_to_write, [&](const Variable* root) { return summary.captures.contains(root); });
     return summaries.emplace(function, std::move(summary)).first->second;
 }
 
@@ -99,13 +118,22 @@ void Placement::collect_names(const Expr* e, Variables& names) {
     for_operands(e, [&](const Expr* operand) { collect_names(operand, names); });
 }
 
+std::vector<const Variable*> Placement::captures(const Function* function) {
+    const Variables& all = summarise(function).captures;
+    std::vector<const Variable*> sorted(all.begin(), all.end());
+    std::ranges::sort(sorted, {}, [](const Variable* each) { return std::pair(each->where.line, each->where.column); });
+    return sorted;
+}
+
+bool Placement::has_effects(const Function* function) {
+    const auto is_written = [](const Parameter& parameter) { return parameter.access != abi::Access::Read; };
+    return summarise(function).has_effects || std::ranges::any_of(function->parameters, is_written);
+}
+
 bool Placement::has_effects(const Expr* e) {
     if (const auto found = effects.find(e); found != effects.end()) return found->second;
     bool found = is_effect(e);
-    if (const Function* callee = callee_of(e)) {
-        const auto is_written = [](const Parameter& parameter) { return parameter.access != abi::Access::Read; };
-        found = summarise(callee).has_effects || std::ranges::any_of(callee->parameters, is_written);
-    }
+    if (const Function* callee = callee_of(e)) found = has_effects(callee);
     for_operands(e, [&](const Expr* operand) { found = found || has_effects(operand); });
     return effects[e] = found;
 }

@@ -26,6 +26,10 @@ public:
     bool on_device(const dsl::Expr* expr);
     /// Whether evaluating it may print, call foreign code or change what another expression reads.
     bool has_effects(const dsl::Expr* expr);
+    bool has_effects(const dsl::Function* function);
+    bool may_fail(const dsl::Function* function) { return summarise(function).may_fail; }
+    /// What a lambda uses of the code around it, in the order of their declarations.
+    std::vector<const dsl::Variable*> captures(const dsl::Function* function);
     /// Whether it takes an address or uses an atomic, so that a computed array cannot stand for one in memory.
     bool needs_places(const dsl::Function* function) { return summarise(function).needs_places; }
     /// Adds every variable that `expr` names, with those that its lambdas capture.
@@ -37,6 +41,7 @@ private:
         bool needs_device = false;
         bool needs_places = false;
         bool has_effects = false; ///< Other than through its parameters.
+        bool may_fail = false;
     };
     Variables device;
     std::unordered_map<const dsl::Function*, Summary> summaries;

@@ -1,6 +1,7 @@
 // Ranges, subscripts, fields and the other ways to look at part of an array.
 #include "compiler/passes/lower/lowering.hpp"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 namespace krn::passes {
@@ -33,7 +34,7 @@ Span Lowering::span(Value begin, Value end, Value step) {
     if (step->integer() == 1 && begin->integer() == 0 && kernel.sizes.contains(end)) return {begin, step, end};
     const auto count = [&](Value low, Value high, Value stride) {
         Value width = b.sub(b.max(high, low), low);
-        // Without a step, so wide a range could not be finished anyway.
+        // Without a step, whatever uses the count makes sure of it.
         if (step->integer() != 1 && (context.on_host || !context.unchecked))
             check_shape(b.le(b.i64(0), width), "the ends of the range {}..{} are 2^63 or more apart", {begin, end});
         return b.cdiv(width, stride);
@@ -121,7 +122,7 @@ Operand Lowering::reindexed(const Operand& array, Values shape, std::function<Va
                       source_indices = std::move(source_indices)](const Values& indices) {
         return at(*source, source_indices(indices));
     };
-    add_sources(result, array, false);
+    add_sources(result, array, Reading::Anywhere);
     return result;
 }
 
@@ -149,8 +150,9 @@ Operand Lowering::pick(const Operand& array, const std::vector<Pick>& picks) {
     return {.element = array.element, .shape = shape, .view = view, .is_stable = array.is_stable};
 }
 
-Operand Lowering::lower(const Expr* /*expr*/, const expr::Subscript& node) {
-    const Operand array = refer(node.base);
+Operand Lowering::lower(const Expr* expr, const expr::Subscript& node) {
+    Operand array = complete(refer(node.base));
+    if (!array.view && placement.has_effects(expr)) array = hold(array);
     std::vector<Pick> picks;
     for (size_t d = 0; d < node.subscripts.size(); ++d) {
         if (const auto* range = std::get_if<Range>(&node.subscripts[d]))
@@ -162,8 +164,8 @@ Operand Lowering::lower(const Expr* /*expr*/, const expr::Subscript& node) {
 }
 
 Operand Lowering::lower(const Expr* /*expr*/, const expr::Field& node) {
-    const Operand base = refer(node.base);
-    const Type::Field& field = base.element->fields[node.index];
+    const Type::Field& field = node.base->type->element_or_self()->fields[node.index];
+    const Operand base = field.type->is_array() ? repeatable(refer(node.base)) : refer(node.base);
     const Type* element = field.type->element_or_self();
     const Values own_shape = fixed_shape(field.type);
     Operand result{.element = element, .shape = base.shape, .is_stable = base.is_stable};
@@ -189,7 +191,7 @@ Operand Lowering::lower(const Expr* /*expr*/, const expr::Field& node) {
         const Values outer(indices.begin(), indices.begin() + static_cast<ptrdiff_t>(base.rank()));
         return at(extract(at(base, outer)), indices);
     };
-    add_sources(result, base, false);
+    add_sources(result, base, Reading::Anywhere);
     return result;
 }
 
@@ -276,6 +278,7 @@ Operand Lowering::reshape(const Operand& array, const Values& shape) {
 }
 
 Operand Lowering::broadcast(const Operand& array, const Values& shape) {
+    if (context.on_host || !context.unchecked) require_countable(shape);
     const size_t added = shape.size() - array.rank();
     Values kept;
     for (size_t d = 0; d < array.rank(); ++d) {
@@ -300,13 +303,14 @@ Operand Lowering::broadcast(const Operand& array, const Values& shape) {
 }
 
 Operand Lowering::lower(const Expr* /*expr*/, const expr::Reshape& node) {
-    const Operand array = refer(node.array);
+    Operand array = node.broadcast ? repeatable(refer(node.array)) : refer(node.array);
+    if (!array.view && std::ranges::any_of(node.sizes, [&](const Expr* size) { return placement.has_effects(size); }))
+        array = hold(array);
     Values shape;
     if (node.sizes.size() == 1 && node.sizes[0]->type->is_array()) {
         // The sizes are one computed list.
         Operand list = evaluate(node.sizes[0]);
-        if (context.kernel_level && !list.is_stable)
-            list = define(list.element, list.shape, {}, [&](Point&, const Values& k) { return at(list, k); });
+        if (context.kernel_level && !list.is_stable) list = as_stage(list);
         shape = all_leaves(list);
         for (Value size : shape) as_size(size);
     } else {

@@ -123,6 +123,12 @@ std::optional<unsigned> Fusion::phase_for(const Stage& stage, size_t row_rank) {
     return phase;
 }
 
+bool Fusion::feeds(const Stage& stage) const {
+    return std::ranges::any_of(members, [&](const Member& member) {
+        return overwrites_input(accesses->of(*member.stage).list, accesses->of(stage).list);
+    });
+}
+
 bool Fusion::add(const Stage& stage) {
     const StageAccesses& own = accesses->of(stage);
     unsigned phase = 0;

@@ -22,6 +22,8 @@ public:
     explicit Fusion(Accesses& accesses) : accesses(&accesses) {}
     /// Adds the stage that follows the others, unless that could change a result or cost speed.
     bool add(const Stage& stage);
+    /// Whether the stage reads an array that these write.
+    bool feeds(const Stage& stage) const;
     bool reduces() const { return outer < extents.size(); }
     bool sweeps(const Stage& stage) const { return stage.indices.size() > outer; }
 

@@ -107,6 +107,13 @@ void Scheduler::rebuild(Block& block) {
             if (instr->kind == Kind::Stage) {
                 const Stage& stage = kernel.stage(instr);
                 if (!kernel.settings.fuse || !open.add(stage)) {
+                    // Checks alone need not part the stages around them.
+                    if (stage.only_checks && !open.feeds(stage)) {
+                        Fusion alone(accesses);
+                        alone.add(stage);
+                        start(alone);
+                        continue;
+                    }
                     flush();
                     open.add(stage);
                 }
