@@ -40,7 +40,7 @@ template <class T> std::span<T> list_of(T* first, size_t count) {
 constexpr uint32_t first_struct_code = 256;
 
 inline Type type_of(krn_type type) {
-    if (type.code < KRN_STRUCT) return static_cast<Type::Code>(type.code);
+    if (type.code <= KRN_F8E5M2 && type.code != KRN_STRUCT) return static_cast<Type::Code>(type.code);
     if (type.code > KRN_STRUCT) {
         if (type.code >= first_struct_code)
             if (const std::optional<Type> known = struct_with_number(type.code - first_struct_code)) return *known;

@@ -11,21 +11,26 @@ namespace {
 using abi::fail;
 using detail::Internals;
 
-/// `kDLBool`, which older headers lack.
+/// `kDLBool`, `kDLFloat8_e4m3fn` and `kDLFloat8_e5m2`, which older headers lack.
 constexpr uint8_t dlpack_bool = 6;
+constexpr uint8_t dlpack_e4m3 = 10;
+constexpr uint8_t dlpack_e5m2 = 12;
 
 DLDataType to_dlpack(Type type) {
-    const uint8_t code = type.code == Type::Bool   ? dlpack_bool
-                         : type.code <= Type::I64  ? uint8_t{kDLInt}
-                         : type.code <= Type::U64  ? uint8_t{kDLUInt}
-                         : type.code == Type::BF16 ? uint8_t{kDLBfloat}
-                         : type.code <= Type::F64  ? uint8_t{kDLFloat}
-                                                   : uint8_t{kDLComplex};
+    const uint8_t code = type.code == Type::Bool     ? dlpack_bool
+                         : type.code == Type::F8E4M3 ? dlpack_e4m3
+                         : type.code == Type::F8E5M2 ? dlpack_e5m2
+                         : type.code <= Type::I64    ? uint8_t{kDLInt}
+                         : type.code <= Type::U64    ? uint8_t{kDLUInt}
+                         : type.code == Type::BF16   ? uint8_t{kDLBfloat}
+                         : type.code <= Type::F64    ? uint8_t{kDLFloat}
+                                                     : uint8_t{kDLComplex};
     return {code, static_cast<uint8_t>(8 * type.size), 1};
 }
 
 Type from_dlpack(DLDataType given) {
-    for (uint8_t code = 0; code < Type::Struct; ++code) {
+    for (uint8_t code = 0; code <= Type::F8E5M2; ++code) {
+        if (code == Type::Struct) continue;
         const Type type = static_cast<Type::Code>(code);
         const DLDataType known = to_dlpack(type);
         if (known.code == given.code && known.bits == given.bits && given.lanes == 1) return type;

@@ -19,6 +19,10 @@ f16::f16(double value) : bits(abi::round_to(Scalar::F16, value)) {}
 f16::operator float() const { return static_cast<float>(abi::to_double(Scalar::F16, bits)); }
 bf16::bf16(double value) : bits(abi::round_to(Scalar::BF16, value)) {}
 bf16::operator float() const { return static_cast<float>(abi::to_double(Scalar::BF16, bits)); }
+f8e4m3::f8e4m3(double value) : bits(abi::round_to(Scalar::F8E4M3, value)) {}
+f8e4m3::operator float() const { return static_cast<float>(abi::to_double(Scalar::F8E4M3, bits)); }
+f8e5m2::f8e5m2(double value) : bits(abi::round_to(Scalar::F8E5M2, value)) {}
+f8e5m2::operator float() const { return static_cast<float>(abi::to_double(Scalar::F8E5M2, bits)); }
 
 std::string Type::name() const { return detail::to_data_type(*this).name; }
 
@@ -29,6 +33,7 @@ bool is_complex(Type type) { return type.code == Type::C64 || type.code == Type:
 
 /// Of a scalar, or of each part of a complex.
 Scalar scalar_of(Type type) {
+    if (type.code > Type::Struct) return type.code == Type::F8E4M3 ? Scalar::F8E4M3 : Scalar::F8E5M2;
     return type.code == Type::C64 ? Scalar::F32 : type.code == Type::C128 ? Scalar::F64 : Scalar{type.code};
 }
 
@@ -64,13 +69,14 @@ Bits convert(Scalar to, Scalar from, Bits value, const abi::Parameter& parameter
 } // namespace
 
 DataType to_data_type(Type type) {
-    if (type.code >= Type::Struct)
+    if (type.code == Type::Struct)
         return {DataType::Kind::Opaque, Scalar::Void, "a struct of " + abi::counted(type.size, "byte"), type.size,
                 type.alignment};
     return is_complex(type) ? DataType::complex_of(scalar_of(type)) : DataType::of(scalar_of(type));
 }
 
 Type to_type(const DataType& type) {
+    if (abi::is_float8(type.scalar)) return type.scalar == Scalar::F8E4M3 ? Type::F8E4M3 : Type::F8E5M2;
     if (type.kind == DataType::Kind::Scalar) return static_cast<Type::Code>(type.scalar);
     if (type.kind == DataType::Kind::Complex) return type.scalar == Scalar::F32 ? Type::C64 : Type::C128;
     return Type::structure(type.size, type.alignment);

@@ -15,7 +15,7 @@ const Expr* Checker::convert(const Value& given, const Type* element) {
         if (value.element() != element && !widens(value.element(), element)) mismatch(value, element);
         return cast(value.expr, element);
     }
-    if (!is(element, value.literal->is_float ? Floats | Complexes : Numbers)) mismatch(value, element);
+    if (!is(element, Floats8 | (value.literal->is_float ? Floats | Complexes : Numbers))) mismatch(value, element);
     if (value.literal->truncated && !is(element, Integers)) fail(value.where, IntegerDivision);
     return give_type(*value.literal, element, value.where);
 }
@@ -50,10 +50,10 @@ Value Checker::cast(const Type* to, const Value& given, Location where) {
     const Type* element = to->element_or_self();
     const Expr* result = nullptr;
     if (value.is(Value::Kind::Untyped)) {
-        if (!is(element, Bools | Numbers)) fail(where, BadCast, description(value), to->name);
+        if (!is(element, Bools | Numbers | Floats8)) fail(where, BadCast, description(value), to->name);
         result = give_type(*value.literal, element, value.where);
     } else {
-        const bool real = is(value.element(), Bools | Reals) && is(element, Bools | Numbers);
+        const bool real = is(value.element(), Bools | Reals | Floats8) && is(element, Bools | Numbers | Floats8);
         const bool complex = is(value.element(), Complexes) && is(element, Complexes);
         if (!real && !complex && value.element() != element) fail(where, BadCast, value.element()->name, to->name);
         const bool is_stored = value.place.in_memory || value.place.kind == Place::Kind::Writable;
@@ -117,7 +117,8 @@ void Checker::require_stretch(const Shape& from, const Shape& to, Location where
 
 void Checker::mismatch(const Value& value, const Type* wanted) {
     Report error = report(value.where, TypeMismatch, wanted->name, description(value));
-    if (is(wanted, Bools | Numbers) && (value.is(Value::Kind::Untyped) || is(value.expr->type, Bools | Reals)))
+    if (is(wanted, Bools | Numbers | Floats8) &&
+        (value.is(Value::Kind::Untyped) || is(value.expr->type, Bools | Reals | Floats8)))
         error.hint(message(Convert, wanted->name));
     fail(std::move(error));
 }

@@ -2,6 +2,7 @@
 #include "dsl/check/checker.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace krn::dsl::check {
 
@@ -130,9 +131,9 @@ const Literal* Checker::exact_operation(Op op, bool floats, const std::vector<co
 const Expr* Checker::type_number(const Literal& number, const Type* element, Location where) {
     const Scalar scalar = element->scalar;
     if (scalar == Scalar::Bool) return truth(!number.number.is_zero(), where);
-    if (abi::is_float(scalar)) {
+    if (abi::is_float(scalar) || abi::is_float8(scalar)) {
         const abi::Bits bits = number.number.to_float(scalar);
-        if (!number.is_float && abi::evaluate(Op::IsInf, Scalar::Bool, scalar, bits) != 0)
+        if (!number.is_float && std::isinf(abi::to_double(scalar, bits)))
             fail(where, DoesNotFit, number.number.text(), element->name);
         return cast(scalar_constant(types.scalar(scalar), bits, where), element);
     }

@@ -182,8 +182,8 @@ Value Checker::type_member(const Type* type, const Syntax& member) {
     const std::string_view word = member.text;
     if (word == "bits" && is_fixed(type->shape))
         return literal(Exact::of(static_cast<int64_t>(8 * type->size)), false, where);
-    if (word == "is_float") return Value::of(truth(is(type, Floats), where));
-    if (word == "is_signed") return Value::of(truth(is(type, Floats) || abi::is_signed(type->scalar), where));
+    if (word == "is_float") return Value::of(truth(is(type, Floats | Floats8), where));
+    if (word == "is_signed") return Value::of(truth(is(type, Floats | Floats8) || abi::is_signed(type->scalar), where));
     if (type->kind == Type::Kind::Scalar && word == "min")
         return Value::of(scalar_constant(type, abi::lowest(type->scalar), where));
     if (type->kind == Type::Kind::Scalar && word == "max")

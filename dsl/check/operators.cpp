@@ -170,6 +170,7 @@ void Checker::require_kind(std::string_view name, const Value& value, unsigned t
     Report error = report(value.where, BadOperand, name, kinds_text(takes), description(value));
     if (!is_untyped(value) && is(value.expr->type, Bools | Integers) && (takes & Reals) != 0)
         error.hint(message(Convert, (takes & Integers) != 0 ? "i32" : "f32"));
+    if (!is_untyped(value) && is(value.expr->type, Floats8)) error.hint(message(Convert, "f32"));
     fail(std::move(error));
 }
 

@@ -61,6 +61,8 @@ void Checker::print_field(const Value& value, const std::string& field, Location
         return;
     }
     const Type* type = value.expr->type;
+    if (type->kind == Type::Kind::Scalar && is(type, Floats8))
+        return print_field(Value::of(cast(value.expr, types.scalar(Scalar::F32))), field, where, node);
     if (type->kind == Type::Kind::Scalar) {
         if (const auto fault = fault_of(field, type->scalar)) fail(where, BadFormat, *fault);
         if (node.operands.size() >= limits::printed_values)

@@ -81,8 +81,10 @@ const Type* Types::structure(std::string name, std::vector<Type::Field> fields) 
 
 const Type* Types::named(std::string_view name) {
     if (name == "c64" || name == "c128") return complex(name == "c64" ? Scalar::F32 : Scalar::F64);
-    for (uint8_t k = 0; static_cast<Scalar>(k) <= Scalar::F64; ++k)
-        if (abi::name_of(static_cast<Scalar>(k)) == name) return scalar(static_cast<Scalar>(k));
+    for (uint8_t k = 0; static_cast<Scalar>(k) <= abi::last_scalar; ++k)
+        if (const auto each = static_cast<Scalar>(k);
+            abi::name_of(each) == name && each != Scalar::Pointer && each != Scalar::Void)
+            return scalar(each);
     return nullptr;
 }
 
@@ -105,6 +107,7 @@ bool is(const Type* type, unsigned kinds) {
     type = type->element_or_self();
     if (type->kind == Type::Kind::Complex) return (kinds & Complexes) != 0;
     if (type->kind != Type::Kind::Scalar) return false;
+    if (abi::is_float8(type->scalar)) return (kinds & Floats8) != 0;
     return (kinds & (type->scalar == Scalar::Bool ? Bools : abi::is_float(type->scalar) ? Floats : Integers)) != 0;
 }
 

@@ -29,7 +29,7 @@ public:
 
 private:
     std::deque<Type>& storage;
-    std::array<const Type*, static_cast<size_t>(abi::Scalar::Void) + 1> scalars{};
+    std::array<const Type*, static_cast<size_t>(abi::last_scalar) + 1> scalars{};
     std::array<const Type*, 2> complexes{};
     std::map<std::pair<const Type*, Shape>, const Type*> arrays;
 };
@@ -40,6 +40,7 @@ enum Takes : uint8_t {
     Integers = 2,
     Floats = 4,
     Complexes = 8,
+    Floats8 = 16,
     Reals = Integers | Floats,
     Numbers = Reals | Complexes,
 };

@@ -138,7 +138,7 @@ private:
         const uint64_t raw = number();
         value = static_cast<T>(raw);
         bool fits = widened(value) == raw;
-        if constexpr (std::is_same_v<T, Scalar>) fits &= value <= Scalar::Void;
+        if constexpr (std::is_same_v<T, Scalar>) fits &= value <= last_scalar;
         if (!fits) fail("a number is out of range");
     }
     void get(std::string& text) {

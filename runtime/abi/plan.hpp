@@ -35,7 +35,8 @@ struct Entry {
     bool reports = false; ///< It may write a failure or a printed line to the status buffer.
     bool allocates = false;
     bool calls_host = false;
-    std::vector<uint32_t> written; ///< If it allocates: the positions of the pointers through which it may write.
+    /// The positions of the pointers through which it may write. A stored bundle may list them only if it allocates.
+    std::vector<uint32_t> written;
 };
 
 /// A place that calls a `host fn`.

@@ -18,6 +18,8 @@ struct FloatFormat {
 
 FloatFormat format_of(Scalar type) {
     switch (type) {
+    case Scalar::F8E4M3: return {3, 4};
+    case Scalar::F8E5M2: return {2, 5};
     case Scalar::F16: return {10, 5};
     case Scalar::BF16: return {7, 8};
     case Scalar::F32: return {23, 8};
@@ -37,15 +39,37 @@ Bits round_to_half(FloatFormat format, long double value) {
     return sign | std::min(magnitude, format.infinity());
 }
 
+bool has_fraction(Scalar type) { return is_float(type) || is_float8(type); }
+
+Bits round_to_float8(Scalar type, long double value) {
+    if (std::isnan(value)) return 0x7f;
+    // E4M3 has numbers where its infinities would be, so the rounding is given an exponent to spare.
+    FloatFormat roomy = format_of(type);
+    const int bias = roomy.bias();
+    ++roomy.exponent_bits;
+    const Bits size =
+        std::fabs(value) < std::ldexp(1.0L, 1 - bias)
+            ? static_cast<Bits>(std::nearbyint(std::ldexp(std::fabs(value), roomy.fraction_bits + bias - 1)))
+            : round_to_half(roomy, std::fabs(value)) - (static_cast<Bits>(roomy.bias() - bias) << roomy.fraction_bits);
+    return (std::signbit(value) ? 0x80 : 0) | std::min(size, highest(type));
+}
+
+double from_float8(Scalar type, Bits value) {
+    if (type == Scalar::F8E5M2) return to_double(Scalar::F16, value << 8);
+    // Under the top bit of an f16's exponent, the same bits mean a number 2^8 times as small.
+    return (value & 0x7f) == 0x7f ? std::nan("")
+                                  : 256 * to_double(Scalar::F16, (value & 0x80) << 8 | (value & 0x7f) << 7);
+}
+
 Bits cast(Scalar to, Scalar from, Bits a) {
-    if (!is_float(from)) {
+    if (!has_fraction(from)) {
         if (to == Scalar::Bool) return a != 0;
-        if (!is_float(to)) return normalise(to, a);
+        if (!has_fraction(to)) return normalise(to, a);
         return round_to(to, is_signed(from) ? static_cast<long double>(static_cast<int64_t>(a)) : a);
     }
     const double value = to_double(from, a);
     if (to == Scalar::Bool) return value != 0;
-    if (is_float(to)) return round_to(to, value);
+    if (has_fraction(to)) return round_to(to, value);
     if (std::isnan(value)) return 0;
     if (value <= static_cast<long double>(static_cast<int64_t>(lowest(to)))) return lowest(to);
     if (value >= static_cast<long double>(highest(to))) return highest(to);
@@ -218,8 +242,8 @@ double float_operation(Op op, Scalar type, double a, double b, double c) {
 } // namespace
 
 std::string_view name_of(Scalar type) {
-    constexpr std::string_view names[] = {"bool", "i8",  "i16",  "i32", "i64", "u8",      "u16", "u32",
-                                          "u64",  "f16", "bf16", "f32", "f64", "pointer", "void"};
+    constexpr std::string_view names[] = {"bool", "i8",   "i16", "i32", "i64",     "u8",   "u16",    "u32",   "u64",
+                                          "f16",  "bf16", "f32", "f64", "pointer", "void", "f8e4m3", "f8e5m2"};
     return names[static_cast<unsigned>(type)];
 }
 
@@ -245,6 +269,8 @@ Bits normalise(Scalar type, Bits raw) {
 
 double to_double(Scalar type, Bits value) {
     switch (type) {
+    case Scalar::F8E4M3:
+    case Scalar::F8E5M2: return from_float8(type, value);
     case Scalar::F64: return std::bit_cast<double>(value);
     case Scalar::F32: return std::bit_cast<float>(static_cast<uint32_t>(value));
     case Scalar::BF16: return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
@@ -264,16 +290,17 @@ double to_double(Scalar type, Bits value) {
 Bits round_to(Scalar type, long double value) {
     if (type == Scalar::F64) return std::bit_cast<Bits>(static_cast<double>(value));
     if (type == Scalar::F32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-    return round_to_half(format_of(type), value);
+    return is_float8(type) ? round_to_float8(type, value) : round_to_half(format_of(type), value);
 }
 
 Bits lowest(Scalar type) {
-    if (is_float(type)) return highest(type) | format_of(type).sign();
+    if (has_fraction(type)) return highest(type) | format_of(type).sign();
     return is_signed(type) ? ~highest(type) : 0;
 }
 
 Bits highest(Scalar type) {
-    if (is_float(type)) return format_of(type).infinity() - 1;
+    if (type == Scalar::F8E4M3) return 0x7e;
+    if (has_fraction(type)) return format_of(type).infinity() - 1;
     return is_signed(type) ? (Bits{1} << (8 * size_of(type) - 1)) - 1 : normalise(type, ~Bits{0});
 }
 

@@ -8,16 +8,37 @@
 namespace krn::abi {
 
 // Bundles store these enumerators by number: add new ones at the end.
-enum class Scalar : uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, Pointer, Void };
+enum class Scalar : uint8_t {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    Pointer,
+    Void,
+    F8E4M3,
+    F8E5M2
+};
+constexpr Scalar last_scalar = Scalar::F8E5M2;
 
 constexpr bool is_signed(Scalar t) { return t >= Scalar::I8 && t <= Scalar::I64; }
 constexpr bool is_unsigned(Scalar t) { return t >= Scalar::U8 && t <= Scalar::U64; }
 constexpr bool is_integer(Scalar t) { return is_signed(t) || is_unsigned(t); }
 constexpr bool is_float(Scalar t) { return t >= Scalar::F16 && t <= Scalar::F64; }
+/// These serve for storage: only Cast takes or gives one, and it saturates. In the IR and in plans they are U8.
+constexpr bool is_float8(Scalar t) { return t >= Scalar::F8E4M3; }
 
 /// Bytes in memory, which is also the alignment.
 constexpr unsigned size_of(Scalar t) {
-    constexpr uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 0};
+    constexpr uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 0, 1, 1};
     return sizes[static_cast<unsigned>(t)];
 }
 

@@ -70,8 +70,8 @@ private:
                 "a type has no valid layout");
         if (type.kind == DataType::Kind::Scalar || type.kind == DataType::Kind::Complex) {
             const unsigned parts = type.kind == DataType::Kind::Scalar ? 1 : 2;
-            const bool known =
-                parts == 1 ? type.scalar < Scalar::Pointer : type.scalar == Scalar::F32 || type.scalar == Scalar::F64;
+            const bool known = parts == 1 ? type.scalar < Scalar::Pointer || is_float8(type.scalar)
+                                          : type.scalar == Scalar::F32 || type.scalar == Scalar::F64;
             require(known && type.size == parts * size_of(type.scalar), "a type is unknown");
             return parts;
         }

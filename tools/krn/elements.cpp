@@ -11,9 +11,10 @@
 namespace krn::cli {
 namespace {
 
-template <class T> constexpr bool is_half = std::is_same_v<T, f16> || std::is_same_v<T, bf16>;
+/// One of the floats that C++ lacks.
+template <class T> constexpr bool is_narrow = std::is_class_v<T>;
 
-template <class T> double widen(T value) { return static_cast<std::conditional_t<is_half<T>, float, double>>(value); }
+template <class T> double widen(T value) { return static_cast<std::conditional_t<is_narrow<T>, float, double>>(value); }
 
 long double parse_number(const std::string& text) {
     char* end = nullptr;
@@ -33,7 +34,7 @@ double round_to_odd(const std::string& text) {
 }
 
 template <class T> T parse_float(const std::string& text) {
-    if constexpr (is_half<T>) return T(round_to_odd(text));
+    if constexpr (is_narrow<T>) return T(round_to_odd(text));
     return T(sizeof(T) == 4 ? std::strtof(text.c_str(), nullptr) : std::strtod(text.c_str(), nullptr));
 }
 
@@ -53,8 +54,10 @@ template <class T> T parse_scalar(const std::string& text) {
                            +Limits::max());
         return static_cast<T>(value);
     } else {
-        parse_number(text);
+        const long double exact = parse_number(text);
         const T value = parse_float<T>(text);
+        if (const double most = widen(T(HUGE_VAL)); std::abs(exact) > most)
+            throw BadValue("{} does not fit in {}, which holds {} to {}", abridge(text), name, -most, most);
         if (std::isinf(widen(value)) && text.find_first_of("iI") == std::string::npos)
             throw BadValue("{} is too large for {}; infinity is written `inf`", abridge(text), name);
         return value;
@@ -127,7 +130,7 @@ template <class T> std::string format_float(T value, Notation notation) {
     }
     if (wide == 0 && std::signbit(wide)) return "-0.0"; // Readers take `-0` for an integer.
     if (notation == Notation::Json) return fmt::format("{}", wide);
-    if constexpr (is_half<T>) {
+    if constexpr (is_narrow<T>) {
         for (int digits = 1; wide != std::trunc(wide) || std::abs(wide) >= 1e6; ++digits)
             if (std::string text = fmt::format("{:.{}g}", wide, digits); parse_float<T>(text).bits == value.bits)
                 return text;

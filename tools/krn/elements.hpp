@@ -23,6 +23,8 @@ template <class Visit> auto with_scalar(Type type, const Visit& visit) {
     case Type::U16: return visit(uint16_t{});
     case Type::U32: return visit(uint32_t{});
     case Type::U64: return visit(uint64_t{});
+    case Type::F8E4M3: return visit(f8e4m3{});
+    case Type::F8E5M2: return visit(f8e5m2{});
     case Type::F16: return visit(f16{});
     case Type::BF16: return visit(bf16{});
     case Type::F32: return visit(float{});

@@ -38,7 +38,12 @@ template <class T> T from_bits(uint64_t bits) {
     if constexpr (std::is_integral_v<T>) {
         return static_cast<T>(bits >> (std::is_same_v<T, bool> ? 63 : 64 - 8 * sizeof(T)));
     } else {
-        constexpr int digits = std::is_same_v<T, f16> ? 11 : std::is_same_v<T, bf16> ? 8 : sizeof(T) == 4 ? 24 : 53;
+        constexpr int digits = std::is_same_v<T, f8e4m3>   ? 4
+                               : std::is_same_v<T, f8e5m2> ? 3
+                               : std::is_same_v<T, f16>    ? 11
+                               : std::is_same_v<T, bf16>   ? 8
+                               : sizeof(T) == 4            ? 24
+                                                           : 53;
         return T(static_cast<double>(static_cast<int64_t>(bits >> (64 - digits))) / (int64_t{1} << digits));
     }
 }

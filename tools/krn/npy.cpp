@@ -18,12 +18,25 @@ struct Spelling {
     std::string_view code;
     std::string_view python;
 };
-// In the order of Type::Code. NumPy has no bfloat16: that of ml_dtypes is saved as two untyped bytes.
-constexpr Spelling spellings[] = {
-    {"b1", "bool"},       {"i1", "np.int8"},      {"i2", "np.int16"},           {"i4", "np.int32"},
-    {"i8", "np.int64"},   {"u1", "np.uint8"},     {"u2", "np.uint16"},          {"u4", "np.uint32"},
-    {"u8", "np.uint64"},  {"f2", "np.float16"},   {"V2", "ml_dtypes.bfloat16"}, {"f4", "np.float32"},
-    {"f8", "np.float64"}, {"c8", "np.complex64"}, {"c16", "np.complex128"}};
+// In the order of Type::Code. The floats that NumPy lacks are saved as untyped bytes, as ml_dtypes does.
+constexpr Spelling spellings[] = {{"b1", "bool"},
+                                  {"i1", "np.int8"},
+                                  {"i2", "np.int16"},
+                                  {"i4", "np.int32"},
+                                  {"i8", "np.int64"},
+                                  {"u1", "np.uint8"},
+                                  {"u2", "np.uint16"},
+                                  {"u4", "np.uint32"},
+                                  {"u8", "np.uint64"},
+                                  {"f2", "np.float16"},
+                                  {"V2", "ml_dtypes.bfloat16"},
+                                  {"f4", "np.float32"},
+                                  {"f8", "np.float64"},
+                                  {"c8", "np.complex64"},
+                                  {"c16", "np.complex128"},
+                                  {"struct", ""},
+                                  {"V1", "ml_dtypes.float8_e4m3fn"},
+                                  {"V1", "ml_dtypes.float8_e5m2"}};
 
 [[noreturn]] void malformed() { throw BadValue("its header is damaged"); }
 
@@ -39,8 +52,9 @@ NpyType read_scalar_type(std::string_view text) {
     const bool big_endian = text.starts_with('>');
     if (text.find_first_of("<>|=") == 0) text.remove_prefix(1);
     if (text.starts_with('O')) throw BadValue("it holds pickled Python objects, which krn does not read");
+    if (text == "f1") return {Type::F8E5M2, 1, big_endian};
     const auto* found = std::ranges::find(spellings, text, &Spelling::code);
-    if (found == std::end(spellings))
+    if (found == std::end(spellings) || found->python.empty())
         throw BadValue("its elements have the NumPy type `{}`, for which krn has none", abridge(text));
     const Type type(static_cast<Type::Code>(found - spellings));
     return {type.code, type.size, big_endian};
@@ -99,7 +113,8 @@ void add_field_moves(const NpyType& stored, const TypeInfo& wanted, uint64_t fro
 void add_moves(const NpyType& stored, const TypeInfo& wanted, uint64_t from, uint64_t to, const std::string& subject,
                std::vector<Move>& moves) {
     const Type type = wanted.type;
-    if (stored.code != type.code)
+    // An untyped byte may be either kind of 8-bit float.
+    if (stored.code != type.code && (stored.code != Type::F8E4M3 || type.code != Type::F8E5M2))
         throw BadValue("{} holds {}, but {} is needed; {}", subject,
                        stored.code == Type::Struct ? "structs" : Type(stored.code).name(), wanted.name,
                        type.code == Type::Struct

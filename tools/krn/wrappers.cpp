@@ -12,10 +12,24 @@ namespace {
 constexpr std::string_view banner = "// Written by `krn compile`. Do not edit.\n";
 
 // In the order of Type::Code.
-constexpr std::string_view scalar_types[] = {
-    "bool",         "std::int8_t",   "std::int16_t",  "std::int32_t",        "std::int64_t",
-    "std::uint8_t", "std::uint16_t", "std::uint32_t", "std::uint64_t",       "krn::f16",
-    "krn::bf16",    "float",         "double",        "std::complex<float>", "std::complex<double>"};
+constexpr std::string_view scalar_types[] = {"bool",
+                                             "std::int8_t",
+                                             "std::int16_t",
+                                             "std::int32_t",
+                                             "std::int64_t",
+                                             "std::uint8_t",
+                                             "std::uint16_t",
+                                             "std::uint32_t",
+                                             "std::uint64_t",
+                                             "krn::f16",
+                                             "krn::bf16",
+                                             "float",
+                                             "double",
+                                             "std::complex<float>",
+                                             "std::complex<double>",
+                                             "",
+                                             "krn::f8e4m3",
+                                             "krn::f8e5m2"};
 
 template <class Named> std::vector<std::string> names_in(const std::vector<Named>& list) {
     std::vector<std::string> names;

@@ -83,11 +83,15 @@ Values Lowering::operate(Op op, const Type* result, const Type* from, const std:
         const bool direct = from->kind == Type::Kind::Scalar && result->kind == Type::Kind::Scalar &&
                             from->scalar != Scalar::Bool && result->scalar != Scalar::Bool;
         const Values bits = rounded(from, first);
-        return direct ? Values{b.convert(op, bits[0], result->scalar)} : reinterpret(result, from, bits);
+        return direct ? Values{b.convert(op, bits[0], leaves_of(result)[0].type)} : reinterpret(result, from, bits);
     }
     if (op == Op::Cast) {
         Values parts = zero(result);
-        for (size_t k = 0; k < first.size() && k < parts.size(); ++k) parts[k] = b.cast(first[k], result->scalar);
+        for (size_t k = 0; k < first.size() && k < parts.size(); ++k) {
+            Value part = abi::is_float8(from->scalar) ? from_float8(b, first[k], from->scalar) : first[k];
+            parts[k] =
+                abi::is_float8(result->scalar) ? to_float8(b, part, result->scalar) : b.cast(part, result->scalar);
+        }
         return parts;
     }
     if (from->kind == Type::Kind::Complex || result->kind == Type::Kind::Complex)

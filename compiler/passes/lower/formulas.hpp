@@ -13,4 +13,8 @@ Value small_power(Builder& b, Value base, Value exponent);
 /// The exponent is an integer. A power of an integer wraps, and a negative one is truncated.
 Value whole_power(Builder& b, Value base, Value exponent);
 
+/// Between the U8 that holds an 8-bit float of this type, and an F32 or any number.
+Value from_float8(Builder& b, Value bits, Scalar type);
+Value to_float8(Builder& b, Value value, Scalar type);
+
 } // namespace krn::passes

@@ -18,7 +18,9 @@ bool is_constant(Value value) { return value->kind == Kind::Constant; }
 
 const std::vector<abi::Leaf>& Lowering::leaves_of(const Type* element) {
     const auto [entry, is_new] = leaf_lists.try_emplace(element);
-    if (is_new && element->kind != Type::Kind::Void) entry->second = abi::leaves_of(dsl::describe(*element));
+    if (!is_new || element->kind == Type::Kind::Void) return entry->second;
+    entry->second = abi::leaves_of(dsl::describe(*element));
+    for (abi::Leaf& leaf : entry->second) leaf.type = abi::is_float8(leaf.type) ? Scalar::U8 : leaf.type;
     return entry->second;
 }
 

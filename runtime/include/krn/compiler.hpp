@@ -57,6 +57,9 @@ public:
     std::vector<std::string> entries(const Instance& instance, const std::string& target) const;
     /// `Stage::Ast` with no kernel named gives the whole file.
     std::string inspect(const Instance& instance, const std::string& target, const Listing& listing = {}) const;
+    /// A self-contained web page with the source, the plan, LLVM IR and assembly side by side.
+    std::string page(const Instance& instance, std::span<const std::string> targets,
+                     std::optional<uint32_t> only_entry = {}) const;
 
 private:
     std::shared_ptr<const compiler::Unit> unit;

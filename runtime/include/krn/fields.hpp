@@ -24,8 +24,8 @@ constexpr size_t most_probes = 512;
 template <class T> constexpr Type leaf_type() {
     constexpr bool is_number = ((std::is_integral_v<T> || std::is_enum_v<T>) && sizeof(T) <= 8) ||
                                std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, f16> ||
-                               std::is_same_v<T, bf16> || std::is_same_v<T, std::complex<float>> ||
-                               std::is_same_v<T, std::complex<double>>;
+                               std::is_same_v<T, bf16> || std::is_same_v<T, f8e4m3> || std::is_same_v<T, f8e5m2> ||
+                               std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
     if constexpr (is_number)
         return Type::of<T>();
     else

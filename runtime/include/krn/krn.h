@@ -35,7 +35,7 @@ KRN_C_API const char* krn_last_error(void);
 /* clang-format off */
 enum {
     KRN_BOOL, KRN_I8, KRN_I16, KRN_I32, KRN_I64, KRN_U8, KRN_U16, KRN_U32, KRN_U64,
-    KRN_F16, KRN_BF16, KRN_F32, KRN_F64, KRN_C64, KRN_C128, KRN_STRUCT
+    KRN_F16, KRN_BF16, KRN_F32, KRN_F64, KRN_C64, KRN_C128, KRN_STRUCT, KRN_F8E4M3, KRN_F8E5M2
 };
 /* clang-format on */
 enum { KRN_MEMORY_DEVICE, KRN_MEMORY_PINNED, KRN_MEMORY_UNIFIED };
@@ -331,6 +331,9 @@ KRN_C_API krn_bytes* krn_program_compile(const krn_program* program, size_t coun
 /* A null listing is the assembly of every entry. */
 KRN_C_API krn_bytes* krn_program_inspect(const krn_program* program, const krn_instance* instance, const char* target,
                                          const krn_listing* listing);
+/* `entry` is -1 for all. */
+KRN_C_API krn_bytes* krn_program_page(const krn_program* program, const krn_instance* instance, size_t target_count,
+                                      const char* const* targets, int32_t entry);
 KRN_C_API krn_bytes* krn_code_ending(const char* target);
 KRN_C_API krn_bytes* krn_cache_folder(void);
 KRN_C_API krn_status krn_cache_describe(krn_cache_info* info);

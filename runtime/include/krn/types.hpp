@@ -29,6 +29,20 @@ struct KRN_API bf16 {
     explicit operator float() const;
 };
 
+/// OCP's 8-bit floats. Conversion rounds to nearest even, and saturates.
+struct KRN_API f8e4m3 {
+    uint8_t bits = 0;
+    f8e4m3() = default;
+    explicit f8e4m3(double value);
+    explicit operator float() const;
+};
+struct KRN_API f8e5m2 {
+    uint8_t bits = 0;
+    f8e5m2() = default;
+    explicit f8e5m2(double value);
+    explicit operator float() const;
+};
+
 namespace detail {
 /// Stands for the numbers in a struct. `canonical` gives the runtime's own record of them, or null if it has none.
 struct Fields {
@@ -41,7 +55,26 @@ template <class T> inline constexpr Fields fields_of{probe_fields<T>};
 /// An element type. A struct is checked by its fields where they are known, and otherwise by its size.
 struct KRN_API Type {
     struct Field;
-    enum Code : uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128, Struct };
+    enum Code : uint8_t {
+        Bool,
+        I8,
+        I16,
+        I32,
+        I64,
+        U8,
+        U16,
+        U32,
+        U64,
+        F16,
+        BF16,
+        F32,
+        F64,
+        C64,
+        C128,
+        Struct,
+        F8E4M3,
+        F8E5M2
+    };
 
     Code code = Struct;
     uint16_t alignment = 1;
@@ -50,7 +83,7 @@ struct KRN_API Type {
 
     constexpr Type() = default;
     constexpr Type(Code scalar) : code(scalar) {
-        constexpr uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1};
+        constexpr uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1, 1, 1};
         size = alignment = sizes[scalar];
     }
     static constexpr Type structure(uint32_t size, uint16_t alignment) {
@@ -74,6 +107,8 @@ struct KRN_API Type {
         if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? F32 : F64;
         if constexpr (std::is_same_v<T, f16>) return F16;
         if constexpr (std::is_same_v<T, bf16>) return BF16;
+        if constexpr (std::is_same_v<T, f8e4m3>) return F8E4M3;
+        if constexpr (std::is_same_v<T, f8e5m2>) return F8E5M2;
         if constexpr (std::is_same_v<T, std::complex<float>>) return C64;
         if constexpr (std::is_same_v<T, std::complex<double>>) return C128;
         Type type = structure(sizeof(T), alignof(T));
