@@ -147,7 +147,8 @@ void KernelState::run(Program& program, std::span<const Argument> arguments, Fra
     frame.uses.clear();
     for (size_t k = 0; k < arguments.size(); ++k)
         if (const AnyArray* array = Internals::array(arguments[k]))
-            frame.uses.push_back({&Internals::buffer(*array), &frame.operands[k].view, signature.parameters[k].access});
+            frame.uses.push_back({&Internals::buffer(*array), &frame.operands[k].view, signature.parameters[k].access,
+                                  signature.parameters[k].filled});
     if (program.reads_to_host && executor.timing == Timing::Now)
         for (const Use& use : frame.uses)
             if (use.access != abi::Access::Out) use.buffer->stains.require_sound(*use.view);
