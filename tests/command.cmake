@@ -37,6 +37,9 @@ set(generate ${KRN_PYTHON} tests/generate/run.py --krn $<TARGET_FILE:krn> --shri
 krn_command_test(generated.arrays ${generate} arrays --count 40)
 krn_command_test(generated.windows ${generate} windows --first 100 --count 15)
 krn_command_test(generated.device ${generate} device --count 40)
+foreach(family overlaps checks sums)
+  krn_command_test(generated.${family} ${generate} ${family} --count 60)
+endforeach()
 
 file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)
 foreach(script IN LISTS scripts)
