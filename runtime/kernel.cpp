@@ -144,11 +144,13 @@ void KernelState::run(Program& program, std::span<const Argument> arguments, Fra
         interpreter.host_calls = std::make_unique<HostCalls>(program.plan, module.bindings());
     }
 
+    // What a failure leaves in a blank array would show once a later call had written only part of it.
+    const bool may_end_early = program.uses_status || program.reads_to_host;
     frame.uses.clear();
     for (size_t k = 0; k < arguments.size(); ++k)
         if (const AnyArray* array = Internals::array(arguments[k]))
             frame.uses.push_back({&Internals::buffer(*array), &frame.operands[k].view, signature.parameters[k].access,
-                                  signature.parameters[k].filled});
+                                  signature.parameters[k].filled && !may_end_early});
     if (program.reads_to_host && executor.timing == Timing::Now)
         for (const Use& use : frame.uses)
             if (use.access != abi::Access::Out) use.buffer->stains.require_sound(*use.view);
