@@ -25,6 +25,18 @@ int main(int count, char** arguments) {
         mistake([&] { world.all_reduce(one.broadcast_to({int64_t{1} << 31}), MPI_SUM); });
         mistake([&] { world.all_reduce(world.device().zeros(krn::Type::F16, {1}), MPI_SUM); });
         mistake([&] { krn::mpi::Distributed<float>(world, {9}, -1); });
+        const krn::Kernel spoil = krn::jit(world.device(), "kernel spoil(x: mut f32[n]) { forall i in 0..n { x[i + n] = 1; } }")["spoil"];
+        const krn::mpi::Distributed<float> spoilt(world, {9}, 1);
+        mistake([&] { spoil(spoilt.owned()), world.device().synchronize(); });
+        const auto refuses = [](const char* name, const auto& action) {
+            try {
+                action();
+            } catch (const krn::Error&) {
+                std::printf("%s sends nothing spoilt\\n", name);
+            }
+        };
+        refuses("all_reduce", [&] { world.all_reduce(spoilt.owned(), MPI_SUM); });
+        refuses("exchange", [&] { spoilt.exchange(); });
         krn::mpi::Distributed<float> u(world, {9}, 1);
         krn::jit(world.device(), "kernel poke(at: i64, u: mut f32[n]) { forall i in 0..1 { u[at + i] = 1; } }")["poke"](
             world.rank() == 1 ? 77 : 0, u.owned());
@@ -112,6 +124,8 @@ class Mpi(PackageTest):
             "error: 2147483648 is too many for one MPI message",
             "error: MPI cannot reduce f16; it has no such type",
             "error: a distributed array needs rows, and a halo of 0 or more",
+            "all_reduce sends nothing spoilt",
+            "exchange sends nothing spoilt",
         ]:
             self.assertIn(message, done.stdout)
 

@@ -98,6 +98,7 @@ public:
         const AnyArray dense = own.empty(array.type(), array.shape(), direct ? Memory::Device : Memory::Pinned);
         stream.copy(dense, array);
         stream.synchronize();
+        dense.synchronize(); // What a failure has spoilt must not reach another rank.
         const auto current = krn::detail::make_current(own);
         detail::check(MPI_Allreduce(MPI_IN_PLACE, dense.data(), elements, type, operation, handle));
         stream.copy(array, dense);
@@ -153,6 +154,8 @@ public:
         for (size_t side = 0; side < 2; ++side)
             if (is_staged(side)) stream.copy(messages[side], edge(side));
         stream.synchronize();
+        for (size_t side = 0; side < 2; ++side) // What a failure has spoilt must not reach another rank.
+            if (neighbours[side] != MPI_PROC_NULL) messages[side].synchronize();
 
         const auto current = krn::detail::make_current(world.device());
         MPI_Request requests[4] = {};
