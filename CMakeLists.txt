@@ -3,6 +3,7 @@ project(krn VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KRN_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 option(KRN_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(KRN_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,9 +46,7 @@ krn_layer(krn_abi FOLDERS runtime/abi)
 
 find_package(TBB REQUIRED)
 find_library(KRN_SLEEF sleef REQUIRED)
-# SLEEF's functions are looked up by name, so the linker sees no use of it.
-krn_layer(krn_driver_cpu FOLDERS runtime/cpu
-          USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} "-Wl,--push-state,--no-as-needed,${KRN_SLEEF},--pop-state")
+krn_layer(krn_driver_cpu FOLDERS runtime/cpu USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} ${KRN_SLEEF})
 
 krn_layer(krn_driver_hsa FOLDERS runtime/hsa USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
 krn_layer(krn_driver_level_zero FOLDERS runtime/level_zero USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
@@ -69,6 +68,9 @@ include(compiler/jit/jit.cmake)
 add_subdirectory(tools/krn)
 include(tools/cmake/krn-add-kernels.cmake)
 include(tools/cmake/install.cmake)
+if(KRN_BUILD_PYTHON)
+  add_subdirectory(tools/python)
+endif()
 if(NOT PROJECT_IS_TOP_LEVEL)
   include(tools/cmake/krn-mpi.cmake)
 endif()

@@ -1,6 +1,7 @@
 // The C form of krn/reflect.hpp.
 #include "runtime/c_handles.hpp"
 #include "runtime/internals.hpp"
+#include "runtime/kernel.hpp"
 
 #include <list>
 
@@ -98,6 +99,17 @@ krn_status krn_kernel_shapes(const krn_kernel* kernel, size_t count, const krn_a
             std::ranges::copy(dense_strides(shape), room[k].strides);
         };
         krn::resolve_shapes(value_of(kernel), Arguments(count, arguments).list, named, describe);
+    });
+}
+
+krn_status krn_kernel_fills(const krn_kernel* kernel, size_t count, const krn_argument* arguments, size_t parameter,
+                            int32_t* fills) {
+    return status_from([&] {
+        KernelState& state = *Internals::state(value_of(kernel));
+        const BorrowedFrame frame(state.module.device->default_stream);
+        const auto& parameters =
+            state.program_for(Arguments(count, arguments).list, *frame, true).plan.signature.parameters;
+        *required(fills, "the result") = parameter < parameters.size() && parameters[parameter].filled;
     });
 }
 

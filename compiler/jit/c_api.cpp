@@ -76,6 +76,12 @@ krn::Listing listing_of(const krn_listing* given) {
 
 std::string target_of(const char* target) { return required(target, "the target"); }
 
+std::vector<std::string> targets_of(size_t count, const char* const* given) {
+    std::vector<std::string> names;
+    for (const char* target : list_of(given, count)) names.push_back(target_of(target));
+    return names;
+}
+
 } // namespace
 
 krn_module* krn_jit(const krn_device* device, const char* source, const krn_options* options) {
@@ -132,11 +138,8 @@ krn_kernel_info* krn_program_outline(const krn_program* program, const krn_insta
 
 krn_bytes* krn_program_bundle(const krn_program* program, size_t count, const krn_instance* instances,
                               size_t target_count, const char* const* targets) {
-    return bytes_from([&] {
-        std::vector<std::string> names;
-        for (const char* target : list_of(targets, target_count)) names.push_back(target_of(target));
-        return value_of(program).bundle(instances_of(count, instances), names);
-    });
+    return bytes_from(
+        [&] { return value_of(program).bundle(instances_of(count, instances), targets_of(target_count, targets)); });
 }
 
 krn_bytes* krn_program_compile(const krn_program* program, size_t count, const krn_instance* instances,
@@ -148,6 +151,14 @@ krn_bytes* krn_program_inspect(const krn_program* program, const krn_instance* i
                                const krn_listing* listing) {
     return bytes_from(
         [&] { return value_of(program).inspect(instance_of(instance), target_of(target), listing_of(listing)); });
+}
+
+krn_bytes* krn_program_page(const krn_program* program, const krn_instance* instance, size_t target_count,
+                            const char* const* targets, int32_t entry) {
+    return bytes_from([&] {
+        return value_of(program).page(instance_of(instance), targets_of(target_count, targets),
+                                      entry < 0 ? std::nullopt : std::optional<uint32_t>(entry));
+    });
 }
 
 krn_bytes* krn_code_ending(const char* target) {

@@ -10,6 +10,8 @@
 #include <gnu/lib-names.h>
 #include <unordered_map>
 
+extern "C" double Sleef_sin_u10(double); // NOLINT
+
 namespace krn::driver::cpu {
 namespace {
 
@@ -38,9 +40,16 @@ void* find_own(const std::string& name) {
 
 bool is_sleef(const std::string& name) { return name.starts_with("Sleef_"); }
 
+/// The one that was linked. A package gives it a name of its own, since PyTorch loads another version of it.
+void* open_sleef() {
+    Dl_info info{};
+    dladdr(address_of(Sleef_sin_u10), &info);
+    return dlopen(info.dli_fname, RTLD_LAZY | RTLD_LOCAL);
+}
+
 // The libraries are asked by name, since the process may hold other functions of the same names.
 void* find_in_library(const std::string& name) {
-    static void* const sleef = dlopen("libsleef.so.3", RTLD_LAZY | RTLD_LOCAL);
+    static void* const sleef = open_sleef();
     static void* const c_library = dlopen(LIBM_SO, RTLD_LAZY | RTLD_LOCAL);
     void* library = is_sleef(name) ? sleef : c_library;
     return library ? dlsym(library, name.c_str()) : nullptr;
@@ -51,8 +60,7 @@ void* find_in_library(const std::string& name) {
 void* find_import(const std::string& name) {
     if (void* own = find_own(name)) return own;
     if (void* found = find_in_library(name)) return found;
-    throw Error("error: the CPU code calls `" + name + "`, which this machine's libraries do not have" +
-                (is_sleef(name) ? "; install SLEEF, as libsleef.so.3" : ""));
+    throw Error("error: the CPU code calls `" + name + "`, which this machine's libraries do not have");
 }
 
 } // namespace krn::driver::cpu

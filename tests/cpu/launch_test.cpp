@@ -146,7 +146,7 @@ TEST(CpuLaunch, SaysWhyAnImageCannotRunHere) {
                  "error: out of memory: a group's variables need 1152921504606846976 bytes");
     const size_t sine = image.bytes.find("Sleef_") + 6;
     EXPECT_ERROR(run_with(sine, '?'), "error: the CPU code calls `Sleef_?");
-    EXPECT_ERROR(run_with(sine, '?'), "`, which this machine's libraries do not have; install SLEEF, as libsleef.so.3");
+    EXPECT_ERROR(run_with(sine, '?'), "`, which this machine's libraries do not have");
     EXPECT_ERROR(driver::cpu_backend().open(0)->load(image)->function({}, {"absent"}),
                  "it has no symbol `absent.info`");
 }

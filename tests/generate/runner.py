@@ -1,9 +1,7 @@
-"""Runs programs through the C API, in a child process, so that a crash or a hang is a result like any other."""
+"""Runs programs through the Python package, in a child process, so that a crash or a hang is a result like any other."""
 
-import ctypes
 import multiprocessing
-from contextlib import ExitStack
-from ctypes import c_char_p, c_int64, c_size_t, c_uint32, c_void_p
+import sys
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -11,8 +9,6 @@ from typing import Any
 
 import numpy as np
 from programs import DTYPES, Call, Data, Program
-
-STRUCT = len(DTYPES)
 
 # For each call, the written arguments or the text of its failure.
 Outcome = dict[str, Data] | str
@@ -29,114 +25,57 @@ class Setting:
         return self.device + " --no-fuse" * (not self.fuse) + " --no-optimise" * (not self.optimise)
 
 
-class Type(ctypes.Structure):
-    _fields_ = [(name, c_uint32) for name in ("code", "size", "alignment")]
+def run_call(krn: Any, device: Any, kernel: Any, call: Call) -> Outcome:
+    def upload(data: Data) -> Any:
+        kind = "bf16" if data.dtype == DTYPES["bf16"] else data.dtype
+        array = krn.empty(data.shape, kind, device)
+        array.frombytes(data.tobytes())
+        return array
+
+    storages = {id(each.storage): each.storage for each in call.arguments if each.storage is not None}
+    uploaded = {key: upload(storage) for key, storage in storages.items()}
+    passed = []
+    for argument in call.arguments:
+        if argument.storage is None:
+            passed.append(upload(argument.value))
+            continue
+        whole = uploaded[id(argument.storage)]
+        start = whole.address + argument.offset * whole.dtype.size
+        passed.append(krn.wrap(start, argument.value.shape, whole.dtype, device, strides=argument.strides, owner=whole))
+    try:
+        kernel(*passed)
+    finally:
+        device.synchronize()
+    return {
+        argument.name: np.frombuffer(uploaded[id(argument.storage)].tobytes(), argument.storage.dtype)
+        for argument in call.arguments
+        if argument.written and argument.storage is not None
+    }
 
 
-class CArgument(ctypes.Structure):
-    _fields_ = [("array", c_void_p), ("value", c_void_p), ("type", Type)]
-
-
-class Options(ctypes.Structure):
-    _fields_ = [
-        *((name, c_uint32) for name in ("fp", "unchecked", "sanitize", "subgroup_size", "no_cache")),
-        ("include_count", c_size_t),
-        ("include_folders", c_void_p),
-        ("no_fuse", c_uint32),
-        ("no_optimise", c_uint32),
-    ]
-
-
-class Refused(Exception):
-    pass
-
-
-def type_of(dtype: np.dtype[Any]) -> Type:
-    if dtype.names:
-        return Type(STRUCT, dtype.itemsize, dtype.alignment)
-    return Type(list(DTYPES.values()).index(dtype))
-
-
-def sizes(values: list[int]) -> tuple[c_size_t, Any]:
-    return c_size_t(len(values)), (c_int64 * len(values))(*values)
-
-
-class Library:
-    def __init__(self, path: Path) -> None:
-        self.library = ctypes.CDLL(str(path))
-        self.library.krn_last_error.restype = c_char_p
-        self.devices: dict[str, c_void_p] = {}
-
-    def status(self, name: str, *arguments: object) -> None:
-        if self.library["krn_" + name](*arguments) != 0:
-            raise Refused(self.library.krn_last_error().decode())
-
-    def handle(self, owner: ExitStack, kind: str, name: str, *arguments: object) -> c_void_p:
-        function = self.library["krn_" + name]
-        function.restype = c_void_p
-        if not (made := c_void_p(function(*arguments))):
-            raise Refused(self.library.krn_last_error().decode())
-        owner.callback(self.library[f"krn_{kind}_free"], made)
-        return made
-
-    def run(self, program: Program, setting: Setting) -> list[Outcome]:
-        if setting.device not in self.devices:
-            self.devices[setting.device] = self.handle(ExitStack(), "device", "device_open", setting.device.encode())
-        device = self.devices[setting.device]
-        options = Options(
-            subgroup_size=setting.subgroup_size, no_cache=1, no_fuse=not setting.fuse, no_optimise=not setting.optimise
-        )
-        outcomes: list[Outcome] = []
-        with ExitStack() as owner:
-            module = self.handle(owner, "module", "jit", device, program.source.encode(), ctypes.byref(options))
-            kernel = self.handle(owner, "kernel", "module_kernel", module, b"main")
-            for call in program.calls:
-                try:
-                    outcomes.append(self.call(owner, device, kernel, call))
-                except Refused as failure:
-                    outcomes.append(str(failure))
-        return outcomes
-
-    def call(self, owner: ExitStack, device: c_void_p, kernel: c_void_p, call: Call) -> Outcome:
-        uploaded: dict[int, c_void_p] = {}
-        passed = []
-        for argument in call.arguments:
-            value, storage, kind = argument.value, argument.storage, type_of(argument.value.dtype)
-            if storage is None:
-                passed.append(CArgument(None, value.ctypes.data, kind))
-                continue
-            if id(storage) not in uploaded:
-                content = c_void_p(storage.ctypes.data), c_size_t(storage.nbytes)
-                uploaded[id(storage)] = self.handle(
-                    owner, "array", "array_upload", device, kind, *sizes([storage.size]), *content
-                )
-            info = (c_void_p * 32)()
-            self.status("array_describe", uploaded[id(storage)], info)
-            start = c_void_p((info[0] or 0) + argument.offset * storage.itemsize)
-            layout = *sizes(list(value.shape)), sizes(argument.strides)[1]
-            view = self.handle(owner, "array", "array_wrap", device, start, kind, *layout, None, None)
-            passed.append(CArgument(view, None, kind))
+def run_program(krn: Any, program: Program, setting: Setting) -> list[Outcome]:
+    device = krn.device(setting.device)
+    options = {"subgroup_size": setting.subgroup_size, "fuse": setting.fuse, "optimise": setting.optimise}
+    kernel = krn.jit(program.source, device=device, cache=False, **options).main
+    outcomes: list[Outcome] = []
+    for call in program.calls:
         try:
-            self.status("kernel_call", kernel, None, c_size_t(len(passed)), (CArgument * len(passed))(*passed))
-        finally:
-            self.status("device_synchronize", device)
-        results = {}
-        for argument in call.arguments:
-            if argument.written and argument.storage is not None:
-                after = np.empty_like(argument.storage)
-                content = c_void_p(after.ctypes.data), c_size_t(after.nbytes)
-                self.status("array_read", uploaded[id(argument.storage)], *content)
-                results[argument.name] = after
-        return results
+            outcomes.append(run_call(krn, device, kernel, call))
+        except krn.Error as failure:
+            outcomes.append(str(failure))
+    return outcomes
 
 
-def serve(path: Path, connection: Connection) -> None:
-    library = Library(path)
+def serve(library: Path, connection: Connection) -> None:
+    """With the Python package that was built beside the library."""
+    sys.path.insert(0, str(library.parents[1] / "python"))
+    import krn
+
     while True:
         program, setting = connection.recv()
         try:
-            connection.send(library.run(program, setting))
-        except Refused as failure:
+            connection.send(run_program(krn, program, setting))
+        except krn.Error as failure:
             connection.send([str(failure)] * len(program.calls))
 
 

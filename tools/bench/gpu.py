@@ -1,13 +1,14 @@
 """What a benchmark works with: kernels of both kinds on one stream, checks and timings."""
 import ctypes
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
+import krn
 import torch
 
 import cuda_c
-from krn_c import Call, Krn
 from results import Error, Result
 
 HERE = Path(__file__).resolve().parent
@@ -45,14 +46,15 @@ class Gpu:
         self.stream: int = stream.cuda_stream
         self.product: str = torch.cuda.get_device_name()
         self.target = "sm_{}{}".format(*torch.cuda.get_device_capability())
-        self.krn = Krn(prefix, "cuda:0", self.stream)
 
     def reset(self) -> None:
         torch.cuda.empty_cache()
         torch.manual_seed(1)
 
-    def kernel(self, source: str, name: str, unchecked: bool = False, **generics: object) -> Callable[..., Call]:
-        return self.krn.kernel(HERE / source, name, unchecked, **generics)
+    def kernel(self, source: str, name: str, unchecked: bool = False, **generics: object) -> Callable[..., Action]:
+        """The result takes the kernel's arguments, and gives a call to make many times."""
+        kernel = krn.jit_file(HERE / source, unchecked=unchecked)[name].with_(**generics)
+        return lambda *arguments: partial(kernel, *arguments)
 
     def cuda_kernel(self, source: str, name: str) -> cuda_c.Kernel:
         return cuda_c.Kernel(cuda_c.binary(self.built, source).read_bytes(), name, self.stream)
@@ -75,7 +77,7 @@ class Gpu:
         else:
             output.copy_(start)
         action()
-        self.krn.synchronize()
+        krn.synchronize()
         return Error(distance(output, wanted), limit)
 
     def check_peers(self, peers: dict[str, Action], output: Any, wanted: Any, limit: float = 0) -> None:
@@ -106,6 +108,6 @@ class Gpu:
                 action()
             end.record()
             spans.append((start, end, count))
-        self.krn.synchronize()
+        krn.synchronize()
         torch.cuda.synchronize()
         return [start.elapsed_time(end) / count for start, end, count in spans]

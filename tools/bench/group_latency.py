@@ -7,6 +7,7 @@ import time
 from functools import partial
 from typing import Iterator
 
+import krn
 import torch
 
 import cuda_c
@@ -46,9 +47,12 @@ def first_result(gpu: Gpu) -> Iterator[Result]:
     n, constants = 4096, itertools.count(1)
     x, y = torch.rand(n), torch.zeros(n)
 
+    modules = []  # Keeps unloading out of the timings, as it is for NVRTC.
+
     def with_krn() -> None:
-        gpu.krn.kernel(KRN_SAXPY.replace("NEW", str(next(constants))), "saxpy")(2.0, x, y)()
-        gpu.krn.synchronize()
+        modules.append(krn.jit(KRN_SAXPY.replace("NEW", str(next(constants))), device="cuda"))
+        modules[-1].saxpy(2.0, x, y)
+        krn.synchronize()
 
     def with_nvrtc(*flags: str) -> None:
         source = CUDA_SAXPY.replace("NEW", str(next(constants)))
@@ -75,8 +79,8 @@ def compile_to_ptx(gpu: Gpu) -> Iterator[Result]:
             raise RuntimeError(f"{command[0]} wrote no kernel")
         output.unlink()
 
-    krn = partial(make, gpu.prefix / "bin/krn", "compile", HERE / "kernels/basics.krn", "saxpy", "--target", gpu.target)
-    ours, theirs = medians([krn, partial(make, cuda_c.NVCC, "-ptx", f"-arch={gpu.target}", twin)], 5)
+    command = partial(make, gpu.prefix / "bin/krn", "compile", HERE / "kernels/basics.krn", "saxpy", "--target", gpu.target)
+    ours, theirs = medians([command, partial(make, cuda_c.NVCC, "-ptx", f"-arch={gpu.target}", twin)], 5)
     yield Result("compile_to_ptx", ours, {"nvcc -ptx": theirs}, 10)
 
 

@@ -9,3 +9,9 @@ def softmax_rows(x: tl.tensor, y: tl.tensor, COLUMNS: tl.constexpr) -> None:
     row = tl.load(x + at)
     e = tl.exp(row - tl.max(row, axis=0))
     tl.store(y + at, e / tl.sum(e, axis=0))
+
+
+@triton.jit  # type: ignore[misc]
+def add(x: tl.tensor, y: tl.tensor, z: tl.tensor, N: tl.constexpr) -> None:
+    at = tl.arange(0, N)
+    tl.store(z + at, tl.load(x + at) + tl.load(y + at))

@@ -3,7 +3,6 @@
 #include "tools/krn/commands.hpp"
 #include "tools/krn/files.hpp"
 #include "tools/krn/messages.hpp"
-#include "tools/krn/page.hpp"
 #include "tools/krn/wrappers.hpp"
 
 #include <set>
@@ -168,8 +167,7 @@ int inspect(const Invocation& invocation) {
         instance.kernel = choose_kernel(words, program.kernels(), display_name(invocation.file));
     if (!only_syntax) instance = instantiate(program, instance.kernel, words.assignments, targets[0]);
     if (page) {
-        page->write_whole(
-            inspection_page(program, display_name(invocation.file), instance, targets, invocation.listing.entry));
+        page->write_whole(program.page(instance, targets, invocation.listing.entry));
         outputs.publish();
         return 0;
     }

@@ -250,6 +250,10 @@ KRN_C_API krn_kernel_info* krn_kernel_resolve(const krn_kernel* kernel, size_t c
  * `count` parameters. */
 KRN_C_API krn_status krn_kernel_shapes(const krn_kernel* kernel, size_t count, const krn_argument* arguments,
                                        size_t size_count, const krn_size* sizes, krn_array_info* results);
+/* Whether such a call is known to write every element of this `out` parameter. If not, clear a new array of your own.
+ */
+KRN_C_API krn_status krn_kernel_fills(const krn_kernel* kernel, size_t count, const krn_argument* arguments,
+                                      size_t parameter, int32_t* fills);
 KRN_C_API void krn_kernel_info_free(krn_kernel_info* info);
 /* Always fails, with this message placed at the parameter. */
 KRN_C_API krn_status krn_kernel_error_at(const krn_kernel* kernel, const char* parameter, const char* message);

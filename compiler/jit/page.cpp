@@ -1,10 +1,12 @@
-#include "tools/krn/page.hpp"
+// The web page of `krn inspect --html`.
+#include <krn/compiler.hpp>
 
-#include "tools/krn/messages.hpp"
+#include <fmt/format.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <charconv>
 
-namespace krn::cli {
+namespace krn {
 namespace {
 
 constexpr std::string_view style = R"(
@@ -61,6 +63,13 @@ document.addEventListener("mouseover", event => {
 show();
 )js";
 
+std::vector<std::string_view> lines_of(llvm::StringRef text) {
+    std::vector<std::string_view> lines;
+    text.consume_back("\n");
+    for (const llvm::StringRef line : llvm::split(text, '\n')) lines.emplace_back(line.rtrim('\r'));
+    return lines;
+}
+
 std::string escape(std::string_view text) {
     std::string result;
     for (const char c : text)
@@ -107,9 +116,10 @@ std::string code_rows(std::string_view listing, const std::string& file) {
     std::string rows;
     std::vector<uint32_t> lines;
     for (const std::string_view text : lines_of(listing)) {
-        const std::string_view code = trim_start(text, " \t");
-        if (is_comment(text)) {
-            const std::string_view remark = trim_start(trim_start(code, "/;#"), " ");
+        const std::string_view code = llvm::StringRef(text).ltrim(" \t");
+        const bool is_comment = code.starts_with("//") || code.starts_with(';') || code.starts_with('#');
+        if (is_comment) {
+            const std::string_view remark = llvm::StringRef(code).ltrim("/;#").ltrim(' ');
             if (const uint32_t line = cited_line(remark, file)) {
                 lines = {line};
                 continue;
@@ -119,7 +129,7 @@ std::string code_rows(std::string_view listing, const std::string& file) {
         if (code == "}" || code == "OpFunctionEnd" || code.starts_with(".Lfunc_end") || code.starts_with(".section"))
             lines.clear();
         const bool is_label = code.substr(0, code.find(' ')).ends_with(':') || code.ends_with("OpLabel");
-        const bool is_aside = is_label || is_comment(text) || code.starts_with('.') || code.starts_with('!');
+        const bool is_aside = is_label || is_comment || code.starts_with('.') || code.starts_with('!');
         rows += is_aside || code.empty() ? row(text, {}, true) : row(text, lines);
     }
     return rows;
@@ -127,20 +137,21 @@ std::string code_rows(std::string_view listing, const std::string& file) {
 
 } // namespace
 
-std::string inspection_page(const Program& program, const std::string& file, const Instance& instance,
-                            const std::vector<std::string>& targets, std::optional<uint32_t> only_entry) {
+std::string Program::page(const Instance& instance, std::span<const std::string> targets,
+                          std::optional<uint32_t> only_entry) const {
+    const std::string file = files().front();
     std::string target_options, entry_menus, plans, llvm, assembly;
     for (size_t t = 0; t < targets.size(); ++t) {
-        const auto list = [&](const Listing& listing) { return program.inspect(instance, targets[t], listing); };
+        const auto list = [&](const Listing& listing) { return inspect(instance, targets[t], listing); };
         target_options += fmt::format("<option value={}>{}</option>", t, escape(targets[t]));
         plans += pane(std::to_string(t), plan_rows(list({Stage::Plan}), file));
-        const std::vector<std::string> entries = program.entries(instance, targets[t]);
+        const std::vector<std::string> choices = entries(instance, targets[t]);
         std::string options;
-        for (uint32_t e = only_entry.value_or(0); only_entry ? e == only_entry : e < entries.size(); ++e) {
+        for (uint32_t e = only_entry.value_or(0); only_entry ? e == only_entry : e < choices.size(); ++e) {
             const std::string view = fmt::format("{}/{}", t, e);
             llvm += pane(view, code_rows(list({Stage::OptimisedLlvm, true, e}), file));
             assembly += pane(view, code_rows(list({Stage::Assembly, true, e}), file));
-            options += fmt::format("<option value={0}>{0}: {1}</option>", e, escape(entries.at(e)));
+            options += fmt::format("<option value={0}>{0}: {1}</option>", e, escape(choices.at(e)));
         }
         entry_menus += fmt::format("<label data-view={}>Entry <select>{}</select></label>\n", t, options);
     }
@@ -163,8 +174,8 @@ std::string inspection_page(const Program& program, const std::string& file, con
 <script>{9}</script>
 </html>
 )",
-                       escape(instance.kernel), escape(file), style, target_options, entry_menus,
-                       source_rows(program.text()), plans, llvm, assembly, script);
+                       escape(instance.kernel), escape(file), style, target_options, entry_menus, source_rows(text()),
+                       plans, llvm, assembly, script);
 }
 
-} // namespace krn::cli
+} // namespace krn

@@ -1,0 +1,146 @@
+"""JAX's arrays, and kernels inside its programs."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import count
+from typing import Any, Callable
+
+import jax
+
+from . import _arrays, _devices, _native, _types
+from ._arrays import Array
+from ._call import Abstract, Call, Value, one_or_all
+from ._devices import Device
+from ._errors import Unusable
+from ._kernels import Kernel
+from ._libraries import DLPack, library_of
+from ._shapes import results_of
+from ._types import DType, Shape
+
+TARGET = "krn_call"
+IMMUTABLE = "is written, but JAX's arrays are read-only: `krn.jax(kernel)` gives the new value as a result"
+
+# A compiled program may run at any later time, so what it calls is kept. It names each step by a number.
+# A step's operand is a value, or a buffer: (its type, 0 for an input or 1 for an output, its position there).
+# Last come the positions of the results that the caller did not give.
+Step = tuple[Kernel, tuple[Any, ...], tuple[int, ...]]
+_steps: dict[int, Step] = {}
+_numbers: dict[Step, int] = {}
+_serials = count()
+
+
+def to_jax(dtype: DType) -> Any:
+    if dtype.fields:
+        raise Unusable(f"holds {dtype.name}, and JAX has no structs")
+    if jax.dtypes.canonicalize_dtype(wanted := _types.to_numpy(dtype)) != wanted:
+        raise Unusable(f"holds {dtype.name}, which JAX has only with `jax_enable_x64`")
+    return wanted
+
+
+class Jax(DLPack):
+    """Its arrays never change, so nothing that it does later can race with a kernel that reads one."""
+
+    def view(self, x: Any, written: bool, keep: bool) -> Array:
+        if written:
+            raise Unusable(IMMUTABLE)
+        array = super().view(x, written, keep)
+        return array._view(_native.array_read_only(array._handle))
+
+    def needs_wait(self) -> bool:
+        return False
+
+    def empty(self, like: Any, device: Device, dtype: DType, shape: Shape, filled: bool) -> Any:
+        to_jax(dtype)
+        return _arrays.empty(shape, dtype, device)
+
+    def adopt(self, like: Any, result: Any) -> Any:
+        return jax.dlpack.from_dlpack(result)
+
+    def is_traced(self, x: Any) -> bool:
+        return isinstance(x, jax.core.Tracer)
+
+    def trace(self, call: Call) -> Any:
+        for parameter, value in zip(call.parameters, call.values):
+            if parameter.access != "read" and value is not None:
+                call.kernel._fail(parameter.name, f"argument `{parameter.name}` {IMMUTABLE}")
+        return stage(call)
+
+
+def function_of(kernel: Kernel) -> Callable[..., Any]:
+    def function(*args: object, **kwargs: object) -> Any:
+        return stage(Call(kernel, args, kwargs))
+
+    function.__name__ = function.__qualname__ = kernel.name
+    return function
+
+
+def stage(call: Call) -> Any:
+    """Makes the call a step of the program that JAX is tracing, or of one that it runs at once."""
+    register_handlers()
+    inputs = {}
+    for k, (parameter, value) in enumerate(zip(call.parameters, call.values)):
+        with call.blaming(parameter.name):
+            if isinstance(value, jax.core.Tracer) or (parameter.is_array and library_of(value) is not None):
+                inputs[k] = value if isinstance(value, (jax.Array, jax.core.Tracer)) else jax.numpy.asarray(value)
+                call.values[k] = Abstract(_types.dtype(inputs[k].dtype), tuple(inputs[k].shape))
+    call.like = None
+    call.convert(_devices.device("cpu" if jax.default_backend() == "cpu" else "cuda"))
+    made = iter(results_of(call, {}))
+
+    outputs: list[object] = []
+    aliases, operands = {}, []
+    for k, (parameter, operand) in enumerate(zip(call.parameters, call.operands)):
+        source = None if k not in inputs else (0, list(inputs).index(k))
+        if parameter.access != "read":
+            operand = operand if isinstance(operand, Abstract) else next(made)
+            if source is not None:
+                aliases[source[1]] = len(outputs)
+            source = 1, len(outputs)
+            with call.blaming(parameter.name):
+                outputs.append(jax.ShapeDtypeStruct(operand.shape, to_jax(operand.dtype)))
+        operands.append(operand if source is None or operand is None else (operand.dtype, *source))
+    step = call.kernel, tuple(operands), tuple(k for k, value in enumerate(call.values) if value is None)
+    number = _numbers.setdefault(step, next(_serials))
+    _steps[number] = step
+    function = jax.ffi.ffi_call(
+        TARGET, outputs, input_output_aliases=aliases, has_side_effect=not outputs, vmap_method="sequential"
+    )
+    return one_or_all(function(*inputs.values(), step=str(number)))
+
+
+def run(number: bytes, ordinal: int, raw_stream: int, *buffers: tuple[tuple[int, Shape], ...]) -> str:
+    """XLA calls this on a thread of its own, with its inputs and its outputs. Gives a failure's message, or nothing."""
+    try:
+        kernel, operands, new = _steps[int(number)]
+        device = _devices.device("cpu" if ordinal < 0 else f"cuda:{ordinal}")
+        stream = None if ordinal < 0 else device._borrow(raw_stream)
+        arguments: list[tuple[object, ...]] = []
+        for parameter, operand in zip(kernel.parameters, operands):
+            if isinstance(operand, Value):
+                arguments.append((None, operand.data, operand.dtype._c))
+                continue
+            dtype, side, index = operand
+            address, shape = buffers[side][index]
+            array = _arrays.over(device, address, dtype, shape, None, None, False)
+            if parameter.is_array:
+                arguments.append((array._handle, None, dtype._c))
+                continue
+            # A traced number is in the device's memory, and a launch needs its value.
+            if stream is not None:
+                stream.synchronize()
+            arguments.append((None, array.tobytes(), dtype._c))
+        handle, listed = kernel._handle(device), tuple(arguments)
+        for k in new:
+            if not _native.kernel_fills(handle, len(listed), listed, k):
+                _native.stream_zero((stream or device.default_stream)._handle, listed[k][0])
+        _native.run(device._handle, stream and stream._handle, device._is_cpu, handle, listed)
+        return ""
+    except Exception as error:
+        return str(error) or repr(error)
+
+
+@cache
+def register_handlers() -> None:
+    for platform, handler in zip(("cpu", "CUDA"), _native.xla_handlers(run)):
+        jax.ffi.register_ffi_target(TARGET, handler, platform=platform)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "tools/python/native/python.hpp"
+
+namespace krn::python {
+
+/// While one lives on the main thread, Ctrl-C stops the calls on this stream. It is made with the GIL held.
+class Interruptible {
+public:
+    explicit Interruptible(const krn_stream* stream);
+    Interruptible(const Interruptible&) = delete;
+    ~Interruptible();
+
+private:
+    bool is_watching = false;
+};
+
+} // namespace krn::python
