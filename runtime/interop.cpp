@@ -61,9 +61,11 @@ DLDevice place_of(const AnyArray& array) {
 
 template <class Managed> struct Exported {
     AnyArray array;
+    DLDevice place;
     Shape shape = array.shape();
     Shape strides = array.strides();
-    Managed tensor{};
+    Managed tensor{.dl_tensor = {array.data(), place, static_cast<int>(array.rank()), to_dlpack(array.type()),
+                                 &shape[0], &strides[0], 0}};
 
     static void destroy(Managed* tensor) { delete static_cast<Exported*>(tensor->manager_ctx); }
 };
@@ -80,11 +82,8 @@ template <class Managed> Managed* share(const AnyArray& array, const Stream* str
         hand_over(array, *Internals::state(*stream));
     else
         array.synchronize();
-    auto* exported = new Exported<Managed>{array};
+    auto* exported = new Exported<Managed>{array, place};
     Managed& tensor = exported->tensor;
-    tensor.dl_tensor = {
-        array.data(),          place, static_cast<int>(array.rank()), to_dlpack(array.type()), &exported->shape[0],
-        &exported->strides[0], 0};
     tensor.manager_ctx = exported;
     tensor.deleter = Exported<Managed>::destroy;
     if constexpr (is_versioned<Managed>) {
