@@ -179,18 +179,18 @@ TEST(Checker, CollectivesSuitEveryWidthAndGroupSize) {
 }
 
 TEST(Checker, SubgroupSizeIsTakenOnlyWhereItCanHold) {
-    const auto size = [](abi::Family family, const std::string& before) {
+    const auto size = [](const std::vector<uint32_t>& offered, const std::string& before) {
         const Program program("k.krn", "kernel k() {" + before +
                                            "@subgroup_size(8) groups g in 0..1 threads t in 0..subgroup_size {} }");
-        const auto checked = program.instantiate({"k"}, {.target = {.family = family, .subgroup_size = 32}});
+        const auto checked = program.instantiate({"k"}, {.target = {.subgroup_size = 32}, .subgroup_sizes = offered});
         const Stmt* launch = checked->kernel->body.back();
         return std::pair<int64_t, int64_t>(launch->attributes.subgroup_size,
                                            launch->as<stmt::Launch>()->threads[0].second);
     };
     using Sizes = std::pair<int64_t, int64_t>;
-    EXPECT_EQ(size(abi::Family::Cpu, ""), Sizes(8, 8));
-    EXPECT_EQ(size(abi::Family::Nvptx, ""), Sizes(0, 32));
-    EXPECT_EQ(size(abi::Family::Cpu, "const ROWS = 128 / subgroup_size;"), Sizes(0, 32));
+    EXPECT_EQ(size({8, 32}, ""), Sizes(8, 8));
+    EXPECT_EQ(size({32}, ""), Sizes(0, 32));
+    EXPECT_EQ(size({8, 32}, "const ROWS = 128 / subgroup_size;"), Sizes(0, 32));
 }
 
 TEST(Program, RequestsBindTypedArgumentsThenDefaultsThenLiterals) {
