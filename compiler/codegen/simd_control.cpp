@@ -15,6 +15,58 @@ llvm::Value* goes_on(Builder& builder, const Instr* loop, llvm::Value* index, ll
     return builder.CreateICmpSLT(builder.CreateAdd(index, step, "", false, !index->getType()->isVectorTy()), end);
 }
 
+/// A loop of more trips than this, with those of the loops inside it, counts as long.
+constexpr uint64_t most_short_trips = 1 << 14;
+
+/// Any count above `most_short_trips` stands for all such.
+uint64_t most_trips(const Instr* instr) {
+    uint64_t inner = 1;
+    for (const ir::Block& block : instr->blocks)
+        for (const Instr* each : block) inner = std::max(inner, most_trips(each));
+    if (instr->kind != Kind::For) return inner;
+    const std::optional<int64_t> begin = instr->operands[0]->integer(), end = instr->operands[1]->integer();
+    if (!begin || !end || inner > most_short_trips) return most_short_trips + 1;
+    const uint64_t step = std::max<int64_t>(instr->operands[2]->integer().value_or(1), 1);
+    return std::min((static_cast<uint64_t>(std::max(*begin, *end)) - *begin) / step, most_short_trips + 1) * inner;
+}
+
+/// Whether each trip moves on through an array, so that the array's size bounds the trips.
+bool walks_memory(const Instr* loop) {
+    llvm::DenseSet<const Instr*> moving = {loop};
+    const auto moves = [&](const Instr* value) { return moving.contains(value); };
+    bool walks = false;
+    ir::walk(loop->blocks[0], [&](const Instr* instr) {
+        if (instr->kind == Kind::Load || instr->kind == Kind::Store) walks |= moves(instr->operands[1]);
+        if (instr->kind == Kind::Compute && llvm::any_of(instr->operands, moves) &&
+            llvm::is_contained({Op::Add, Op::Sub, Op::Mul, Op::Shl, Op::Neg, Op::Cast}, instr->op))
+            moving.insert(instr);
+    });
+    return walks;
+}
+
+/// Whether each trip should look for a request to stop. One sweep of an array soon ends, and cannot spare the time.
+bool may_run_long(const Instr* loop) {
+    const auto is_long = [](const Instr* instr) { return most_trips(instr) > most_short_trips; };
+    return is_long(loop) && (llvm::any_of(loop->blocks[0], is_long) || !walks_memory(loop));
+}
+
+/// The load is volatile where an atomic one would keep other loads inside the loop.
+void stop_if_asked(Subgroup& subgroup) {
+    Builder& builder = subgroup.builder;
+    llvm::Module& module = subgroup.unit.module;
+    llvm::Constant* zeros = module.getOrInsertGlobal("never_stop", builder.getInt64Ty(), [&] {
+        return new llvm::GlobalVariable(module, builder.getInt64Ty(), true, llvm::GlobalValue::PrivateLinkage,
+                                        builder.getInt64(0), "never_stop");
+    });
+    llvm::Value* is_given = builder.CreateIsNotNull(subgroup.launch);
+    llvm::LoadInst* given =
+        builder.CreateLoad(builder.getPtrTy(), builder.CreateSelect(is_given, subgroup.launch, zeros));
+    given->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(builder.getContext(), {}));
+    llvm::Value* flag = builder.CreateSelect(is_given, given, zeros);
+    subgroup.leave_if(builder.CreateIsNotNull(builder.CreateLoad(builder.getInt8Ty(), flag, true)), subgroup.abandon,
+                      true);
+}
+
 /// An Exit is a plain jump unless it would pass an instruction at whose end other lanes wait. Then it only turns its
 /// lanes off, until the end of its target.
 class MaskedExits {
@@ -216,6 +268,7 @@ private:
         llvm::Value* next = without(running, exits.escaping.lookup(loop));
         if (exits.waiting.contains(loop)) next = without(next, {loop});
         if (counts) {
+            if (may_run_long(loop)) stop_if_asked(subgroup);
             next = subgroup.where(next, goes_on(builder, loop, subgroup.vector(loop), subgroup.spread(operand(1)),
                                                 subgroup.spread(operand(2))));
             distance->addIncoming(builder.CreateAdd(distance, operand(2)), builder.GetInsertBlock());
@@ -261,6 +314,7 @@ void emit_uniform_for(Subgroup& subgroup, const Instr* loop, llvm::BasicBlock* a
     index->addIncoming(begin, before);
     body(index);
     subgroup.unit.lines.set(builder, loop->where);
+    if (may_run_long(loop)) stop_if_asked(subgroup);
     llvm::BasicBlock* latch = builder.GetInsertBlock();
     index->addIncoming(builder.CreateNSWAdd(index, step), latch);
     subgroup.leave_if(goes_on(builder, loop, index, end, step), head);

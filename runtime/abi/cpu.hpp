@@ -9,7 +9,8 @@ namespace krn::abi::cpu {
 constexpr uint32_t version = 1;
 constexpr uint64_t scratch_alignment = 1024;
 
-/// The loader's record of a running launch, which generated code only passes back to it.
+/// The loader's record of a running launch, which generated code passes back to it. Unless it is null, it starts with
+/// the address of a byte that is set when the launch should stop.
 struct Launch;
 
 /// Runs the groups from `first_x` up to `end_x`, at least one, of a row of the grid, each to its end, on the calling

@@ -150,7 +150,7 @@ unsigned thread_count() {
 }
 
 void run_groups(Function& function, Grid groups, const uint64_t* arguments, const std::atomic<bool>& stop) {
-    abi::cpu::Launch launch;
+    abi::cpu::Launch launch{&stop};
     const auto run = [&](uint64_t first, uint64_t end) {
         run_range(function, groups, arguments, launch, stop, first, end);
     };
@@ -169,8 +169,7 @@ void run_groups(Function& function, Grid groups, const uint64_t* arguments, cons
 
 void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sanitizer& sanitizer,
                   const std::atomic<bool>& stop) {
-    abi::cpu::Launch launch;
-    launch.sanitizer = &sanitizer;
+    abi::cpu::Launch launch{&stop, &sanitizer};
     for (uint64_t group = 0; group < count_of(groups) && !stop; ++group) {
         sanitizer.start_group();
         run_range(function, groups, arguments, launch, stop, group, group + 1);

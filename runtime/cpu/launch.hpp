@@ -9,13 +9,14 @@ class Sanitizer;
 }
 
 struct krn::abi::cpu::Launch {
+    const std::atomic<bool>* stop = nullptr; ///< It must be first: long loops read it.
     driver::cpu::Sanitizer* sanitizer = nullptr;
 };
 
 namespace krn::driver::cpu {
 
 unsigned thread_count();
-/// It starts no more groups once `stop` is set.
+/// Once `stop` is set it starts no more groups, and those in a long loop end.
 void run_groups(Function& function, Grid groups, const uint64_t* arguments, const std::atomic<bool>& stop);
 /// Runs the groups in order, on this thread.
 void run_observed(Function& function, Grid groups, const uint64_t* arguments, Sanitizer& sanitizer,

@@ -10,8 +10,10 @@ import pytest
 from common import DEVICES, run, start
 
 ENDLESS = {
-    "in a launch": "kernel k(y: mut f32[n]) { forall i in 0..n { while y[i] >= 0 { y[i] = abs(sin(y[i])); } } }",
-    "in a reduction": "kernel k(y: mut f32[n]) { y[i] = sum(sin(f32(i + j)) for j in 0..1 << 50); }",
+    "in a while": "kernel k(y: mut f32[n]) { forall i in 0..n { while y[i] >= 0 { y[i] = abs(sin(y[i])); } } }",
+    "in a reduction": "kernel k(y: mut f32[n]) { forall i in 0..n { y[i] = sum(sin(f32(j)) for j in 0..1 << 50); } }",
+    "in short loops": "kernel k(y: mut f32[n]) { forall i in 0..n { " + "for j in 0..n { " * 9 + "y[i] = sin(y[i]);" + "}" * 11,
+    "in uneven loops": "kernel k(y: mut f32[n]) { forall i in 0..n { for j in 0..i << 50 { y[i] = sin(y[i]); } } }",
     "at kernel level": "kernel k(y: mut f32[n]) { for turn in 0..1 << 60 { y = sin(y); } }",
 }
 

@@ -216,6 +216,7 @@ static void test_compiler(void) {
     CHECK(holds(krn_program_entry(program, &tile, "sm_90", 0), "") && holds(krn_code_ending("sm_90"), ".ptx"));
     CHECK(holds(krn_program_compile(program, 1, &tile, "sm_90"), ".entry"));
     CHECK(holds(krn_program_inspect(program, &tile, "sm_90", &llvm), "fadd"));
+    CHECK(holds(krn_program_page(program, &tile, 1, &target, 0), "<!doctype html>"));
     OK(krn_program_check(program, target));
     FAILS(krn_program_check(program, "abacus") == KRN_FAILED, "abacus");
     FAILS(krn_program_kernel_name(program, 1) == NULL, "there is no kernel 1: the list has 1");

@@ -6,7 +6,6 @@ import torch
 
 from ._call import Call
 from ._kernels import BY_KEY
-from ._torch import count_dispatch_modes
 from ._torch_op import call_operator
 from ._types import DType
 
@@ -21,7 +20,7 @@ def traced_call(key: str, args: tuple[object, ...], kwargs: dict[str, object]) -
 def call_in_graph(key: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     """Dynamo puts this one in its graph unread. The next stage runs it on fake tensors, and records the operator."""
     kernel = BY_KEY[key]
-    if count_dispatch_modes():
+    if torch._C._len_torch_dispatch_stack():
         return call_operator(Call(kernel, args, kwargs))
     return torch.compiler.disable(kernel._call_slowly)(args, kwargs)
 
