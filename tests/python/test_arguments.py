@@ -122,6 +122,10 @@ def test_sizes_generics_and_like(ops):
     assert ops.ramp(n=3, T=krn.u8).tolist() == [0, 1, 2]
     assert ops.ramp.with_(STEP=np.int64(5))(n=2, T=np.float16, like=BLOCK).tobytes() == np.array([0, 5], "f2").tobytes()
     assert ops.ones(s=(2, 0, 3), like=BLOCK).shape == (2, 0, 3)
+    for made in twice(lambda: ops.ramp(n=2, T=krn.f32, like=BLOCK)):
+        assert type(made) is np.ndarray and made.tolist() == [0, 1]
+    with refuses("the size `n` must be a 64-bit integer"):
+        ops.ramp(n=1 << 70, T=krn.f32, like=BLOCK)
     assert ops.head(BLOCK[0, 0], 2).tolist() == [0, 1]
 
 

@@ -29,7 +29,7 @@ def test_pytorch_s_stream(ops):
         for turn in range(1, 5):
             keep_busy()
             x.fill_(turn)
-            y = ops.add(x, x) if turn < 4 else ops.add(x, x, n=1000)
+            y = ops.add(x, x) if turn < 4 else ops.add.on("cuda")(x, x)
             assert turn == 1 or not torch.cuda.current_stream().query(), "the call waited"
             assert (y + 1).tolist() == [2 * turn + 1] * 1000
 

@@ -156,6 +156,7 @@ def test_a_million_calls_leak_nothing(device):
                 ops.add(own, own)
             for _ in range(count // 500):
                 ops.add(x, own, n=8)
+                ops.ramp(n=8, T=krn.f32, like=x)
                 ops.saxpy(numpy.float32(1), memoryview(n), numpy.from_dlpack(krn.array(n, device="cpu")))
                 own.__dlpack__(max_version=(1, 0))
                 for bad in (lambda: ops.gather(n, at), lambda: ops.add(x, n, at), lambda: ops.add(n, at)):

@@ -119,6 +119,7 @@ class Call:
         arrays = [(value, each.device) for value, each in zip(self.values, self.operands) if isinstance(each, Array)]
         if self.like is not None:
             with self.blaming("like"):
+                self.like = self.like.detach() if getattr(self.like, "requires_grad", False) else self.like
                 arrays.insert(0, (self.like, self.borrowed.view(self.like).device))
         # Results are of the first other library's kind, since krn's own arrays only stand in for one.
         self.like, home = next(

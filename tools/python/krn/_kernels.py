@@ -13,12 +13,14 @@ from . import _devices, _native, _types
 from ._call import Call
 from ._devices import Device, Stream
 from ._errors import Error, Unusable
-from ._native import launch
 from ._types import DType
 
 if TYPE_CHECKING:
     from ._listings import Page
     from ._modules import Module
+    from ._native import Launcher
+else:
+    Launcher = _native.launcher_class()
 
 Access = Literal["read", "mut", "out"]
 ACCESSES: tuple[Access, ...] = "read", "mut", "out"
@@ -72,7 +74,7 @@ BY_KEY: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
 _serials = count()
 
 
-class Kernel:
+class Kernel(Launcher):
     """Call it with its parameters, by position or by name, and with its sizes and generics by name.
 
     The arrays decide the device and the stream. An `out` array that is not given is made, of the same kind as the first
@@ -95,17 +97,18 @@ class Kernel:
         BY_KEY[self._key] = self
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        # Ordinary calls never come here: see `bypass_call` in native/launch.cpp.
         if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
             from krn._dynamo import traced_call
 
             return traced_call(self._key, args, kwargs)
-        result = launch(self._routes, args, kwargs)
-        return self._call_slowly(args, kwargs) if result is NotImplemented else result
+        return Launcher.__call__(self, *args, **kwargs)
 
     def _call_slowly(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        signature = self._signature
+        if generics := {name: kwargs[name] for name in signature.generics if name in kwargs}:
+            return self.with_(**generics)(*args, **{name: kwargs[name] for name in kwargs if name not in generics})
         call = Call(self, args, kwargs)
-        if call.kernel is not self and not call.sizes and call.like is None:
-            return call.kernel(*call.values)
         tracer = call.tracer()
         return call.run() if tracer is None else tracer.trace(call)
 
@@ -191,7 +194,8 @@ class Kernel:
             own = stream._handle if stream else None if device._is_cpu else device.default_stream._handle
             self._routes[device._place] = handle, device._handle, own, {} if stream else device._borrowed_handles
             roles = bytes(ACCESSES.index(each.access) | 4 * each.is_array for each in signature.parameters)
-            self._routes[None] = signature.positions, roles
+            keywords = {"like": len(roles)} | dict.fromkeys(signature.sizes, -1) | signature.positions
+            self._routes[None] = keywords, roles
         return handle
 
     def _fail(self, parameter: str, message: str, cause: BaseException | None = None) -> NoReturn:
@@ -200,3 +204,6 @@ class Kernel:
             _native.kernel_error_at(self._any_handle(), parameter, message)
         except Error as error:
             raise error.with_traceback(None) from cause
+
+
+_native.bypass_call(Kernel)

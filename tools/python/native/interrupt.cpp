@@ -2,6 +2,7 @@
 #include "tools/python/native/interrupt.hpp"
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -50,9 +51,14 @@ thread_local bool is_main_thread = syscall(SYS_gettid) == getpid();
 
 } // namespace
 
-Interruptible::Interruptible(const krn_stream* stream) {
+Interruptible::Interruptible(const krn_stream* stream, bool on_cpu) {
     if (!is_main_thread || watched.load(std::memory_order_relaxed) != nullptr) return;
-    stand_in_front();
+    // Looking is a system call, which a run of small launches on a GPU cannot afford each time.
+    static std::chrono::steady_clock::time_point next_look;
+    if (const auto now = std::chrono::steady_clock::now(); on_cpu || now >= next_look) {
+        stand_in_front();
+        next_look = on_cpu ? now : now + std::chrono::microseconds(200);
+    }
     checked(PyErr_CheckSignals());
     signals_to_spare.store(has_own_handler ? 1 : 0, std::memory_order_relaxed);
     watched.store(stream, std::memory_order_release);

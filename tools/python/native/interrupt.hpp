@@ -7,7 +7,7 @@ namespace krn::python {
 /// While one lives on the main thread, Ctrl-C stops the calls on this stream. It is made with the GIL held.
 class Interruptible {
 public:
-    explicit Interruptible(const krn_stream* stream);
+    Interruptible(const krn_stream* stream, bool on_cpu);
     Interruptible(const Interruptible&) = delete;
     ~Interruptible();
 

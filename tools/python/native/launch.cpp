@@ -1,12 +1,11 @@
-// Running kernels. `launch` is a short cut for the commonest calls: numbers, and arrays of one library on one device.
+// Running kernels. `Launch` is a short cut for the commonest calls: numbers, and arrays of one library on one device.
 // It declines all others, which then take the general way in krn/_call.py.
 #include "runtime/dlpack.hpp"
 #include "tools/python/native/interrupt.hpp"
 #include "tools/python/native/values.hpp"
 
 #include <algorithm>
-#include <array>
-#include <span>
+#include <unordered_map>
 
 namespace krn::python {
 namespace {
@@ -20,7 +19,7 @@ const krn_stream* cpu_stream(const krn_device* cpu) {
 
 /// The CPU has finished by the time that it returns, so its failure is asked for at once.
 void run(const krn_device* device, const krn_stream* stream, bool on_cpu, const auto& work) {
-    const Interruptible interruptible(stream);
+    const Interruptible interruptible(stream, on_cpu);
     attempt([&] {
         if (!on_cpu) return krn_device_poll(device) == KRN_OK ? work() : krn_status{KRN_FAILED};
         const krn_status status = work();
@@ -64,18 +63,24 @@ void require(bool condition) {
     if (!condition) throw Declined();
 }
 
-// Python owns these dictionaries, and fills them.
-PyObject* libraries = nullptr;  ///< From the class of an array to its library: see `Library.shortcut`.
-PyObject* type_codes = nullptr; ///< From a buffer's format character, or DLPack's code << 8 | bits, to krn's code.
-
-PyObject* configure(PyObject*, PyObject* given) {
-    return PyArg_ParseTuple(given, "O!O!", &PyDict_Type, &libraries, &PyDict_Type, &type_codes) ? Py_NewRef(given)
-                                                                                                : nullptr;
-}
-
 PyObject* find(PyObject* dictionary, const Object& key) { return PyDict_GetItem(dictionary, key.get()); }
 
 long integer(PyObject* object) { return checked(PyLong_AsLong(object)); }
+
+/// From the class of an array to its library: see `Library.shortcut`. Python adds to it.
+PyObject* libraries = nullptr;
+/// To krn's code, from a buffer's format or from 1 << 16 | DLPack's code << 8 | bits.
+std::unordered_map<long, uint32_t> type_codes;
+
+PyObject* configure(PyObject*, PyObject* given) {
+    return for_python([&] {
+        libraries = Py_NewRef(item(given, 0));
+        PyObject *key = nullptr, *code = nullptr;
+        for (Py_ssize_t at = 0; PyDict_Next(item(given, 1), &at, &key, &code) != 0;)
+            type_codes[integer(key)] = integer(code);
+        return Object::none();
+    });
+}
 
 constexpr size_t most_parameters = 24;
 constexpr long cpu_place = kDLCPU << 16;
@@ -102,7 +107,7 @@ class Launch {
 public:
     /// `roles` has a byte for each parameter.
     explicit Launch(std::string_view roles) : roles(roles) {
-        require(roles.size() <= most_parameters);
+        require(roles.size() < most_parameters);
         std::fill_n(arguments, roles.size(), krn_argument{});
     }
 
@@ -110,22 +115,31 @@ public:
         if (has_wrappers) without_gil([&] { free_wrappers(); });
     }
 
-    /// Gives false if a keyword is no parameter's name.
+    /// `positions` leads from a keyword to its parameter: past the last for `like`, and -1 for a size.
     bool bind(PyObject* positions, PyObject* positional, PyObject* keywords) {
         const size_t count = PyTuple_Size(positional);
         if (count > roles.size()) return false;
         for (size_t k = 0; k < count; ++k) slots[k].value = item(positional, k);
         PyObject *name = nullptr, *value = nullptr;
-        for (Py_ssize_t at = 0; PyDict_Next(keywords, &at, &name, &value) != 0;) {
+        for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, &name, &value) != 0;) {
             PyObject* position = PyDict_GetItem(positions, name);
-            if (position == nullptr || slots[integer(position)].value != nullptr) return false;
-            slots[integer(position)].value = value;
+            if (position == nullptr) return false;
+            if (const long k = integer(position); k >= 0) {
+                if (std::exchange(slots[k].value, value) != nullptr) return false;
+                continue;
+            }
+            if (!PyLong_CheckExact(value) || size_count == most_parameters) return false;
+            int overflow = 0;
+            sizes[size_count++] = {checked(PyUnicode_AsUTF8AndSize(name, nullptr)),
+                                   PyLong_AsLongLongAndOverflow(value, &overflow)};
+            if (overflow != 0) return false;
         }
         return true;
     }
 
     /// Takes the numbers, and finds the arrays' library. It gives false if the call is not for the short cut.
     bool classify() {
+        if (like().value != nullptr && !add_array(like().value)) return false;
         for (size_t k = 0; k < roles.size(); ++k) {
             Slot& slot = slots[k];
             if (slot.value == nullptr || slot.value == Py_None) {
@@ -135,11 +149,8 @@ public:
             } else if ((roles[k] & Slot::is_array) == 0) {
                 if (!take_number(slot, arguments[k])) return false;
             } else {
-                PyObject* found = PyDict_GetItem(libraries, reinterpret_cast<PyObject*>(Py_TYPE(slot.value)));
-                if (found == nullptr || (library != nullptr && found != library)) return false;
-                library = found;
-                arrays[array_count++] = slot.value;
-                if ((roles[k] & Slot::access) != KRN_READ) written[written_count++] = slot.value;
+                if (!add_array(slot.value)) return false;
+                if (is_written(k)) written[written_count++] = slot.value;
             }
         }
         return library != nullptr;
@@ -149,12 +160,13 @@ public:
     Object go(PyObject* routes) {
         for (size_t k = 0; k < roles.size(); ++k)
             if (slots[k].value != nullptr && (roles[k] & Slot::is_array) != 0) take_array(k);
+        if (like().value != nullptr) take_array(roles.size());
         PyObject* route = find(routes, to_python(place));
         require(route != nullptr && is_admitted());
         const krn_kernel* kernel = handle_in<krn_kernel>(item(route, 0));
         device = handle_in<krn_device>(item(route, 1));
         const krn_stream* stream = choose_stream(route);
-        if (lacks_results) make_results(kernel);
+        if (lacks_results || size_count > 0) make_results(kernel);
 
         bool wrapped = true;
         run(device, stream, place == cpu_place, [&] {
@@ -174,6 +186,16 @@ public:
 
 private:
     enum LibraryField { Access, Admits, Empty, CurrentStream };
+
+    Slot& like() { return slots[roles.size()]; }
+    bool is_written(size_t k) const { return k < roles.size() && (roles[k] & Slot::access) != KRN_READ; }
+
+    bool add_array(PyObject* array) {
+        PyObject* found = PyDict_GetItem(libraries, reinterpret_cast<PyObject*>(Py_TYPE(array)));
+        arrays[array_count++] = array;
+        PyObject* earlier = std::exchange(library, found);
+        return found != nullptr && (earlier == nullptr || earlier == found);
+    }
 
     static Object share(PyObject* const* objects, size_t count) {
         return tuple_of(count, [&](size_t k) { return Object::share(objects[k]); });
@@ -195,9 +217,9 @@ private:
     }
 
     static krn_type type_for(long key) {
-        PyObject* code = find(type_codes, to_python(key));
-        require(code != nullptr);
-        return {static_cast<uint32_t>(integer(code))};
+        const auto found = type_codes.find(key);
+        require(found != type_codes.end());
+        return {found->second};
     }
 
     /// `strides` count units of which an element has `units`. Null means dense.
@@ -235,7 +257,7 @@ private:
                 const Py_buffer& view = slot.buffer.open(slot.value);
                 const std::string_view format = view.format;
                 require((format.size() == 1 || (format.size() == 2 && format[0] == 'Z')) &&
-                        (view.readonly == 0 || (roles[k] & Slot::access) == KRN_READ));
+                        (view.readonly == 0 || !is_written(k)));
                 slot.array.data = view.buf;
                 slot.array.type = type_for(format.size() == 1 ? format[0] : format[0] << 8 | format[1]);
                 lay_out(slot, view.ndim, view.shape, view.strides, view.itemsize);
@@ -289,8 +311,8 @@ private:
         bool wrapped = true;
         attempt([&] {
             wrapped = wrap_arrays();
-            krn_status status =
-                wrapped ? krn_kernel_shapes(kernel, roles.size(), arguments, 0, nullptr, results) : krn_status{KRN_OK};
+            krn_status status = wrapped ? krn_kernel_shapes(kernel, roles.size(), arguments, size_count, sizes, results)
+                                        : krn_status{KRN_OK};
             for (size_t k = 0; k < roles.size() && wrapped && status == KRN_OK; ++k)
                 if (slots[k].value == nullptr)
                     status = krn_kernel_fills(kernel, roles.size(), arguments, k, &filled[k]);
@@ -329,7 +351,8 @@ private:
     Slot slots[most_parameters];
     krn_argument arguments[most_parameters];
     PyObject *arrays[most_parameters], *written[most_parameters];
-    size_t array_count = 0, written_count = 0;
+    krn_size sizes[most_parameters];
+    size_t size_count = 0, array_count = 0, written_count = 0;
     bool lacks_results = false, has_wrappers = false, has_complex = false;
     Object kept_stream;
     PyObject* library = nullptr;
@@ -338,21 +361,46 @@ private:
     const krn_device* device = nullptr;
 };
 
-/// (routes, positional arguments, keyword arguments). Under the key None, `routes` has (the parameters' positions by
-/// name, their roles). Gives the results, or NotImplemented.
-PyObject* launch(PyObject*, PyObject* const* given, Py_ssize_t) {
+/// Under the key None, `routes` has (the parameters' positions by name, their roles). Gives nothing if it declines.
+Object try_shortcut(PyObject* routes, PyObject* positional, PyObject* keywords) {
+    PyObject* signature = PyDict_GetItem(routes, Py_None);
+    if (signature == nullptr) return {};
+    try {
+        PyObject* roles = item(signature, 1);
+        Launch call({PyBytes_AsString(roles), static_cast<size_t>(PyBytes_Size(roles))});
+        return call.bind(item(signature, 0), positional, keywords) && call.classify() ? call.go(routes) : Object();
+    } catch (const Declined&) {
+        return {};
+    }
+}
+
+PyObject* call_kernel(PyObject* kernel, PyObject* positional, PyObject* keywords) {
+    static PyObject* const routes = PyUnicode_InternFromString("_routes");
     return for_python([&] {
-        PyObject* signature = PyDict_GetItem(given[0], Py_None);
-        try {
-            if (signature != nullptr) {
-                PyObject* roles = item(signature, 1);
-                Launch call({PyBytes_AsString(roles), static_cast<size_t>(PyBytes_Size(roles))});
-                if (call.bind(item(signature, 0), given[1], given[2]) && call.classify()) return call.go(given[0]);
-            }
-        } catch (const Declined&) {
-            return Object::share(Py_NotImplemented);
-        }
-        return Object::share(Py_NotImplemented);
+        Object results = try_shortcut(Object(PyObject_GetAttr(kernel, routes)).get(), positional, keywords);
+        if (results.get() != nullptr) return results;
+        const Object named = keywords == nullptr ? Object(PyDict_New()) : Object::share(keywords);
+        return Object(PyObject_CallMethod(kernel, "_call_slowly", "OO", positional, named.get()));
+    });
+}
+
+/// Gives the base class of kernels.
+PyObject* launcher_class(PyObject*, PyObject*) {
+    static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_kernel)}, {}};
+    static PyType_Spec specification{"krn._native.Launcher", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+    return PyType_FromSpec(&specification);
+}
+
+/// Makes calls of a subclass's objects go straight to `call_kernel`, though its own `__call__` stays there to be read.
+/// `torch.compile` needs a Python function, and passing through one would be a third of a call's cost.
+PyObject* bypass_call(PyObject*, PyObject* type) {
+    return for_python([&] {
+        const Object name(PyUnicode_InternFromString("__call__"));
+        const Object function(PyObject_GetAttr(type, name.get()));
+        checked(PyObject_SetAttr(type, name.get(), nullptr));
+        checked(PyObject_GenericSetAttr(type, name.get(), function.get()));
+        PyType_Modified(reinterpret_cast<PyTypeObject*>(type));
+        return Object::none();
     });
 }
 
@@ -361,7 +409,8 @@ PyObject* launch(PyObject*, PyObject* const* given, Py_ssize_t) {
 PyMethodDef launch_functions[] = {
     {"run", run_work, METH_VARARGS},
     {"configure", configure, METH_VARARGS},
-    {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch)), METH_FASTCALL},
+    {"launcher_class", launcher_class, METH_NOARGS},
+    {"bypass_call", bypass_call, METH_O},
     {},
 };
 
