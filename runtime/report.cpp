@@ -64,18 +64,23 @@ std::string Reporter::failure(const abi::Status& status) const {
     return abi::format_message(site->where, "error", format_site(*site, status.values) + work_item);
 }
 
-void Reporter::decode_lines(std::span<const uint64_t> words, uint64_t claimed, std::vector<std::string>& lines) const {
+std::string Reporter::decode_lines(std::span<const uint64_t> words, uint64_t claimed,
+                                   std::vector<std::string>& lines) const {
     const std::lock_guard lock(mutex);
     size_t at = 0;
+    const abi::Site* last = nullptr;
     while (at < words.size() && words[at] != abi::end_of_lines) {
         const abi::Site* site = find(words[at] >> 32, static_cast<uint32_t>(words[at]));
         if (site == nullptr || site->values.size() >= words.size() - at) break;
         lines.push_back(format_site(*site, words.subspan(at + 1)));
         at += 1 + site->values.size();
+        last = site;
     }
-    if (at < claimed)
-        lines.push_back(abi::concatenate("note: some printed lines were dropped: a stream holds ",
-                                         abi::print_capacity_words * 8 >> 20, " MiB of them between waits"));
+    if (at >= claimed) return {};
+    return abi::format_message(
+        last != nullptr ? last->where : abi::Excerpt{}, "error",
+        abi::concatenate("later lines were lost, since a stream holds ", abi::print_capacity_words * 8 >> 20,
+                         " MiB of them between waits; print less, or write the values to an array"));
 }
 
 void Reporter::set_sink(std::function<void(std::string_view)> receiver) {

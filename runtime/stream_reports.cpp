@@ -75,10 +75,11 @@ std::vector<std::string> StreamState::collect() {
         queue->zero(status_address + first, failed ? sizeof(abi::Status) : sizeof status->printed_words);
         finish();
     }
-    if (status->printed_words != 0)
-        device.reporter.decode_lines(
-            {printed->as<uint64_t>(), std::min(status->printed_words, abi::print_capacity_words)},
-            status->printed_words, undelivered);
+    if (const uint64_t claimed = status->printed_words; claimed != 0) {
+        const std::span<const uint64_t> words(printed->as<uint64_t>(), std::min(claimed, abi::print_capacity_words));
+        if (std::string lost = device.reporter.decode_lines(words, claimed, undelivered); !lost.empty())
+            keep_failure(Outcome::failure(std::move(lost)));
+    }
     status_unread = false;
     return std::exchange(undelivered, {});
 }

@@ -286,17 +286,17 @@ TEST_F(Runtime, AFailureOutlivesItsModuleAndItsStream) {
     device().stream().synchronize();
 }
 
-TEST_F(Runtime, NotesDroppedLines) {
+TEST_F(Runtime, LostLinesAreAFailure) {
     machine.code["get"] = [](driver::Grid, auto arguments) {
         auto* status = reinterpret_cast<abi::Status*>(arguments[0]);
         status->printed_words = abi::print_capacity_words + 1;
         const uint64_t words[] = {arguments[1] << 32 | 1, 1, 2, abi::end_of_lines};
         std::memcpy(status + 1, words, sizeof words);
     };
-    kernel_of(get_plan())(ints({1}), 0);
-    ASSERT_EQ(lines.size(), 2U);
-    EXPECT_TRUE(
-        contains(lines[1], "note: some printed lines were dropped: a stream holds 16 MiB of them between waits"));
+    EXPECT_TRUE(contains(error_of([&] { kernel_of(get_plan())(ints({1}), 0); }),
+                         "later lines were lost, since a stream holds 16 MiB of them between waits; print less, or "
+                         "write the values to an array"));
+    EXPECT_EQ(lines.size(), 1U);
 }
 
 TEST_F(Runtime, MarksOutArgumentsForTheSanitizer) {
