@@ -46,10 +46,12 @@ krn_layer(krn_abi FOLDERS runtime/abi)
 
 find_package(TBB REQUIRED)
 find_library(KRN_SLEEF sleef REQUIRED)
-krn_layer(krn_driver_cpu FOLDERS runtime/cpu USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} ${KRN_SLEEF})
+krn_layer(krn_driver_cpu FOLDERS runtime/drivers/cpu
+          USES krn_abi fmt::fmt-header-only TBB::tbb ${CMAKE_DL_LIBS} ${KRN_SLEEF})
 
-krn_layer(krn_driver_hsa FOLDERS runtime/hsa USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
-krn_layer(krn_driver_level_zero FOLDERS runtime/level_zero USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
+krn_layer(krn_driver_hsa FOLDERS runtime/drivers/hsa USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
+krn_layer(krn_driver_level_zero FOLDERS runtime/drivers/level_zero
+          USES krn_abi fmt::fmt-header-only ${CMAKE_DL_LIBS})
 
 # The back ends' layers stand above this line.
 include(runtime/runtime.cmake)

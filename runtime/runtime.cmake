@@ -2,9 +2,9 @@
 find_package(Threads REQUIRED)
 find_path(KRN_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
-krn_layer(krn_driver_cuda FOLDERS runtime/cuda USES krn_abi ${CMAKE_DL_LIBS})
+krn_layer(krn_driver_cuda FOLDERS runtime/drivers/cuda USES krn_abi ${CMAKE_DL_LIBS})
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/call/*.cpp runtime/memory/*.cpp runtime/queue/*.cpp)
 add_library(krn_runtime SHARED ${runtime_sources})
 add_library(krn::runtime ALIAS krn_runtime)
 krn_precompile(krn_runtime)
@@ -20,7 +20,7 @@ set_property(TARGET krn_runtime PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/
 foreach(backend cuda hsa level_zero cpu)
   if(TARGET krn_driver_${backend})
     target_link_libraries(krn_runtime PRIVATE krn_driver_${backend})
-    set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+    set_property(SOURCE runtime/api/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS
                  KRN_HAS_DRIVER_${backend})
   endif()
 endforeach()

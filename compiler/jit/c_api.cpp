@@ -1,5 +1,5 @@
 // The C API's functions that need the compiler.
-#include "runtime/c_handles.hpp"
+#include "runtime/api/c_handles.hpp"
 
 #include <krn/compiler.hpp>
 

@@ -1,6 +1,6 @@
 #include "compiler/jit/guard.hpp"
 
-#include "runtime/fork.hpp"
+#include "runtime/queue/fork.hpp"
 
 #include <krn/error.hpp>
 

@@ -3,7 +3,7 @@
 #include "compiler/jit/disk_cache.hpp"
 #include "compiler/jit/guard.hpp"
 #include "compiler/jit/unit.hpp"
-#include "runtime/hooks.hpp"
+#include "runtime/api/hooks.hpp"
 
 namespace krn {
 

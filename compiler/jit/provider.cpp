@@ -5,7 +5,7 @@
 #include "compiler/jit/guard.hpp"
 #include "compiler/jit/unit.hpp"
 #include "runtime/abi/bundle.hpp"
-#include "runtime/hooks.hpp"
+#include "runtime/api/hooks.hpp"
 
 #include <fmt/format.h>
 

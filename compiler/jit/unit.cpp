@@ -1,7 +1,7 @@
 #include "compiler/jit/unit.hpp"
 
 #include "compiler/ir/extern_call.hpp"
-#include "runtime/hooks.hpp"
+#include "runtime/api/hooks.hpp"
 
 namespace krn::compiler {
 

@@ -1,5 +1,5 @@
 // krn's own declarations of the CUDA driver, against the toolkit's.
-#include "runtime/cuda/api.hpp"
+#include "runtime/drivers/cuda/api.hpp"
 
 #include <cuda.h>
 #include <gtest/gtest.h>

@@ -1,5 +1,5 @@
 // The CUDA back end, on the stand-in driver.
-#include "runtime/cuda/context.hpp"
+#include "runtime/drivers/cuda/context.hpp"
 #include "tests/runtime/vendor_calls.hpp"
 
 namespace krn::driver {

@@ -2,7 +2,7 @@
 // code and the addresses that its plan computes are trusted, as a shared library's are.
 #include "runtime/abi/bundle.hpp"
 
-#include "runtime/types.hpp"
+#include "runtime/api/types.hpp"
 #include "tests/fuzz/refusal.hpp"
 
 #include <krn/reflect.hpp>

@@ -1,5 +1,5 @@
-#include "runtime/hsa/api.hpp"
-#include "runtime/hsa/gpu.hpp"
+#include "runtime/drivers/hsa/api.hpp"
+#include "runtime/drivers/hsa/gpu.hpp"
 #include "tests/hsa/fixture.hpp"
 #include "tests/runtime/vendor_calls.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/driver.hpp"
+#include "runtime/drivers/driver.hpp"
 
 #include <fstream>
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
 // Finding ROCR and its GPUs. That happens once in a process, so most of these run in one of their own.
-#include "runtime/hsa/gpu.hpp"
-#include "runtime/hsa/hip_order.hpp"
+#include "runtime/drivers/hsa/gpu.hpp"
+#include "runtime/drivers/hsa/hip_order.hpp"
 #include "tests/hsa/fixture.hpp"
 #include "tests/runtime/vendor_calls.hpp"
 

@@ -1,5 +1,5 @@
 // Structs' fields, read-only arrays and DLPack 1, with compiled kernels.
-#include "runtime/dlpack.hpp"
+#include "runtime/api/dlpack.hpp"
 #include "tests/runtime/error_of.hpp"
 
 #include <krn/chunks.hpp>

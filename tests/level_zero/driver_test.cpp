@@ -1,5 +1,5 @@
 // The rules that are Level Zero's own. Run under `tests/simulate ze`, whose driver punishes each breach.
-#include "runtime/level_zero/api.hpp"
+#include "runtime/drivers/level_zero/api.hpp"
 #include "tests/runtime/vendor_calls.hpp"
 
 #include <fstream>

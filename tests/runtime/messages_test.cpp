@@ -1,7 +1,7 @@
 // The whole text of each way in which a bundle, a plan or a call of the API can be wrong.
 #include "runtime/abi/bundle.hpp"
 #include "runtime/abi/validate.hpp"
-#include "runtime/vendor_library.hpp"
+#include "runtime/drivers/vendor_library.hpp"
 #include "tests/runtime/fixture.hpp"
 
 #include <krn/chunks.hpp>

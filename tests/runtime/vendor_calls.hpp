@@ -1,7 +1,7 @@
 // Stands between a back end and its vendor's library, to count the calls and to make one of them fail.
 #pragma once
 
-#include "runtime/driver.hpp"
+#include "runtime/drivers/driver.hpp"
 #include "tests/runtime/error_of.hpp"
 
 #include <algorithm>

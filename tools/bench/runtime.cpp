@@ -1,5 +1,5 @@
 // The runtime's costs beside the bare CUDA driver's, on `cuda:0`. Each pair is timed in alternate rounds.
-#include "runtime/cuda/api.hpp"
+#include "runtime/drivers/cuda/api.hpp"
 
 #include <krn/chunks.hpp>
 #include <krn/graph.hpp>

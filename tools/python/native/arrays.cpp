@@ -1,5 +1,5 @@
 // Other libraries' memory, by address, by the buffer protocol and by DLPack's capsules.
-#include "runtime/dlpack.hpp"
+#include "runtime/api/dlpack.hpp"
 #include "tools/python/native/values.hpp"
 
 namespace krn::python {

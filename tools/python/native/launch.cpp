@@ -1,6 +1,6 @@
 // Running kernels. `Launch` is a short cut for the commonest calls: numbers, and arrays of one library on one device.
 // It declines all others, which then take the general way in krn/_call.py.
-#include "runtime/dlpack.hpp"
+#include "runtime/api/dlpack.hpp"
 #include "tools/python/native/interrupt.hpp"
 #include "tools/python/native/values.hpp"
 

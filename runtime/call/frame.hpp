@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/memory/pool.hpp"
+#include "runtime/memory/stains.hpp"
+
+namespace krn::detail {
+
+/// The working space of one call. It is reused, so that a call allocates nothing.
+struct Frame {
+    struct Operand {
+        View view;
+        Extent extent; ///< Empty for a value.
+        abi::Layout layout;
+    };
+    struct Temporary {
+        abi::Register holder = 0;
+        abi::Bits value = 0; ///< What `holder` got.
+        uint64_t bytes = 0;
+        std::unique_ptr<Block> block;
+    };
+
+    std::vector<uint64_t> key;     ///< Each argument's class.
+    std::vector<Operand> operands; ///< Each argument's memory.
+    std::vector<Use> uses;         ///< Of the arrays.
+    std::vector<abi::Bits> registers;
+    std::vector<uint64_t> gathered; ///< A step's operands.
+    std::vector<Temporary> temporaries;
+};
+
+/// The stream's spare frame, or a new one while another call has that.
+class BorrowedFrame {
+public:
+    explicit BorrowedFrame(StreamState& stream) : stream(stream), frame(stream.spare_frame.exchange(nullptr)) {
+        if (frame == nullptr) frame = new Frame;
+    }
+    BorrowedFrame(const BorrowedFrame&) = delete;
+    ~BorrowedFrame() { delete stream.spare_frame.exchange(frame); }
+
+    Frame& operator*() const { return *frame; }
+
+private:
+    StreamState& stream;
+    Frame* frame;
+};
+
+} // namespace krn::detail

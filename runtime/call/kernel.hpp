@@ -1,0 +1,72 @@
+#pragma once
+
+#include "runtime/call/binding.hpp"
+#include "runtime/call/host_calls.hpp"
+#include "runtime/queue/fork.hpp"
+
+namespace krn::detail {
+
+using Generics = std::map<std::string, std::string>;
+
+/// A kernel with some of its generics set, and the programs that its calls have needed.
+class KernelState {
+public:
+    KernelState(ModuleState& module, std::string name, Generics generics)
+        : module(module), name(std::move(name)), generics(std::move(generics)) {}
+
+    ModuleState& module;
+    const std::string name;
+    const Generics generics;
+
+    abi::Outline outline(std::vector<abi::ArgumentClass> classes = {}) const;
+    /// What `outline()` gives, which is worked out once.
+    const abi::Outline& plain_outline();
+    void call(std::span<const Argument> arguments, StreamState& stream);
+    /// The program that a call with these arguments runs. It classifies them in `frame`.
+    Program& program_for(std::span<const Argument> arguments, Frame& frame, bool outs_optional = false);
+    void run(Program& program, std::span<const Argument> arguments, Frame& frame, Executor& executor) const;
+
+private:
+    /// A list that only grows, so that calls search it with no lock.
+    struct Variant {
+        std::vector<uint64_t> key;
+        Program* program = nullptr;
+        bool lacks_outs = false;
+        const Variant* next = nullptr;
+    };
+
+    Program* find(const Frame& frame, bool outs_optional) const;
+    Program& specialise(std::span<const Argument> arguments, const Frame& frame, bool outs_optional) const;
+    void require_one_struct_for_each_generic(std::span<const Argument> arguments, const abi::Request& request,
+                                             const abi::Signature& signature) const;
+
+    std::atomic<const Variant*> newest = nullptr;
+    BriefMutex mutex;
+    std::vector<std::unique_ptr<Variant>> variants;
+    std::optional<abi::Outline> known_outline;
+};
+
+class ModuleState : public std::enable_shared_from_this<ModuleState> {
+public:
+    ModuleState(std::shared_ptr<DeviceState> owner, std::shared_ptr<abi::Provider> source, bool sanitize);
+    /// Waits for the device if any code was loaded, since that may still run.
+    ~ModuleState();
+
+    const std::shared_ptr<DeviceState> device;
+    const std::shared_ptr<abi::Provider> provider;
+    const std::vector<std::string> names;
+    const bool sanitize;
+
+    KernelState& kernel(std::string_view name, const Generics& generics);
+    Program& program(const std::shared_ptr<abi::Specialisation>& specialisation);
+    void bind(std::string_view name, HostFunction function);
+    Bindings bindings();
+
+private:
+    BriefMutex mutex;
+    Bindings bound;
+    std::map<const abi::Specialisation*, Program> programs;
+    std::map<std::string, std::map<Generics, KernelState>, std::less<>> kernels;
+};
+
+} // namespace krn::detail

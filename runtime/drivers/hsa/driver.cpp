@@ -1,0 +1,85 @@
+// The back end for AMD GPUs, directly on ROCR, the HSA runtime.
+#include "runtime/drivers/hsa/hip_order.hpp"
+#include "runtime/drivers/hsa/module.hpp"
+#include "runtime/drivers/hsa/queue.hpp"
+#include "runtime/drivers/hsa/signal.hpp"
+#include "runtime/drivers/wave_graph.hpp"
+
+namespace krn::driver {
+namespace hsa {
+namespace {
+
+class HsaDriver final : public Driver {
+public:
+    explicit HsaDriver(Gpu& gpu) : gpu(gpu), queues(gpu), zeros(gpu.allocate(zero_bytes, Gpu::Pool::Device)) {
+        check(api().hsa_amd_memory_fill(zeros.get(), 0, zero_bytes / sizeof(uint32_t)), "clear memory");
+    }
+
+    const Description& description() const override { return gpu.description(); }
+
+    Address allocate(uint64_t bytes, Memory kind) override {
+        gpu.throw_if_failed();
+        Block block = gpu.try_allocate(bytes, kind == Memory::Device ? Gpu::Pool::Device : Gpu::Pool::Host);
+        return reinterpret_cast<Address>(block.release());
+    }
+
+    void release(Address address, Memory /*kind*/) noexcept override {
+        FreeBlock{}(reinterpret_cast<std::byte*>(address));
+    }
+
+    std::unique_ptr<Module> load(const abi::Image& image) override { return load_code_object(gpu, image); }
+    std::unique_ptr<Queue> create_queue() override {
+        gpu.throw_if_failed();
+        return create_ordered_queue(gpu, queues.take(), {zeros.get(), zero_bytes});
+    }
+    std::unique_ptr<Event> create_event() override { return std::make_unique<Signal>(gpu); }
+    std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
+        return std::make_unique<WaveGraph>(commands);
+    }
+    bool takes_atomics(Address address) const override { return gpu.has_host_atomics() || gpu.has_cached(address); }
+
+private:
+    static constexpr size_t zero_bytes = size_t{1} << 20;
+
+    Gpu& gpu;
+    AqlQueues queues;
+    Block zeros;
+};
+
+unsigned count() { return static_cast<unsigned>(gpus().size()); }
+
+std::unique_ptr<Driver> open(unsigned index) {
+    Gpu& gpu = gpus().at(index);
+    gpu.throw_if_failed();
+    gpu.claim();
+    return std::make_unique<HsaDriver>(gpu);
+}
+
+void require_supported(unsigned index) {
+    constexpr uint32_t oldest_chip = 0x900;
+    const Description& gpu = gpus().at(index).description();
+    if (gpu.capabilities.version < oldest_chip)
+        throw Error("error: the " + gpu.product + " is " + gpu.capabilities.name + ", and krn needs gfx900 or later");
+}
+
+std::optional<unsigned> owner(Address address) {
+    const auto info = look_up(address);
+    for (unsigned index = 0; info && index < count(); ++index)
+        if (gpus()[index].agent().handle == info->agentOwner.handle) return index;
+    return std::nullopt;
+}
+
+std::optional<unsigned> hip_index(unsigned index) {
+    std::vector<std::string> uuids;
+    for (const Gpu& gpu : gpus()) uuids.push_back(gpu.uuid());
+    const std::vector<unsigned> order = hip_order(uuids);
+    const auto found = std::ranges::find(order, index);
+    return found == order.end() ? std::nullopt : std::optional<unsigned>(found - order.begin());
+}
+
+} // namespace
+} // namespace hsa
+
+Backend hsa_backend() { return {"hsa", hsa::count, hsa::open, hsa::require_supported, hsa::owner, hsa::hip_index}; }
+
+} // namespace krn::driver
