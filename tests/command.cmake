@@ -28,8 +28,12 @@ krn_command_test(heap_limit env KRN_MEMORY_LIMIT=52M ${KRN_PYTHON} tests/run_cas
                  tests/cases/core/heap_and_host.krn)
 krn_command_test(tensor_ops ${KRN_PYTHON} tests/tensor_ops/run.py --krn $<TARGET_FILE:krn>)
 krn_command_test(tensor_ops.edges ${KRN_PYTHON} tests/tensor_ops/edges.py --krn $<TARGET_FILE:krn>)
-foreach(target sm_90 gfx90a gfx942 gfx1100 gfx1201)
-  krn_command_test(compile.${target} ${cases} --target ${target})
+krn_command_test(compile.sm_90 ${cases} --target sm_90)
+# These chips share a code generator, so they share out the cases.
+set(amd_chips gfx90a gfx942 gfx1100 gfx1201)
+foreach(target IN LISTS amd_chips)
+  list(FIND amd_chips ${target} turn)
+  krn_command_test(compile.${target} ${cases} --target ${target} --share ${turn}/4)
 endforeach()
 krn_command_test(compile.spirv ${cases} --target spirv)
 

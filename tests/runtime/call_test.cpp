@@ -293,7 +293,8 @@ TEST_F(Runtime, LostLinesAreAFailure) {
         const uint64_t words[] = {arguments[1] << 32 | 1, 1, 2, abi::end_of_lines};
         std::memcpy(status + 1, words, sizeof words);
     };
-    EXPECT_TRUE(contains(error_of([&] { kernel_of(get_plan())(ints({1}), 0); }),
+    kernel_of(get_plan())(ints({1}), 0);
+    EXPECT_TRUE(contains(error_of([&] { device().stream().synchronize(); }),
                          "later lines were lost, since a stream holds 16 MiB of them between waits; print less, or "
                          "write the values to an array"));
     EXPECT_EQ(lines.size(), 1U);
