@@ -112,7 +112,7 @@ class Package(PackageTest):
     def test_it_needs_nothing_of_the_build_or_of_llvm(self):
         for binary in [*self.package.glob("bin/*"), *self.package.glob("lib/*.so")]:
             for name, path in re.findall(r"(\S+) => (\S+)", self.execute("ldd", binary).stdout):
-                from_system = re.match(r"lib(c|m|z|zstd|gcc_s|stdc\+\+)\.so", name)
+                from_system = re.match(r"lib(c|m|dl|rt|pthread|z|gcc_s|stdc\+\+)\.so", name)
                 self.assertTrue(from_system or path.startswith(str(self.package)), f"{binary} needs {path}")
             self.assertNotIn(str(BUILD), self.execute("readelf", "-d", binary).stdout)
         self.shell("krn compile saxpy.krn -o k.spv && spirv-val k.spv")

@@ -89,6 +89,14 @@ def test_it_runs_under_glibc_2_28(home):
     assert printed == "glibc 2.28 1.0\n<source>:1:\n"
 
 
+def test_the_archive_has_the_same_floor(tmp_path):
+    execute(ROOT / "tools/package", "--tree", tmp_path / "krn", environment=None)
+    binaries = [*tmp_path.glob("krn/bin/*"), *tmp_path.glob("krn/lib/*.so*"), *tmp_path.glob("krn/lib/krn/*")]
+    needs = execute("readelf", "--version-info", *binaries)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 28 and "GLIBC_ABI" not in needs
+    assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", needs))) <= 24
+
+
 @pytest.mark.skipif(not os.environ.get("KRN_SLOW_TESTS"), reason="it builds all of krn again; set KRN_SLOW_TESTS=1")
 def test_pip_builds_it_from_git(tmp_path):
     commit = execute("git", "-C", ROOT, "rev-parse", "HEAD").strip()
