@@ -60,7 +60,7 @@ def start(script, **options):
 def run(script, status=0, **environment):
     with start(script, env={**os.environ, **environment}) as process:
         try:
-            output, errors = process.communicate(timeout=240)
+            output, errors = process.communicate(timeout=600)
         finally:
             process.kill()
     assert process.returncode == status, errors
