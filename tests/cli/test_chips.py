@@ -16,7 +16,7 @@ kernel tile[const WORDS = 0](x: mut f32[n]) {
         shared held: f32[SIZE];
         held[t * 7 % SIZE] = x[t];
         barrier();
-        x[t] = held[i64(x[0]) % SIZE];
+        x[t] = held[i64(x[t]) % SIZE];
     }
 }
 kernel special(x: mut f32[n]) {

@@ -294,7 +294,7 @@ TEST_F(Runtime, LostLinesAreAFailure) {
         std::memcpy(status + 1, words, sizeof words);
     };
     kernel_of(get_plan())(ints({1}), 0);
-    EXPECT_TRUE(contains(error_of([&] { device().stream().synchronize(); }),
+    EXPECT_TRUE(contains(error_of([&] { device().synchronize(); }),
                          "later lines were lost, since a stream holds 16 MiB of them between waits; print less, or "
                          "write the values to an array"));
     EXPECT_EQ(lines.size(), 1U);
