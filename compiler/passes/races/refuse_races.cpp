@@ -27,12 +27,15 @@ struct ById {
 };
 
 bool writes(const Touch& touch) {
-    return touch.instr->kind == Kind::Store || (touch.instr->kind == Kind::Atomic && touch.instr->atomic != ir::AtomicOp::Load);
+    return touch.instr->kind == Kind::Store ||
+           (touch.instr->kind == Kind::Atomic && touch.instr->atomic != ir::AtomicOp::Load);
 }
 
 bool conflict(const Touch& write, const Touch& other) {
-    if (write.item == other.item || (write.instr->kind == Kind::Atomic && other.instr->kind == Kind::Atomic)) return false;
-    const bool in_step = write.subgroup == other.subgroup ? write.subgroup_phase == other.subgroup_phase : write.phase == other.phase;
+    if (write.item == other.item || (write.instr->kind == Kind::Atomic && other.instr->kind == Kind::Atomic))
+        return false;
+    const bool in_step =
+        write.subgroup == other.subgroup ? write.subgroup_phase == other.subgroup_phase : write.phase == other.phase;
     if (write.group == other.group && !in_step) return false;
     if (write.instr->kind != Kind::Store || other.instr->kind != Kind::Store) return true;
     return std::max(write.value.kind, other.value.kind) != Guess::Kind::Opaque && write.value.bits != other.value.bits;
@@ -56,20 +59,25 @@ private:
         std::unordered_set<const Touch*> common; // Other work-items do the same there.
         for (const Touch* touch : same)
             for (const Touch* other : same)
-                if (other->instr == touch->instr && other->item != touch->item && other->is_certain == touch->is_certain)
+                if (other->instr == touch->instr && other->item != touch->item &&
+                    other->is_certain == touch->is_certain)
                     common.insert(touch);
         for (const Touch* write : same) {
             if (!writes(*write)) continue;
             // Raising a flag that others look at does no harm, whichever comes first.
-            if (!write->is_certain && write->value.kind == Guess::Kind::Known && write->instr->kind == Kind::Store) continue;
+            if (!write->is_certain && write->value.kind == Guess::Kind::Known && write->instr->kind == Kind::Store)
+                continue;
             for (const Touch* other : same) {
                 if (!conflict(*write, *other)) continue;
                 const bool are_common = common.contains(write) && common.contains(other);
                 if (write->is_certain != other->is_certain ? are_common : write->is_certain) {
                     const bool updates = common.contains(write) || writes(*other);
-                    const Race race = updates ? Race::BothWrite : write->group == other->group ? Race::WithinGroup : Race::AcrossGroups;
+                    const Race race = updates                        ? Race::BothWrite
+                                      : write->group == other->group ? Race::WithinGroup
+                                                                     : Race::AcrossGroups;
                     findings.try_emplace(write->instr, Finding{race, launched.is_possible});
-                } else if (are_common && write->instr->kind == Kind::Store && !writes(*other) && launched.stage.role == Stage::Role::Forall) {
+                } else if (are_common && write->instr->kind == Kind::Store && !writes(*other) &&
+                           launched.stage.role == Stage::Role::Forall) {
                     contested.try_emplace(write->instr, &launched.stage);
                 }
             }
@@ -82,14 +90,18 @@ std::string explain(const Kernel& kernel, const Instr* write, Race race) {
     const std::string& name = root->kind == Kind::Shared ? root->text : kernel.roots.at(root).name;
     switch (race) {
     case Race::BothWrite:
-        return fmt::format("several work-items write one element of `{}` here, which is a race; combine their values with "
-                           "`atomic_add` or another atomic, or with a reduction such as `sum`", name);
+        return fmt::format(
+            "several work-items write one element of `{}` here, which is a race; combine their values with "
+            "`atomic_add` or another atomic, or with a reduction such as `sum`",
+            name);
     case Race::WithinGroup:
         return fmt::format("one thread writes an element of `{}` here that another reads, which is a race; put a "
-                           "`barrier()` between the two", name);
+                           "`barrier()` between the two",
+                           name);
     default:
         return fmt::format("one work-item writes an element of `{}` here that another reads, which is a race; read a "
-                           "copy made with `let`, or write the step as an array assignment", name);
+                           "copy made with `let`, or write the step as an array assignment",
+                           name);
     }
 }
 
@@ -134,14 +146,18 @@ void guard(Kernel& kernel, const Instr* store, const Stage& stage) {
 } // namespace
 
 void refuse_races(Kernel& kernel) {
-    const auto is_users_launch = [](const Stage& stage) { return stage.role >= Stage::Role::Forall && !stage.in_library; };
+    const auto is_users_launch = [](const Stage& stage) {
+        return stage.role >= Stage::Role::Forall && !stage.in_library;
+    };
     if (kernel.settings.sanitize || std::ranges::none_of(kernel.stages, is_users_launch)) return;
     Judge alike;
     run_trial(kernel, [](size_t) { return usual_size; }, std::ref(alike));
     for (const bool rising : {true, false}) {
         if (alike.findings.empty()) break;
         Judge unlike;
-        const auto size = [&](size_t k) { return usual_size << 2 * (rising ? k % size_steps : size_steps - 1 - k % size_steps); };
+        const auto size = [&](size_t k) {
+            return usual_size << 2 * (rising ? k % size_steps : size_steps - 1 - k % size_steps);
+        };
         run_trial(kernel, size, std::ref(unlike));
         std::erase_if(alike.findings, [&](const auto& found) { return !unlike.findings.contains(found.first); });
         for (auto& [write, finding] : alike.findings) finding.is_possible |= unlike.findings.at(write).is_possible;
