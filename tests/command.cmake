@@ -35,7 +35,8 @@ foreach(target IN LISTS amd_chips)
   list(FIND amd_chips ${target} turn)
   krn_command_test(compile.${target} ${cases} --target ${target} --share ${turn}/4)
 endforeach()
-krn_command_test(compile.spirv ${cases} --target spirv)
+# The Level Zero simulator compiles and runs them all.
+krn_command_test(compile.spirv ${cases} --target spirv --share 0/6)
 
 set(generate ${KRN_PYTHON} tests/generate/run.py --krn $<TARGET_FILE:krn> --shrink 10)
 krn_command_test(generated.arrays ${generate} arrays --count 40)
