@@ -14,6 +14,7 @@ FUNCTIONS = """fn positive(v: T) -> T { assert(v > 0, "not positive"); return v;
 fn through(v: T) -> T { return positive(v) + 1; }
 fn corner(a: T[p, q]) -> T { assert(a[p - 1, q - 1] > 0, "not positive"); return a[0, 0]; }
 fn require(a: T[p, q]) { assert(min(a) > 0, "not positive"); }
+fn head(a: T[q]) -> T { return a[0]; }
 kernel copy(from: T[p, q], to: out T[p, q]) { to = from; }
 """
 TABLE = np.arange(9) * 3 + 1
@@ -84,6 +85,13 @@ def unused(choices: Choices, text: str) -> list[str]:
     ])
 
 
+def first_of_row(choices: Choices, text: str) -> list[str]:
+    """Device code that checks a whole row, and reads only its first element."""
+    row = text.format("x[i, ..]")
+    first = choices.pick([f"head({row})", f"{row}[0]"])
+    return [f"forall i in 0..m {{ y[i, 0] = {first}; }}"]
+
+
 def generate(choices: Choices, _: int) -> Program:
     kind, m, n = choices.pick(["f32", "i32", "f64"]), choices.pick([1, 3, 37]), choices.pick([2, 5, 64, 1000])
     x = np.random.default_rng(choices.seed).integers(1, len(TABLE) + 1, (m, n))
@@ -95,9 +103,12 @@ def generate(choices: Choices, _: int) -> Program:
     text, value, error = choices.pick(CHECKED)
     body = ["let look_up = |v| table[i64(v) - 1];"] * text.startswith("look_up")
     with choices.part():
-        form = choices.pick(["read in part"] * 7 + ["unused"] * 2 + ["of a view"])
+        form = choices.pick(["read in part"] * 7 + ["unused", "first of row"] * 2 + ["of a view"])
         if form == "unused":
             body += unused(choices, text)
+        elif form == "first of row":
+            body += first_of_row(choices, text)
+            y[:, 0] = value(x)[:, 0]
         elif form == "of a view":
             body, error = [choices.pick(["require(x);", "let first = corner(x);"])], "not positive"
         else:
