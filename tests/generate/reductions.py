@@ -1,5 +1,5 @@
 """Random reductions of the forms that are rewritten: dependent ones, those along rows beside those down columns, those
-over ragged ranges, and those of small vectors.
+over ragged ranges, those of small vectors, and those whose totals steer what follows.
 
 The data are small whole numbers, with NaNs and infinities among them. Where a result is not exact, the kernel is given
 NumPy's, and writes whether its own is near.
@@ -92,6 +92,28 @@ class Maker:
             body = [line.replace(name, f"x[{index}, i]" if down else f"x[i, {index}]") for line in body]
         return body, self.giving(y=result)
 
+    def steered(self) -> Made:
+        """A total is a subscript, a divisor or a loop's end, and would be out of range if it were the identity."""
+        m, n = self.shape([(5, 8), (3, 7), (37, 64), (9, 300), (130, 20), (3, 2100), (2, 66000)])
+        x, down = self.numbers(m, n), self.choices.chance(0.4)
+        x[:, -1] = 1
+        self.given("x", "n, m" if down else "m, n", x.T if down else x)
+        w = self.given("w", "n", self.numbers(n))
+        count = (x > 0).sum(1)
+        total, use, values = self.choices.pick([
+            ("argmax(X for j)", "w[r[i]]", w[x.argmax(1)]),
+            ("sum(i64(X > 0) for j)", f"{self.type}(9000 / r[i])", 9000 // count),
+            ("sum(i64(X > 0) for j)", "(r[i] < 1 ? w[n + i] : w[r[i] - 1])", w[count - 1]),
+            ("min(X > 0 ? j : n for j)", "sum(w[k] for k in 0..r[i])", np.append(0, w.cumsum())[(x > 0).argmax(1)]),
+        ])
+        body, y = self.choices.pick([
+            ([f"y[i, j] = X + {use};"], ("m, n", x + values[:, None])),
+            ([f"let s[i] = {use};", "y[i, j] = X + s[i];"], ("m, n", x + values[:, None])),
+            ([f"let s[i] = {use};", "y[i] = max(X * s[i] for j);"], ("m", (x * values[:, None]).max(1))),
+        ])
+        body = [line.replace("X", "x[j, i]" if down else "x[i, j]") for line in [f"let r[i] = {total};", *body]]
+        return body, self.giving(y=y)
+
     def crosswise(self) -> Made:
         m, n = self.shape([(300, 20), (0, 4), (70, 0), (1001, 64), (523, 260), (2400, 100), (9000, 16), (40, 1028)])
         x, w = self.given("x", "m, n", self.spoil(self.numbers(n, m)).T), self.given("w", "n", self.numbers(n))
@@ -169,7 +191,7 @@ class Maker:
 def generate(choices: Choices, budget: int) -> Program:
     """No array has more than `budget` elements."""
     maker = Maker(choices, budget)
-    form = choices.pick([maker.dependent, maker.dependent, maker.crosswise, maker.ragged, maker.components])
+    form = choices.pick([maker.dependent, maker.dependent, maker.crosswise, maker.ragged, maker.components, maker.steered])
     with np.errstate(all="ignore"):
         body, calls = form()
         return Program(NEAR + maker.parameters.kernel(body), calls)

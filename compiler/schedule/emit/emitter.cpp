@@ -155,6 +155,36 @@ void Emitter::when(Value condition, const Body& yes, const Body& no) {
         });
 }
 
+void Emitter::when_keeping(Value condition, Stores& stores, const Body& body) {
+    if (condition->integer() == 1) return body();
+    const std::map<Cell, Value> known = cells;
+    const size_t level = b.level();
+    Stores added;
+    std::vector<std::pair<Value*, Value>> kept;
+    b.branch(condition, [&] {
+        added.swap(stores);
+        body();
+        added.swap(stores);
+        const auto keep = [&](Value& value) {
+            Value variable = nullptr;
+            b.outside(level, [&] {
+                variable = b.variable(value->type);
+                b.set(variable, b.cast(b.i64(0), value->type));
+            });
+            b.set(variable, value);
+            kept.emplace_back(&value, variable);
+        };
+        for (auto& [cell, value] : cells)
+            if (const auto old = known.find(cell); old == known.end() || old->second != value) keep(value);
+        for (Store& store : added) {
+            keep(store.index);
+            keep(store.value);
+        }
+    });
+    for (const auto& [value, variable] : kept) *value = b.get(variable);
+    stores.insert(stores.end(), added.begin(), added.end());
+}
+
 void Emitter::loop(Value begin, Value end, Value step, const std::function<void(Value)>& body) {
     // The loops here are already unrolled as far as pays.
     b.loop(begin, end, step, [&](Value index) { scoped([&] { body(index); }); })->number = 1;

@@ -58,6 +58,8 @@ public:
     /// Runs `body`, and then forgets what it learnt of cells.
     void scoped(const Body& body);
     void when(Value condition, const Body& yes, const Body& no = {});
+    /// As `when`, but what `body` stores is still known after it: as zero, where it did not run.
+    void when_keeping(Value condition, Stores& stores, const Body& body);
     void loop(Value begin, Value end, Value step, const std::function<void(Value)>& body);
     Cloner cloner_for(const Stage& stage, const Point& point);
     /// Runs a block at several points in step, so that all their loads are in flight together. Returns what each

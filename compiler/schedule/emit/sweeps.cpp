@@ -15,6 +15,34 @@ constexpr int64_t trips_in_a_block = 64;
 
 } // namespace
 
+bool relies_on_totals(const Task& task, const Stage& stage) {
+    std::unordered_set<const Instr*> reached;
+    bool relies = false;
+    // `is_steered`: such a value decides whether the block runs.
+    const auto follow = [&](const auto& self, const ir::Block& block, bool is_steered) -> bool {
+        bool any = false;
+        for (const Instr* instr : block) {
+            const Values& operands = instr->operands;
+            bool follows = std::ranges::any_of(operands, [&](Value value) { return reached.contains(value); });
+            const bool has_address =
+                instr->kind == Kind::Load || instr->kind == Kind::Store || instr->kind == Kind::Atomic;
+            if (has_address || ((instr->is(Op::Div) || instr->is(Op::Rem)) && abi::is_integer(instr->type)))
+                relies |= reached.contains(operands[1]);
+            if (instr->kind == Kind::Check || instr->kind == Kind::For || instr->kind == Kind::Exit)
+                relies |= follows || is_steered;
+            if (instr->kind == Kind::Set && (follows || is_steered)) reached.insert(operands[0]);
+            const bool steers = is_steered || follows;
+            for (const ir::Block& inner : instr->blocks) follows |= self(self, inner, steers);
+            if (follows || (instr->kind == Kind::Load && task.written.contains(operands[0]))) reached.insert(instr);
+            any |= reached.contains(instr);
+        }
+        return any;
+    };
+    for (size_t before = SIZE_MAX; std::exchange(before, reached.size()) != reached.size();)
+        follow(follow, stage.body(), false);
+    return relies;
+}
+
 Cut Cut::of(const Job& job, Value wanted, Value least) {
     Builder& b = job.b;
     Value columns = b.max(job.extent(job.across), b.i64(1));
@@ -65,7 +93,9 @@ void Sweeps::emit() {
     Emitter::Stores row_stores;
     auto next = task.members.begin();
     while (std::any_of(next, task.members.end(), [&](const auto& other) { return task.sweeps(*other.stage); })) {
-        for (; !task.sweeps(*next->stage); ++next) e.run(*next->stage, Stage::Body, rows, row_stores);
+        for (; !task.sweeps(*next->stage); ++next)
+            e.when_keeping(relies_on_totals(task, *next->stage) ? is_real : b.boolean(true), row_stores,
+                           [&] { e.run(*next->stage, Stage::Body, rows, row_stores); });
         stages.clear();
         for (const unsigned phase = next->phase; next != task.members.end() && next->phase == phase; ++next)
             stages.push_back(next->stage);

@@ -20,6 +20,10 @@ struct Cut {
     Values knobs() const;
 };
 
+/// Whether what the launch itself wrote can make the stage fail, stray or never end. A team past the last row has no
+/// true totals, so it may not run such a stage.
+bool relies_on_totals(const Task& task, const Stage& stage);
+
 class Sweeps {
 public:
     Sweeps(Emitter& e, size_t across, int64_t width, Cut cut = {}, size_t unrolled_axes = 0);

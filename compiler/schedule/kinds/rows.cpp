@@ -71,8 +71,11 @@ bool may_hold(const Job& job) {
     bool checks = false;
     bool loops = false;
     bool in_place = false;
+    bool relies = false;
     for (const Fusion::Member& member : task.members) {
+        relies |= member.phase > 0 && relies_on_totals(task, *member.stage);
         if (!task.sweeps(*member.stage)) continue;
+        if (relies) return false;
         const StageAccesses& stage = job.accesses.of(*member.stage);
         sweeps = member.phase + 1;
         instructions += stage.instructions;
