@@ -237,6 +237,7 @@ struct Attributes {
     uint32_t unroll = 0;
     uint32_t registers = 0;
     uint32_t subgroup_size = 0; ///< On a launch: the size that its body was checked with, if not the target's.
+    uint32_t tailored = 0;      ///< On a library kernel: so many first generics take the values of its first arguments.
 };
 
 struct Stmt;

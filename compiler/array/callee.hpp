@@ -4,6 +4,7 @@
 #include "compiler/ir/ir.hpp"
 
 #include <array>
+#include <span>
 
 namespace krn::array {
 
@@ -19,6 +20,8 @@ struct Callee {
     bool is_observable = false; ///< It may print, or call C or the host.
     /// Fills in a kernel that has only its settings and locator. It may run on any thread, after the caller is gone.
     std::function<void(Kernel&)> lower;
+    uint32_t keys = 0; ///< So many of a call's last operands pick the instance, which `tailor` then fills in.
+    std::function<void(Kernel&, std::span<const abi::Bits>)> tailor = {};
 };
 
 /// The operands that a call had in one trial for races, where the trial knew them.

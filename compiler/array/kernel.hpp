@@ -113,6 +113,7 @@ struct Gate {
     Instr* loop;
     Value stop;
     Value turn;
+    bool on_device = false;
 };
 
 struct Kernel {

@@ -113,6 +113,9 @@ struct Family {
     abi::Capabilities (*lesser)(const abi::Needs& needs, abi::Capabilities target) = nullptr;
     /// As `targets_to_bundle`. It is null if each name stands for itself alone.
     std::vector<std::string> (*to_bundle)(const std::string& name) = nullptr;
+    /// For a family that writes its code as text from krn IR, without LLVM. `initialise` and `create` are then null.
+    abi::Image (*write)(const Job& job) = nullptr;
+    ir::Rows (*list)(const Job& job) = nullptr;
 };
 
 /// By their numbers. These two are defined in compiler/targets.

@@ -89,6 +89,7 @@ struct Function {
 
     uint32_t threads = 1; ///< In a group.
     uint32_t subgroup_size = 1;
+    uint32_t cluster = 1;       ///< So many groups in a row along dimension 0 run at once, and can send to each other.
     uint32_t max_registers = 0; ///< 0 for no limit.
     uint64_t shared_bytes = 0;
     Value status = nullptr; ///< The parameter that points to the `abi::Status`, wherever there is a Check.

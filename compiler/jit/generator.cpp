@@ -12,8 +12,8 @@ namespace {
 std::string describe(const abi::Settings& settings) {
     // These bindings stop compiling when a member is added, so that none is left out of the key. A schedule and the
     // traps for NaN show in the IR.
-    const auto& [target, floats, unchecked, sanitize, fuse, optimise, subgroup_sizes, schedule, trap_nan, lines] =
-        settings;
+    const auto& [target, floats, unchecked, sanitize, fuse, optimise, subgroup_sizes, schedule, trap_nan, lines,
+                 compiles_late] = settings;
     const auto& [family, name, version, subgroup_size, max_group_size, max_shared_bytes, has_f64] = target;
     return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(floats), unchecked, sanitize, fuse,
                        optimise, lines, static_cast<int>(family), name, version, subgroup_size, max_group_size,

@@ -56,7 +56,12 @@ KRN_RECORD(Signature, kernel, generics, parameters, where, solved)
 KRN_RECORD(Site, where, message, values, indices)
 KRN_RECORD(Entry, symbol, parameters, threads, reports, allocates, calls_host, written)
 KRN_RECORD(HostCall, name, parameters, result, site)
-KRN_RECORD(KernelCall, callee, site, deferred)
+template <class T>
+    requires std::same_as<std::remove_const_t<T>, KernelCall>
+auto members(T& record) {
+    auto& [callee, site, deferred, unstored] = record;
+    return std::tie(callee, site, deferred);
+}
 KRN_RECORD(Step, kind, op, type, from, result, index, operands)
 KRN_RECORD(Plan, signature, registers, steps, shape_steps, sites, entries, host_calls, kernel_calls)
 KRN_RECORD(Image::Symbol, name, dynamic_shared_bytes, subgroup_size)

@@ -25,7 +25,7 @@ struct Capabilities {
     bool operator==(const Capabilities&) const = default;
 };
 
-enum class FloatMode : uint8_t { Default, Strict, Fast };
+enum class FloatMode : uint8_t { Default, Strict, Fast, Portable };
 
 /// The options that change generated code.
 struct Settings {
@@ -39,7 +39,8 @@ struct Settings {
     std::vector<uint32_t> subgroup_sizes = {8, 16, 32, 64};
     std::string schedule; ///< The schedules that the user chose, as text.
     bool trap_nan = false;
-    bool lines = false; ///< The code has line tables, for debuggers and profilers.
+    bool lines = false;         ///< The code has line tables, for debuggers and profilers.
+    bool compiles_late = false; ///< The compiler is at hand while the kernel runs.
     bool operator==(const Settings&) const = default;
 };
 

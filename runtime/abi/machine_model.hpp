@@ -19,6 +19,7 @@ struct MachineModel {
     uint32_t first_cache_kib;
     uint32_t cache_line_bytes;
     uint32_t memory_gb_per_second; ///< The vendor's peak.
+    uint32_t largest_cluster = 1;  ///< Of groups that run at once and can send to each other.
 
     /// A core runs one group at a time, with the threads as the lanes of its vectors.
     bool has_cores() const { return resident_threads == 0; }

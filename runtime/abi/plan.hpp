@@ -56,6 +56,8 @@ struct KernelCall {
     uint32_t site = 0;   ///< Where the call is written. A callee's site that has no line is shown here.
     /// The callee is asked for only when a call reaches it, so it may not use `alloc` or call the host.
     bool deferred = false;
+    uint32_t keys =
+        0; ///< So many of the step's last operands are not passed, but pick the instance. Never in a bundle.
 };
 
 struct Step {
@@ -85,6 +87,9 @@ struct Step {
         /// the reserved ones. Its temporaries go back when it ends.
         Call,
         Room, ///< result = the bytes that temporaries may still take on the device.
+        /// With no operands, starts to write down work. With some, runs what was written down again and again on the
+        /// device, with entry `index` and those arguments between, until that ends it.
+        Repeat,
     };
     Kind kind = Kind::Move;
     Op op = Op::Add;

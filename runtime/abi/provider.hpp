@@ -36,6 +36,8 @@ public:
     /// What one of the plan's `kernel_calls` runs. It lives as long as the provider, and is one object for all its
     /// callers. By default the plan calls only itself.
     virtual Specialisation& callee(uint32_t /*index*/) { return *this; }
+    /// Likewise for a call that has keys.
+    virtual Specialisation& tailored(uint32_t index, std::span<const Bits> /*keys*/) { return callee(index); }
 
     struct Wanted {
         Specialisation* owner; ///< This or one that it calls, however indirectly.

@@ -35,6 +35,8 @@ struct Traits {
     bool merges_accesses = true;
     /// Short loops that wait on global memory are faster unrolled, and the back end does not unroll them by itself.
     bool unrolls_loads = false;
+    /// A launch can queue work, so a kernel-level loop needs no host.
+    bool repeats_work = false;
 
     std::span<const MachineModel> machines; ///< By rising version.
     const MachineModel& machine(const Capabilities& target) const;
@@ -47,6 +49,8 @@ struct Traits {
     /// Whether the device can load an image with this `ImageNeeds::architecture`.
     bool (*loads)(std::string_view architecture, const Capabilities& device) = [](std::string_view,
                                                                                   const Capabilities&) { return true; };
+    /// Whether a group that waits for one that started earlier is sure to see it go on.
+    bool (*promises_progress)(const Capabilities& target) = [](const Capabilities&) { return true; };
     /// The target's name in a message, with whatever else tells it from others of that name.
     std::string (*describe)(const Capabilities& target) = [](const Capabilities& target) { return target.name; };
 };

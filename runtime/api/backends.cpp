@@ -109,10 +109,12 @@ Device Device::best() {
     for (const driver::Backend& backend : all_backends()) {
         // A GPU that krn supports and cannot open is busy or broken, and taking the CPU would hide that.
         if (first_failure && backend.is_host) break;
+        if (!backend.is_worth_trying()) continue;
         require_own(backend);
         for (const std::string& name : survey(backend).devices) {
             try {
-                return open_device(backend, parse(name).second);
+                if (const unsigned index = parse(name).second; backend.may_be_best(index))
+                    return open_device(backend, index);
             } catch (const Error&) {
                 if (!first_failure) first_failure = std::current_exception();
             }

@@ -339,6 +339,7 @@ void Interpreter::perform(const Step& step) {
         require_sound();
         break;
     }
+    case Step::Kind::Repeat: break;
     case Step::Kind::Room: {
         const MemoryStatistics memory = program.device.pool.statistics();
         result = std::min<uint64_t>(memory.limit - std::min(memory.used, memory.limit), INT64_MAX);

@@ -111,6 +111,11 @@ public:
     virtual void finish() = 0;
     /// Runs a result of `Driver::create_graph`, as one piece of this queue's work.
     virtual void replay(Graph& /*graph*/) {}
+    /// Runs the commands again and again with no host, and `relay` between the rounds. False if it cannot.
+    virtual bool repeat(std::span<const Command> /*commands*/, Function* /*relay*/,
+                        std::span<const uint64_t> /*arguments*/, const std::atomic<bool>& /*stop*/) {
+        return false;
+    }
     /// Whether all its work is done, if it can tell with no wait and no event.
     virtual std::optional<bool> idle() { return std::nullopt; }
     /// Whether a caller's stream is putting its work into a graph of the caller's. Any thread may ask at any time.
@@ -149,7 +154,7 @@ public:
 };
 
 struct Backend {
-    std::string_view name; ///< `cuda`, `hsa`, `ze` or `cpu`
+    std::string_view name; ///< `cuda`, `hsa`, `ze`, `cl`, `wgpu` or `cpu`
     /// At least 1. With no device it throws the reason, such as the library or symbol that is missing.
     unsigned (*count)();
     std::unique_ptr<Driver> (*open)(unsigned index);
@@ -165,6 +170,10 @@ struct Backend {
     std::vector<std::pair<Memory, int>> dlpack_types;
     /// It is the host itself: always there, the last choice, and usable after a fork.
     bool is_host = false;
+    /// Whether `Device::best` should look at its devices at all. It is quick, and opens nothing.
+    bool (*is_worth_trying)() = [] { return true; };
+    /// Whether `Device::best` may pick this device, which krn supports.
+    bool (*may_be_best)(unsigned index) = [](unsigned) { return true; };
 };
 
 } // namespace krn::driver

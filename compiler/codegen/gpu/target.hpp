@@ -42,6 +42,8 @@ public:
     virtual llvm::Value* shuffle_by(Builder& /*builder*/, llvm::Value* /*word*/, LaneMove /*move*/) { return nullptr; }
     /// An integer of at least as many bits as there are lanes.
     virtual llvm::Value* ballot(Builder& builder, llvm::Value* condition, llvm::Value* own_lane) = 0;
+    /// Any of the instructions for clusters. Only a target whose machine model has those gets them.
+    virtual void in_cluster(Builder& /*builder*/, const ir::Instr& /*instr*/, Operands /*operands*/) {}
 
     /// Whether a thread that leaves early is held back until the rest of its sub-group ends.
     virtual bool runs_in_lockstep() const { return false; }

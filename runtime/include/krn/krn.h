@@ -44,7 +44,7 @@ enum {
 /* clang-format on */
 enum { KRN_MEMORY_DEVICE, KRN_MEMORY_PINNED, KRN_MEMORY_UNIFIED };
 enum { KRN_READ, KRN_MUT, KRN_OUT };
-enum { KRN_FP_DEFAULT, KRN_FP_STRICT, KRN_FP_FAST };
+enum { KRN_FP_DEFAULT, KRN_FP_STRICT, KRN_FP_FAST, KRN_FP_PORTABLE };
 enum { KRN_MAX_RANK = 8 };
 
 typedef struct {

@@ -193,7 +193,7 @@ class KRN_API Device {
 public:
     /// `$KRN_DEVICE` if it is set, else the first GPU, else the CPU.
     static Device best();
-    /// `cpu`, `cuda[:N]`, `hsa[:N]` or `ze[:N]`. Opening a device that is open gives the same one.
+    /// `cpu`, `cuda[:N]`, `hsa[:N]`, `ze[:N]`, `cl[:N]` or `wgpu[:N]`. Opening an open device gives the same one.
     static Device open(std::string_view name);
 
     /// `cuda:0`
@@ -335,7 +335,7 @@ private:
     std::shared_ptr<detail::ModuleState> state;
 };
 
-enum class FloatMode : uint8_t { Default, Strict, Fast };
+enum class FloatMode : uint8_t { Default, Strict, Fast, Portable };
 
 /// How far the tuning of one call has come.
 struct TuningProgress {

@@ -9,7 +9,7 @@
 namespace krn {
 
 struct BackendInfo {
-    std::string name;                 ///< `cuda`, `hsa`, `ze` or `cpu`
+    std::string name;                 ///< `cuda`, `hsa`, `ze`, `cl`, `wgpu` or `cpu`
     std::vector<std::string> devices; ///< As `Device::open` takes them.
     std::string reason;               ///< Why there is none.
 };
