@@ -33,7 +33,9 @@ public:
             for (auto at = block.begin(); at != block.end(); ++at) {
                 Instr* instr = *at;
                 if (const auto found = waiting.find(instr); found != waiting.end()) {
-                    found->second.rewriter->emit(found->second.epilogue, {found->second.sum, instr});
+                    Waiting& ready = found->second;
+                    ready.sums.push_back(instr);
+                    ready.rewriter->emit(ready.epilogue, ready.sums);
                     continue;
                 }
                 if (instr->kind != Kind::Stage)
@@ -50,8 +52,12 @@ public:
                     continue;
                 }
                 const Epilogue epilogue = find_epilogue(kernel.stage(instr), *rewriter, {at + 1, block.end()});
-                if (epilogue.stage && !waiting.contains(epilogue.stage->instr))
-                    waiting.emplace(epilogue.stage->instr, Waiting{instr, std::move(rewriter), epilogue});
+                const auto first = epilogue.stage ? waiting.find(epilogue.stage->instr) : waiting.end();
+                if (epilogue.stage && first == waiting.end())
+                    waiting.emplace(epilogue.stage->instr, Waiting{{instr}, std::move(rewriter), epilogue});
+                else if (epilogue.stage && epilogue.indices == first->second.epilogue.indices &&
+                         first->second.rewriter->pair_with(rewriter))
+                    first->second.sums.push_back(instr);
                 else
                     rewriter->emit({}, {instr});
             }
@@ -61,7 +67,7 @@ public:
 
 private:
     struct Waiting {
-        Instr* sum;
+        Block sums;
         std::unique_ptr<Rewriter> rewriter;
         Epilogue epilogue;
     };

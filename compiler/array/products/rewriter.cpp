@@ -181,6 +181,24 @@ std::string Rewriter::why_no_unit() const {
     return " (in f32, which few matrix units take)";
 }
 
+bool Rewriter::pair_with(std::unique_ptr<Rewriter>& other) {
+    const auto takes_views = [](const Rewriter& each) {
+        return each.sides[0].place && each.sides[1].place && each.as_code->integer() == 0;
+    };
+    if (partner || on_cpu || (type != Scalar::F16 && type != Scalar::BF16) || other->type != type ||
+        factors.batch.size() > 1 || !takes_views(*this) || !takes_views(*other))
+        return false;
+    const Side& own = sides[0];
+    const Side& theirs = other->sides[0];
+    if (!std::ranges::equal(sum.extents(), other->sum.extents()) || factors.row != other->factors.row ||
+        factors.column != other->factors.column || own.value->operands[0] != theirs.value->operands[0] ||
+        own.place->origin != theirs.place->origin || own.place->slopes != theirs.place->slopes)
+        return false;
+    as_arrays = b.both(as_arrays, other->as_arrays);
+    partner = std::move(other);
+    return true;
+}
+
 void Rewriter::emit(const Epilogue& epilogue, const Block& as_written) {
     b.where = sum.instr->where;
     Value agree = b.boolean(true);
@@ -189,11 +207,18 @@ void Rewriter::emit(const Epilogue& epilogue, const Block& as_written) {
     const std::string suit =
         std::string("the sizes suit the library's matrix product") + (epilogue.stage ? " and its epilogue" : "");
     const std::string why = why_no_unit();
-    const auto by_code = [&] {
-        safety->make_checks();
+    const auto as_it_lies = [&] {
         b.branch(
             prefers_lines(b, sum, factors, formula), [&] { multiply_code(epilogue, true); },
             [&] { multiply_code(epilogue, false); }, "the window is shorter than what it slides along");
+    };
+    const auto by_code = [&] {
+        safety->make_checks();
+        const std::optional<Turn> turn = on_cpu ? std::nullopt : find_turn(b, sum, factors, formula);
+        if (!turn) return as_it_lies();
+        b.branch(
+            turn->repays, [&] { multiply_turned(epilogue, *turn); }, as_it_lies,
+            "the window's array repays a copy in which it can be read in runs");
     };
     const auto plainly = [&] {
         for (Instr* instr : as_written) b.append(instr);
@@ -258,9 +283,20 @@ Value Rewriter::matrices(const Side& side, bool is_left) {
 void Rewriter::multiply_arrays(const Epilogue& epilogue) {
     Value left = matrices(sides[0], true);
     Value right = matrices(sides[1], false);
+    Value other = partner ? partner->matrices(partner->sides[1], false) : nullptr;
     multiply(joined(factors.batch, {factors.row, factors.column}), {}, epilogue, [&](const Stage&) {
-        return b.emit(Kind::Product, sum.left[0]->type, {left, right}, static_cast<uint64_t>(type));
+        const auto times = [&](Value factor) {
+            return b.emit(Kind::Product, sum.left[0]->type, {left, factor}, static_cast<uint64_t>(type));
+        };
+        return other ? Values{times(right), times(other)} : Values{times(right)};
     });
+}
+
+// The sum on the copy has the same checks, and they have been made.
+void Rewriter::multiply_turned(const Epilogue& epilogue, const Turn& turn) {
+    Rewriter turned(kernel, b, turn_window(kernel, b, sum, turn));
+    turned.prepare();
+    turned.multiply_code(epilogue, false);
 }
 
 void Rewriter::multiply_code(const Epilogue& epilogue, bool follows_lines) {
@@ -296,13 +332,13 @@ void Rewriter::multiply_code(const Epilogue& epilogue, bool follows_lines) {
             Value position = subscript(b, copies[k], cloner(picked(sum.indices, copied[k])));
             operands[k] = b.cast(b.load(common, copies[k]->operands[0], position), operands[k]->type);
         }
-        return b.emit(Kind::Product, sum.left[0]->type, operands, static_cast<uint64_t>(common));
+        return Values{b.emit(Kind::Product, sum.left[0]->type, operands, static_cast<uint64_t>(common))};
     });
 }
 
 // The stage runs over the result's indices and then those of `terms`.
 void Rewriter::multiply(const Positions& result, const Positions& terms, const Epilogue& epilogue,
-                        const std::function<Value(const Stage&)>& total_in) {
+                        const std::function<Values(const Stage&)>& totals_in) {
     const Stage& finish = epilogue.stage ? *epilogue.stage : sum;
     const Instr* last = finish.instr->blocks[epilogue.stage ? Stage::Body : Stage::Finish].back();
     Positions own = result;
@@ -322,14 +358,18 @@ void Rewriter::multiply(const Positions& result, const Positions& terms, const E
     stage.inlined = finish.inlined;
     if (epilogue.stage) stage.inlined.push_back(finish.instr->where);
     b.inside(stage.instr->blocks[Stage::Body], [&] {
-        Value total = total_in(stage);
+        const Values totals = totals_in(stage);
+        Value total = totals[0];
         total->fast = is_rough();
         Cloner cloner(b);
         for (size_t d = 0; d < own.size(); ++d) cloner.copies[finish.indices[own[d]]] = stage.indices[d];
         cloner.intercept = [&](Cloner& self, const Instr* instr) {
-            const bool is_total = instr->kind == Kind::Load && instr->operands[0] == result_of(sum);
-            if (is_total) self.copies[instr] = total;
-            return is_total || instr == last;
+            for (size_t k = 0; k < totals.size() && instr->kind == Kind::Load; ++k) {
+                if (instr->operands[0] != result_of(k == 0 ? sum : partner->sum)) continue;
+                self.copies[instr] = totals[k];
+                return true;
+            }
+            return instr == last;
         };
         if (epilogue.stage) cloner.copy(finish.body());
         const Values point(stage.indices.begin(), stage.indices.begin() + std::ssize(result));

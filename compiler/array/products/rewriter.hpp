@@ -3,6 +3,7 @@
 
 #include "compiler/array/products/orders.hpp"
 #include "compiler/array/products/safety.hpp"
+#include "compiler/array/products/turning.hpp"
 
 namespace krn::array {
 
@@ -24,7 +25,9 @@ public:
     Value suits_library() { return b.either(as_arrays, as_code); }
     /// Whether the library may read the factors' arrays while it writes the result, with no copy in case they overlap.
     bool may_compute_factors() const { return as_code->integer() != 0; }
-    /// `as_written` has the sum, and its epilogue if there is one.
+    /// Takes over another product for the same epilogue, if the library can make the two in one go.
+    bool pair_with(std::unique_ptr<Rewriter>& other);
+    /// `as_written` has the sums, and its epilogue if there is one.
     void emit(const Epilogue& epilogue, const Block& as_written);
 
 private:
@@ -47,6 +50,7 @@ private:
     /// When the library is to take the factors in each way. The first is tried first.
     Value as_arrays;
     Value as_code;
+    std::unique_ptr<Rewriter> partner;
 
     std::string_view prepare_arrays();
     std::string_view prepare_code();
@@ -61,9 +65,10 @@ private:
     Value store(const Side& side, const Positions& indices, Scalar stored, const std::function<void(Cloner&)>& copy);
     Value matrices(const Side& side, bool is_left);
     void multiply_arrays(const Epilogue& epilogue);
+    void multiply_turned(const Epilogue& epilogue, const Turn& turn);
     void multiply_code(const Epilogue& epilogue, bool follows_lines);
     void multiply(const Positions& result, const Positions& terms, const Epilogue& epilogue,
-                  const std::function<Value(const Stage&)>& total_in);
+                  const std::function<Values(const Stage&)>& totals_in);
 };
 
 } // namespace krn::array

@@ -1,6 +1,7 @@
 #include "compiler/lower/products/computed.hpp"
 
 #include "compiler/array/products/factors.hpp"
+#include "compiler/lower/products/finishes.hpp"
 #include "compiler/lower/products/numbers.hpp"
 #include "compiler/lower/products/runs.hpp"
 #include "runtime/abi/traits.hpp"
@@ -41,9 +42,12 @@ public:
         if (on_cpu) return call_on_cpu();
         const Reader left = by_whole_runs(0);
         const Reader right = by_whole_runs(1);
+        const auto by_runs = [&] {
+            with_aligned_rows(kernel, b, stage, [&](const Values& multiples) { call(left, right, true, multiples); });
+        };
         b.branch(
-            b.both(left.conditions, right.conditions), [&] { call(left, right, true); },
-            [&] { call(by_elements(0), by_elements(1), false); }, "the factors lie in aligned runs");
+            b.both(left.conditions, right.conditions), by_runs, [&] { call(by_elements(0), by_elements(1), false, {}); },
+            "the factors lie in aligned runs");
     }
 
 private:
@@ -177,9 +181,10 @@ private:
     }
 
     /// The rest of the stage, for a total and its place in the result.
-    void write_finish(Piece& piece) {
+    void write_finish(Piece& piece, const Values& multiples) {
         Value total = piece.parameter(sum_type(), "total");
         const std::array<Numbered, 3> place = declare_result(piece);
+        assume_multiples(piece, b, multiples);
         Values point(stage.indices.size(), piece.b.i64(0));
         for (const Numbered& each : place) split(piece, point, each);
         for (size_t d = 0; d < point.size(); ++d) piece.copy.copies[stage.indices[d]] = point[d];
@@ -212,6 +217,18 @@ private:
         piece.give(position);
     }
 
+    /// Whether each run of columns is dense in the result, and starts at a multiple of its length.
+    Value has_runs() {
+        const Layout result = Layout::of(store->operands[1]->operands[0]);
+        const auto is_whole = [&](Value value) { return b.eq(b.rem(value, b.i64(finished_run)), b.i64(0)); };
+        Value dense = b.i64(1);
+        size_t outer = result.shape.size();
+        while (outer > lines[1].front() && result.strides[outer - 1] == dense) dense = b.mul(dense, result.shape[--outer]);
+        Value holds = b.both(is_whole(dense), is_whole(result.offset));
+        for (size_t d = 0; d < outer; ++d) holds = b.both(holds, is_whole(result.strides[d]));
+        return holds;
+    }
+
     Handover start_call(const std::string& module, int left_form, int right_form) {
         b.where = stage.instr->where;
         Handover call(kernel, b, module, "multiply");
@@ -221,9 +238,9 @@ private:
         return call;
     }
 
-    void end_call(Handover& call) {
+    void end_call(Handover& call, const Values& multiples = {}) {
         Piece finish(kernel);
-        write_finish(finish);
+        write_finish(finish, multiples);
         call.pass(finish);
         Piece place(kernel);
         write_place(place);
@@ -233,6 +250,7 @@ private:
             call.pass_scalar(count(indices));
             if (on_cpu) call.pass_scalar(last_extent(indices));
         }
+        if (!on_cpu) call.pass_scalar(has_runs());
         call.pass_array(Layout{store->operands[0], b.i64(0), {b.i64(1)}, {b.i64(1)}}.array(b), store->operands[2]->type,
                         true);
         KernelCall& made = call.emit();
@@ -240,7 +258,7 @@ private:
         made.factor = type;
     }
 
-    void call(const Reader& left, const Reader& right, bool has_whole_runs) {
+    void call(const Reader& left, const Reader& right, bool has_whole_runs, const Values& multiples) {
         Handover call = start_call("std.linalg.computed", left.form, right.form);
         call.set("WHOLE_RUNS", has_whole_runs ? "true" : "false");
         call.set("ROUGH", product->fast && type == Scalar::F32 ? "true" : "false");
@@ -248,7 +266,7 @@ private:
             call.pass(*reader->read);
             call.pass(*reader->locate);
         }
-        end_call(call);
+        end_call(call, multiples);
     }
 
     /// Each lane takes one element. The right operand is packed line by line, which decides where its memory does not.

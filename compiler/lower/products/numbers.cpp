@@ -27,6 +27,11 @@ Value quotient(Piece& piece, Builder& host, Value dividend, Value divisor) {
 Values split_number(Piece& piece, Builder& host, const Values& extents, Value number, int64_t unit) {
     if (extents.empty()) return {};
     Builder& b = piece.b;
+    // What is known of the number itself, such as its alignment, then holds for the index.
+    if (extents.size() == 1 && unit == 1) {
+        b.emit(Kind::Assume, Scalar::Void, {number, b.i64(0), b.i64(largest_number)});
+        return {number};
+    }
     const int64_t places = std::countr_zero(static_cast<uint64_t>(unit));
     Value rest = b.compute(Op::Shr, {b.cast(number, Scalar::U32), b.constant(Scalar::U32, places)});
     Values indices(extents.size());

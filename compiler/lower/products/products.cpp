@@ -2,6 +2,7 @@
 
 #include "compiler/lower/kernels/handover.hpp"
 #include "compiler/lower/products/computed.hpp"
+#include "compiler/lower/products/finishes.hpp"
 
 #include <algorithm>
 
@@ -11,16 +12,19 @@ namespace {
 using ir::Block;
 
 /// As in stdlib/linalg.krn.
-enum Hint : uint8_t { Rough = 1, Rereads = 2 };
+enum Hint : uint8_t { Rough = 1, Rereads = 2, ReadsRuns = 4 };
 
-/// The rest of a Product stage, as a function of the total, the batch, the row and the column.
-void write_finish(Piece& finish, const Stage& stage, const Instr* product) {
+/// The rest of a Product stage, as a function of the totals, the batch, the row and the column.
+void write_finish(Piece& finish, Builder& host, const Stage& stage, const Block& products, const Values& multiples) {
     Cloner& copy = finish.copy;
     const Instr* store = stage.body().back();
-    copy.copies[product] = finish.parameter(product->type, "total");
+    const Values totals = products.size() == 1 ? Values{finish.parameter(products[0]->type, "total")}
+                                               : finish.parameter(products[0]->type, "totals", products.size());
+    for (size_t k = 0; k < products.size(); ++k) copy.copies[products[k]] = totals[k];
     Value batch = finish.parameter(Scalar::I64, "batch");
     copy.copies[stage.indices.end()[-2]] = finish.parameter(Scalar::I64, "row");
     copy.copies[stage.indices.back()] = finish.parameter(Scalar::I64, "column");
+    assume_multiples(finish, host, multiples);
     // The first size of the batch is not needed to split its index.
     Values sizes(stage.extents().begin(), stage.extents().end() - 2);
     for (size_t d = 1; d < sizes.size(); ++d) sizes[d] = finish.b.max(copy(sizes[d]), finish.b.i64(1));
@@ -33,32 +37,55 @@ void write_finish(Piece& finish, const Stage& stage, const Instr* product) {
         return std::ranges::count(instr->operands, store->operands[1]) != 0;
     };
     if (!ir::contains(body, uses_position)) std::erase(body, store->operands[1]);
-    std::erase(body, product);
+    std::erase_if(body, [](const Instr* instr) { return instr->kind == Kind::Product; });
     copy.copy(body);
     finish.give(copy(store->operands[2]));
 }
 
-void call_library(Kernel& kernel, Builder& b, const Stage& stage) {
-    const Instr* product = *std::ranges::find(stage.body(), Kind::Product, &Instr::kind);
-    if (product->operands[0]->kind != Kind::Array) return call_computed(kernel, b, stage);
+/// The pair of products takes just one dimension of batches.
+Value with_batch(Builder& b, Value array) {
+    Layout layout = Layout::of(array);
+    if (layout.shape.size() > 2) return array;
+    layout.shape.insert(layout.shape.begin(), b.i64(1));
+    layout.strides.insert(layout.strides.begin(), b.i64(0));
+    return layout.array(b);
+}
+
+void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Values& multiples) {
+    Block products = stage.body();
+    std::erase_if(products, [](const Instr* instr) { return instr->kind != Kind::Product; });
+    const Instr* product = products[0];
+    const bool is_pair = products.size() == 2;
     const Instr* store = stage.body().back();
     const auto factor = static_cast<Scalar>(product->number);
     Piece finish(kernel);
-    write_finish(finish, stage, product);
+    write_finish(finish, b, stage, products, multiples);
     b.where = stage.instr->where;
-    Handover call(kernel, b, "std.linalg", "matmul_then");
+    Handover call(kernel, b, "std.linalg", is_pair ? "matmul_pair" : "matmul_then");
     if (abi::is_integer(factor)) call.set("A", std::string(abi::name_of(product->type)));
     const bool rereads = ir::contains(stage.body(), [&](const Instr* instr) {
         return instr->kind == Kind::Load && instr->operands[0] == store->operands[0];
     });
-    call.set("HINTS", std::to_string((product->fast && factor == Scalar::F32 ? Rough : 0) + (rereads ? Rereads : 0)));
+    const int hints = (product->fast && factor == Scalar::F32 ? Rough : 0) + (rereads ? Rereads : 0) +
+                      (multiples.empty() ? 0 : ReadsRuns);
+    if (!is_pair) call.set("HINTS", std::to_string(hints));
     call.pass(finish);
-    for (Value matrices : product->operands) call.pass_array(matrices, factor);
-    call.pass_array(store->operands[1]->operands[0], store->operands[2]->type, true);
+    const auto shaped = [&](Value array) { return is_pair ? with_batch(b, array) : array; };
+    for (Value matrices : product->operands) call.pass_array(shaped(matrices), factor);
+    if (is_pair) call.pass_array(shaped(products[1]->operands[1]), factor);
+    call.pass_array(shaped(store->operands[1]->operands[0]), store->operands[2]->type, true);
     KernelCall& made = call.emit();
     made.terms = stage.extents();
     made.terms.push_back(Layout::of(product->operands[0]).shape.back());
+    if (is_pair) made.terms.push_back(b.i64(2));
     made.factor = factor;
+}
+
+void call_library(Kernel& kernel, Builder& b, const Stage& stage) {
+    const Instr* product = *std::ranges::find(stage.body(), Kind::Product, &Instr::kind);
+    b.where = stage.instr->where;
+    if (product->operands[0]->kind != Kind::Array) return call_computed(kernel, b, stage);
+    with_aligned_rows(kernel, b, stage, [&](const Values& multiples) { call_for_arrays(kernel, b, stage, multiples); });
 }
 
 void rebuild(Kernel& kernel, Builder& b, Block& block) {

@@ -10,6 +10,8 @@
 #include "runtime/abi/status.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
@@ -48,6 +50,19 @@ bool prints(const ir::Function& function) {
         return instr->kind == ir::Kind::Atomic && instr->atomic != ir::AtomicOp::Load &&
                instr->operands[0] == function.status;
     });
+}
+
+/// PTX takes this directive only in an entry's heading, where `asm` cannot put it.
+void lift_cluster_size(llvm::Function& function) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+        const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+        if (!call || !call->isInlineAsm() || !call->use_empty()) continue;
+        llvm::StringRef text = llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString();
+        unsigned groups = 0;
+        if (!text.consume_front(".reqnctapercluster ") || text.getAsInteger(10, groups)) continue;
+        function.addFnAttr("nvvm.cluster_dim", std::to_string(groups) + ",1,1");
+        instruction.eraseFromParent();
+    }
 }
 
 class Nvptx final : public GpuTarget {
@@ -163,6 +178,7 @@ public:
         for (llvm::Function& function : module) {
             nvptx::spell_out_atomics(function, job.settings.target.version);
             nvptx::mask_chosen_shifts(function);
+            lift_cluster_size(function);
         }
     }
 

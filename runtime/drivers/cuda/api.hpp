@@ -44,6 +44,20 @@ struct KernelNode {
     ContextHandle context;
 };
 
+struct LaunchAttribute {
+    int id;
+    alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+    unsigned grid[3];
+    unsigned block[3];
+    unsigned shared_bytes;
+    StreamHandle stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
+};
+
 struct MemsetNode {
     Pointer to;
     size_t pitch;
@@ -84,6 +98,7 @@ struct CopyNode {
     X(max_shared_opt_in, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                    \
     X(function_max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                \
     X(function_max_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                 \
+    X(launch_programmatically, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                               \
     X(jit_generate_line_info, CU_JIT_GENERATE_LINE_INFO, 13)                                                           \
     X(jit_error_log, CU_JIT_ERROR_LOG_BUFFER, 5)                                                                       \
     X(jit_error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                      \
@@ -132,6 +147,7 @@ KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
     X(launch, cuLaunchKernel,                                                                                          \
       (FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**,     \
        void**))                                                                                                        \
+    X(launch_configured, cuLaunchKernelEx, (const LaunchConfig*, FunctionHandle, void**, void**))                      \
     X(stream_create, cuStreamCreate, (StreamHandle*, unsigned))                                                        \
     X(stream_destroy, cuStreamDestroy_v2, (StreamHandle))                                                              \
     X(stream_wait, cuStreamWaitEvent, (StreamHandle, EventHandle, unsigned))                                           \

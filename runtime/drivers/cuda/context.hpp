@@ -66,6 +66,7 @@ struct LoadedFunction final : Function {
     FunctionHandle handle = nullptr;
     unsigned threads = 1;
     unsigned shared_bytes = 0;
+    bool starts_early = false; ///< It waits for the launch before it by itself.
 };
 
 /// The driver takes a pointer to each argument, and only reads through it.

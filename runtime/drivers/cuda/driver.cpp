@@ -5,16 +5,31 @@
 #include "runtime/drivers/cuda/graph.hpp"
 
 #include <dlpack/dlpack.h>
+#include <set>
 
 namespace krn::driver::cuda {
 namespace {
 
 constexpr uint32_t oldest_chip = 75;
 
+/// The names of the entries that have `griddepcontrol.wait`, which is how they ask to be started early.
+std::set<std::string, std::less<>> entries_that_wait(std::string_view ptx) {
+    constexpr std::string_view heading = ".entry ";
+    std::set<std::string, std::less<>> names;
+    for (size_t at = 0; (at = ptx.find("griddepcontrol.wait", at)) != std::string_view::npos; ++at) {
+        const size_t entry = ptx.rfind(heading, at);
+        if (entry == std::string_view::npos) continue;
+        const std::string_view rest = ptx.substr(entry + heading.size());
+        names.emplace(rest.substr(0, rest.find('(')));
+    }
+    return names;
+}
+
 class CudaModule final : public Module {
 public:
     CudaModule(const Context& context, const abi::Image& image)
-        : context(context), sounds_alarm(image.bytes.ends_with(abi::alarm_notice)) {
+        : context(context), sounds_alarm(image.bytes.ends_with(abi::alarm_notice)),
+          early_entries(entries_that_wait(image.bytes)) {
         const BesideCaptures relaxed(context);
         std::string log(16 << 10, '\0');
         int options[] = {jit_error_log, jit_error_log_bytes, jit_generate_line_info};
@@ -34,6 +49,7 @@ public:
         const BesideCaptures relaxed(context);
         auto function = std::make_unique<LoadedFunction>();
         function->sounds_alarm = sounds_alarm;
+        function->starts_early = early_entries.contains(symbol.name);
         function->threads = entry.threads;
         function->shared_bytes = symbol.dynamic_shared_bytes;
         context.call("find an entry", &Api::module_function, &function->handle, handle, symbol.name.c_str());
@@ -51,6 +67,7 @@ public:
 private:
     const Context& context;
     const bool sounds_alarm;
+    const std::set<std::string, std::less<>> early_entries;
     ModuleHandle handle = nullptr;
 };
 
@@ -97,6 +114,13 @@ public:
 
     void launch(Function& function, Grid groups, std::span<const uint64_t> arguments) override {
         const auto& entry = static_cast<LoadedFunction&>(function);
+        if (entry.starts_early) {
+            LaunchAttribute early{launch_programmatically, {1}};
+            const LaunchConfig config{
+                {groups[0], groups[1], groups[2]}, {entry.threads, 1, 1}, entry.shared_bytes, stream, &early, 1};
+            return context.call("launch a kernel", &Api::launch_configured, &config, entry.handle,
+                                point_to(arguments, pointers), nullptr);
+        }
         context.call("launch a kernel", &Api::launch, entry.handle, groups[0], groups[1], groups[2], entry.threads, 1,
                      1, entry.shared_bytes, stream, point_to(arguments, pointers), nullptr);
     }

@@ -205,6 +205,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsig
                         unsigned shared, CUstream, void**, void**) {
     return static_cast<int>(shared) > function->shared_limit ? CUDA_ERROR_INVALID_VALUE : in_context([] {});
 }
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+    return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, config->sharedMemBytes, config->hStream, parameters, extra);
+}
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
     return in_context([&] { *stream = new CUstream_st; });
