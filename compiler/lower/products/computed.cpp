@@ -155,6 +155,9 @@ private:
             locate->give(source);
             reader.form |= Copied;
             reader.locate = std::move(locate);
+        } else if (run.is_wide(load)) {
+            locate->give({again.address_of(load), locate->b.constant(Scalar::U64, 0)});
+            reader.locate = std::move(locate);
         }
         return reader;
     }

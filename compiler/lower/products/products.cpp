@@ -18,9 +18,7 @@ enum Hint : uint8_t { Rough = 1, Rereads = 2, ReadsRuns = 4 };
 void write_finish(Piece& finish, Builder& host, const Stage& stage, const Block& products, const Values& multiples) {
     Cloner& copy = finish.copy;
     const Instr* store = stage.body().back();
-    const Values totals = products.size() == 1 ? Values{finish.parameter(products[0]->type, "total")}
-                                               : finish.parameter(products[0]->type, "totals", products.size());
-    for (size_t k = 0; k < products.size(); ++k) copy.copies[products[k]] = totals[k];
+    for (const Instr* product : products) copy.copies[product] = finish.parameter(product->type, "total");
     Value batch = finish.parameter(Scalar::I64, "batch");
     copy.copies[stage.indices.end()[-2]] = finish.parameter(Scalar::I64, "row");
     copy.copies[stage.indices.back()] = finish.parameter(Scalar::I64, "column");

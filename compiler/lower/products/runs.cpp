@@ -300,10 +300,14 @@ Values Run::locate(Value term, Scalar type) {
     const auto [early, rest] = positions(load);
     const std::optional<int64_t> reach = (of_values.of(rest.back()) - of_values.of(rest[0])).constant();
     if (!is_wide(load) || reach != std::ssize(points) - 1) return {};
-    Value size = b.i64(abi::size_of(type));
+    return {address_of(load), b.select(wanted, b.constant(Scalar::U64, piece_bytes), b.constant(Scalar::U64, 0))};
+}
+
+Value Run::address_of(Value load) {
+    const auto [early, rest] = positions(load);
+    Value size = b.i64(abi::size_of(load->type));
     Value start = b.pure(Kind::Address, Scalar::U64, {piece.copy(load->operands[0]), b.mul(early, size)});
-    return {b.add(start, b.cast(b.mul(rest[0], size), Scalar::U64)),
-            b.select(wanted, b.constant(Scalar::U64, piece_bytes), b.constant(Scalar::U64, 0))};
+    return b.add(start, b.cast(b.mul(rest[0], size), Scalar::U64));
 }
 
 } // namespace krn::lower

@@ -26,6 +26,8 @@ public:
     /// If the elements are one wide load's scalars as they are, or else all 0: their address, and how many bytes to
     /// copy from there. Otherwise nothing.
     Values locate(Value term, Scalar type);
+    /// Where a Load's first scalar lies.
+    Value address_of(Value load);
 
 private:
     /// Each element's is the sum of a part that the library's inner loop does not change, and one of its own.
