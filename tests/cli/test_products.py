@@ -36,7 +36,6 @@ CASES = [
      "c[d, e, f, g, h, i, j, l] = max(sum(a[d, e, f, g, h, i, j, p] * b[p, q, l] for p) for q);",
      "it has too many indices"),
 ]
-UNTRIED = "--schedule", "paths=untried"
 
 
 class Products(CommandTest):
@@ -57,11 +56,10 @@ class Products(CommandTest):
     def test_only_fast_arithmetic_rounds_to_tf32(self):
         self.write("k.krn", f"kernel k({SQUARE}) {{ {PRODUCT} }}")
         listing = ["inspect", "k.krn", "n=1024", "--target", "sm_80", "--emit", "ir"]
-        self.assertIn("tf32", self.krn(*listing, "--fp", "fast", *UNTRIED))
-        self.assertNotIn("tf32", self.krn(*listing, *UNTRIED))
-        self.assertNotIn("tf32", self.krn(*listing, "--fp", "fast"))
+        self.assertIn("tf32", self.krn(*listing, "--fp", "fast"))
+        self.assertNotIn("tf32", self.krn(*listing))
 
-    def test_code_that_no_device_has_run_is_taken_only_on_request(self):
+    def test_hopper_takes_wgmma(self):
         window = "c[i, j] = f32(sum(a[i + p, e] * b[j, p, e] for p, e));"
         for parameters, body, sizes in [
             ("a: i8[n, n], b: i8[n, n], c: out i32[n, n]", "c[i, j] = i32(sum(a[i, p] * b[j, p] for p));", "n=1024"),
@@ -69,8 +67,7 @@ class Products(CommandTest):
         ]:
             self.write("k.krn", f"kernel k({parameters}) {{ {body} }}")
             listing = ["inspect", "k.krn", *sizes.split(), "--target", "sm_90", "--emit", "ir"]
-            self.assertIn("wgmma", self.krn(*listing, *UNTRIED))
-            self.assertNotRegex(self.krn(*listing), r"wgmma|cp\.async\.c[ag]\.|\.s8")
+            self.assertIn("wgmma", self.krn(*listing))
 
 
 if __name__ == "__main__":

@@ -27,8 +27,9 @@ std::optional<Turn> find_turn(Builder& b, const Stage& sum, const Factors& facto
         const Values& subscripts = load->operands[1]->operands;
         Value array = subscripts[0];
         const bool is_read_otherwise = ir::contains(sum.body(), [&](const Instr* instr) {
-            return is_load_from(instr, array) && (instr->type != load->type || instr->operands[1]->kind != Kind::Subscript ||
-                                                  instr->operands[1]->operands[0] != array);
+            return is_load_from(instr, array) &&
+                   (instr->type != load->type || instr->operands[1]->kind != Kind::Subscript ||
+                    instr->operands[1]->operands[0] != array);
         });
         if (std::popcount(dense) < 2 || is_read_otherwise) continue;
         const Values shape = Layout::of(array).shape;
@@ -64,7 +65,8 @@ Stage& turn_window(Kernel& kernel, Builder& b, const Stage& sum, const Turn& tur
     Stage& copy = kernel.derive_stage(Stage::Role::Update, extents, sum);
     copy.inlined = sum.inlined;
     b.inside(copy.instr->blocks[Stage::Body], [&] {
-        Value element = b.load(type, source.pointer, subscript(b, turn.array, moved(copy.indices, last, turn.dimension)));
+        Value element =
+            b.load(type, source.pointer, subscript(b, turn.array, moved(copy.indices, last, turn.dimension)));
         b.store(memory->operands[0], subscript(b, memory, copy.indices), element);
     });
     b.append(copy.instr);

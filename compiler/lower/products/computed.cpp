@@ -46,8 +46,8 @@ public:
             with_aligned_rows(kernel, b, stage, [&](const Values& multiples) { call(left, right, true, multiples); });
         };
         b.branch(
-            b.both(left.conditions, right.conditions), by_runs, [&] { call(by_elements(0), by_elements(1), false, {}); },
-            "the factors lie in aligned runs");
+            b.both(left.conditions, right.conditions), by_runs,
+            [&] { call(by_elements(0), by_elements(1), false, {}); }, "the factors lie in aligned runs");
     }
 
 private:
@@ -226,7 +226,8 @@ private:
         const auto is_whole = [&](Value value) { return b.eq(b.rem(value, b.i64(finished_run)), b.i64(0)); };
         Value dense = b.i64(1);
         size_t outer = result.shape.size();
-        while (outer > lines[1].front() && result.strides[outer - 1] == dense) dense = b.mul(dense, result.shape[--outer]);
+        while (outer > lines[1].front() && result.strides[outer - 1] == dense)
+            dense = b.mul(dense, result.shape[--outer]);
         Value holds = b.both(is_whole(dense), is_whole(result.offset));
         for (size_t d = 0; d < outer; ++d) holds = b.both(holds, is_whole(result.strides[d]));
         return holds;

@@ -20,7 +20,8 @@ void with_aligned_rows(const Kernel& kernel, Builder& b, const Stage& stage,
         if (instr->kind != Kind::Load || instr->operands[1]->kind != Kind::Subscript) return;
         const Values& subscripts = instr->operands[1]->operands;
         Layout layout = Layout::of(subscripts[0]);
-        if (layout.strides.empty() || subscripts.back() != point.back() || layout.strides.back()->integer() != 1) return;
+        if (layout.strides.empty() || subscripts.back() != point.back() || layout.strides.back()->integer() != 1)
+            return;
         layout.strides.back() = layout.offset;
         for (Value each : layout.strides) {
             if (each->integer() || std::ranges::count(multiples, each) != 0) continue;
@@ -28,8 +29,7 @@ void with_aligned_rows(const Kernel& kernel, Builder& b, const Stage& stage,
             holds = b.both(holds, b.eq(b.rem(each, b.i64(finished_run)), b.i64(0)));
         }
     });
-    b.branch(
-        holds, [&] { call(multiples); }, [&] { call({}); }, "the rows that the epilogue reads are aligned");
+    b.branch(holds, [&] { call(multiples); }, [&] { call({}); }, "the rows that the epilogue reads are aligned");
 }
 
 void assume_multiples(Piece& piece, Builder& host, const Values& multiples) {

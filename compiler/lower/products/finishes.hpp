@@ -9,8 +9,8 @@ namespace krn::lower {
 /// The library finishes so many neighbouring columns at most, from a multiple of that on.
 constexpr int64_t finished_run = 8;
 
-/// Calls `call` with the host's values that the finish may take for multiples of a run. If there are any, that is on one
-/// side of a branch, and the other side has a call with none.
+/// Calls `call` with the host's values that the finish may take for multiples of a run. If there are any, that is on
+/// one side of a branch, and the other side has a call with none.
 void with_aligned_rows(const Kernel& kernel, Builder& b, const Stage& stage,
                        const std::function<void(const Values&)>& call);
 
