@@ -28,6 +28,9 @@ struct EntryPass {
 };
 
 inline bool optimises(const EntryCode& code) { return code.settings.optimise; }
+inline bool optimises_scalars(const EntryCode& code) {
+    return optimises(code) && code.traits().runs_on_host && code.function.threads == 1 && !code.settings.sanitize;
+}
 template <void (*pass)(ir::Function&)> void on_function(EntryCode& code) { pass(code.function); }
 inline void drop_dead_code(EntryCode& code) { remove_dead_code(code.function.body); }
 
@@ -39,7 +42,9 @@ constexpr EntryPass entry_passes[] = {
          prove_bounds(code.function, code.traits().threads_may_end_early || code.threads_end_alone);
      },
      optimises},
+    {"flatten_branches", on_function<flatten_branches>, optimises_scalars},
     {"hoist_checks", on_function<hoist_checks>, optimises},
+    {"version_loops", on_function<version_loops>, optimises_scalars},
     {"remove_dead_code", drop_dead_code, optimises},
     {"unroll_loops", on_function<unroll_loops>,
      [](const EntryCode& code) { return optimises(code) && code.traits().unrolls_loads; }},

@@ -13,6 +13,10 @@ using namespace ir;
 void count_loops(ir::Function& function);
 /// Ends a loop where a check on its index would first fail, so that the check is made once, after it.
 void hoist_checks(ir::Function& function);
+/// Runs both sides of a loop's branch on floats if they are short, and selects, so that a core has nothing to guess.
+void flatten_branches(ir::Function& function);
+/// Gives a short loop a copy without the checks on its index, which runs if they hold in its first and last trips.
+void version_loops(ir::Function& function);
 /// Asks for short loops that wait on global memory to be unrolled, so that several loads are in flight.
 void unroll_loops(ir::Function& function);
 /// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.

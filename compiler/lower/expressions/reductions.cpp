@@ -2,6 +2,7 @@
 #include "compiler/array/gradients/prepare/prepare.hpp"
 #include "compiler/array/products/factors.hpp"
 #include "compiler/ir/cloner.hpp"
+#include "compiler/ir/likelihood.hpp"
 #include "compiler/lower/expressions/arithmetic.hpp"
 #include "compiler/lower/expressions/calls.hpp"
 #include "compiler/lower/expressions/expressions.hpp"
@@ -243,7 +244,8 @@ private:
             [&] {
                 if (has_copy && trips.step->integer() != 1) overlap_trips(cx, inner);
                 for (Instr* instr : blocks) b.append(instr);
-            });
+            },
+            ir::usually);
     }
 
     /// Where code is differentiated, a short loop is unrolled, so that its subscripts can be solved.

@@ -1,6 +1,7 @@
 #include "compiler/targets/cpu/simd/control.hpp"
 
 #include "compiler/codegen/llvm/source_lines.hpp"
+#include "compiler/ir/likelihood.hpp"
 
 namespace krn::codegen::simd {
 namespace {
@@ -52,7 +53,8 @@ bool may_run_long(const Instr* loop) {
 
 /// The load is volatile where an atomic one would keep other loads inside the loop.
 void stop_if_asked(Subgroup& subgroup) {
-    Builder& builder = subgroup.builder;
+    // The flag is found in the function's first block, since LLVM would leave that in the loop.
+    Builder builder(subgroup.builder.GetInsertBlock()->getParent()->getEntryBlock().getTerminator());
     llvm::Module& module = subgroup.unit.module;
     llvm::Constant* zeros = module.getOrInsertGlobal("never_stop", builder.getInt64Ty(), [&] {
         return new llvm::GlobalVariable(module, builder.getInt64Ty(), true, llvm::GlobalValue::PrivateLinkage,
@@ -63,8 +65,8 @@ void stop_if_asked(Subgroup& subgroup) {
         builder.CreateLoad(builder.getPtrTy(), builder.CreateSelect(is_given, subgroup.launch, zeros));
     given->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(builder.getContext(), {}));
     llvm::Value* flag = builder.CreateSelect(is_given, given, zeros);
-    subgroup.leave_if(builder.CreateIsNotNull(builder.CreateLoad(builder.getInt8Ty(), flag, true)), subgroup.abandon,
-                      true);
+    llvm::Value* asked = subgroup.builder.CreateLoad(builder.getInt8Ty(), flag, true);
+    subgroup.leave_if(subgroup.builder.CreateIsNotNull(asked), subgroup.abandon, true);
 }
 
 /// An Exit is a plain jump unless it would pass an instruction at whose end other lanes wait. Then it only turns its
@@ -174,7 +176,7 @@ private:
     void uniform_branch(const Instr* instr) {
         llvm::BasicBlock* otherwise = subgroup.new_block("else");
         llvm::BasicBlock* end = subgroup.new_block("if.end");
-        subgroup.leave_if(builder.CreateNot(subgroup.value(instr->operands[0])), otherwise);
+        subgroup.leave_if(builder.CreateNot(subgroup.value(instr->operands[0])), otherwise, instr->text == ir::usually);
         block(instr->blocks[0]);
         builder.CreateBr(end);
         builder.SetInsertPoint(otherwise);
