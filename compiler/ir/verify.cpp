@@ -35,6 +35,9 @@ bool has_its_operands(const Instr* instr) {
     case Kind::Report:
     case Kind::Element:
     case Kind::Subscript: return count >= 1;
+    case Kind::ClusterStart: return count >= 2;
+    case Kind::ClusterSend: return count == 6;
+    case Kind::ClusterWait: return count == 0 || count == 2;
     case Kind::Detach: return count == 1 || count == 2;
     case Kind::Input: return count <= 1;
     case Kind::Backward:

@@ -62,6 +62,36 @@ Job::Job(Kernel& kernel, Builder& b, Accesses& accesses, std::shared_ptr<const T
     if (task.outer_axes > 0) choose_direction(*this);
 }
 
+std::vector<const Access*> Job::in_memory() const {
+    std::vector<const Access*> all;
+    for (const Fusion::Member& member : task.members)
+        for (const Access& access : accesses.of(*member.stage).list)
+            if (!task.in_registers.contains(access.root)) all.push_back(&access);
+    return all;
+}
+
+std::optional<int64_t> Job::step_of(const Access& access, size_t axis) const {
+    const auto slope = access.position.slope(accesses.index(task.axes[axis].index));
+    return slope ? slope->constant() : std::nullopt;
+}
+
+size_t Job::continuation(const Access& access, size_t axis) const {
+    const auto slope = [&](size_t along) { return access.position.slope(accesses.index(task.axes[along].index)); };
+    const std::optional<Polynomial> own = slope(axis);
+    if (!own || own->terms.empty()) return axis;
+    const Polynomial whole = *own * accesses.polynomial(extent(axis));
+    for (size_t other = 0; other < task.axes.size(); ++other)
+        if (slope(other) == whole) return other;
+    return axis;
+}
+
+bool Job::is_dense(const Access& access) const {
+    Polynomial position;
+    for (const Task::Axis& axis : task.axes)
+        position = position * accesses.polynomial(axis.extent) + Polynomial::of(accesses.index(axis.index));
+    return access.position == position;
+}
+
 Value Job::processors(int64_t each) const {
     return b.mul(b.pure(Kind::Reserved, Scalar::I64, {}, abi::processors_register), b.i64(each));
 }

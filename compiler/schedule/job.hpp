@@ -40,6 +40,14 @@ struct Job {
     Value down_columns = nullptr; ///< Whether neighbouring threads had better take neighbouring rows.
 
     Value extent(size_t axis) const { return task.axes[axis].extent; }
+    /// All the accesses, but for those of values that stay in registers.
+    std::vector<const Access*> in_memory() const;
+    /// How many scalars an access moves at each step along an axis, if that is a constant.
+    std::optional<int64_t> step_of(const Access& access, size_t axis) const;
+    /// The axis along which an access goes on where a whole run along `axis` ends, or else `axis`.
+    size_t continuation(const Access& access, size_t axis) const;
+    /// Whether its position counts through all the axes as one run.
+    bool is_dense(const Access& access) const;
     /// The device's count, times `each`.
     Value processors(int64_t each) const;
     /// At most `wanted` threads, and a power of two. A core runs one vector of them.

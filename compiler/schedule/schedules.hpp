@@ -34,12 +34,15 @@ struct Owners {
 /// A few groups loop over the points. Each combines its atomics in registers or shared memory, and merges at its end.
 struct Tallies {
     uint32_t threads = 512;
-    uint32_t kib = 32;  ///< Of shared memory.
-    uint32_t width = 1; ///< Neighbours in memory.
-    uint32_t depth = 1; ///< Such runs that a thread loads together.
+    uint32_t kib = 32;    ///< Of shared memory.
+    uint32_t width = 1;   ///< Neighbours in memory.
+    uint32_t depth = 1;   ///< Such runs that a thread loads together.
+    uint32_t stacked = 0; ///< They lie in as many rows, since those are short.
 
     static constexpr std::string_view name = "tallies";
-    Fields fields() { return {{"threads", &threads}, {"kib", &kib}, {"width", &width}, {"depth", &depth}}; }
+    Fields fields() {
+        return {{"threads", &threads}, {"kib", &kib}, {"width", &width}, {"depth", &depth}, {"stacked", &stacked}};
+    }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);
     std::string_view refusal(Job& job) const;
@@ -85,9 +88,10 @@ struct Patches {
 struct Tiles {
     uint32_t threads = 256;
     uint32_t side = 32;
+    uint32_t spans = 1; ///< A side runs through up to this many axes, as memory does.
 
     static constexpr std::string_view name = "tiles";
-    Fields fields() { return {{"threads", &threads}, {"side", &side}}; }
+    Fields fields() { return {{"threads", &threads}, {"side", &side}, {"spans", &spans}}; }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);
     std::string_view refusal(Job& job) const;
@@ -112,10 +116,11 @@ struct Chunks {
 /// Threads go through all the axes as one run.
 struct Flat {
     uint32_t threads = 256;
-    uint32_t depth = 1; ///< Points for each thread.
+    uint32_t width = 1; ///< Neighbours in the run.
+    uint32_t depth = 1; ///< So many times.
 
     static constexpr std::string_view name = "flat";
-    Fields fields() { return {{"threads", &threads}, {"depth", &depth}}; }
+    Fields fields() { return {{"threads", &threads}, {"width", &width}, {"depth", &depth}}; }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);
     std::string_view refusal(Job& job) const;
@@ -205,11 +210,16 @@ struct Rows {
     /// If not 0, it also makes a neighbouring launch's reductions down the columns. Each processor gets this many
     /// groups, which take a band of rows each.
     uint32_t bands = 0;
+    uint32_t cluster = 1; ///< So many groups each take a part of a row, and pass their totals to each other.
+    uint32_t peels = 0;   ///< Rows need not start on a vector's boundary: the columns at their ends go singly.
 
+    /// A group's part of a row is a multiple of this, so that parts start on a cache line.
+    static constexpr int64_t vectors_in_a_share = 8;
     static constexpr std::string_view name = "rows";
     Fields fields() {
-        return {{"threads", &threads}, {"team", &team},   {"width", &width}, {"kept", &kept},     {"parked", &parked},
-                {"adapts", &adapts},   {"folds", &folds}, {"cut", &cut},     {"online", &online}, {"bands", &bands}};
+        return {{"threads", &threads}, {"team", &team},     {"width", &width},     {"kept", &kept},
+                {"parked", &parked},   {"adapts", &adapts}, {"folds", &folds},     {"cut", &cut},
+                {"online", &online},   {"bands", &bands},   {"cluster", &cluster}, {"peels", &peels}};
     }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);

@@ -19,6 +19,7 @@ import numpy as np
 SOURCE = Path(__file__).resolve().with_suffix(".krn")
 FLAT = [(1, 1), (0, 5), (3, 0), (2, 3), (5, 8), (67, 9), (260, 4), (33, 64), (3, 130), (36, 68), (2, 1028), (1, 4999), (2, 9000)]
 DEEP = [(1, 1, 1), (0, 4, 4), (2, 3, 5), (3, 36, 68), (2, 70, 33), (70, 5, 8), (9, 2, 700), (1, 11, 300)]
+FIVE = [(1, 1, 1, 1, 1), (2, 0, 3, 2, 2), (2, 3, 5, 7, 3), (3, 35, 2, 3, 33), (5, 9, 8, 11, 13)]
 
 
 def last_nonzero(x):
@@ -42,6 +43,8 @@ KERNELS = {
     "add": (FLAT, lambda x: x + np.subtract.outer(*map(np.arange, x.shape))),
     "shift": (FLAT[:1] + FLAT[2:], lambda x: np.vstack([0 * x[:1], x[:-1]])),
     "turn": (DEEP, lambda x: x.swapaxes(1, 2)),
+    "mirror": (FIVE, lambda x: x.transpose(3, 0, 4, 2, 1) + np.arange(x.shape[2])[:, None]),
+    "shuffle": (DEEP, lambda x: x.swapaxes(0, 1)),
     "scatter": (FLAT, lambda x: x.sum(0)),
     "bins": (FLAT, lambda x: np.bincount(x.ravel().astype(int) + 3, np.add.outer(range(len(x)), np.arange(x.shape[1]) % 2).ravel(), 8)),
     "gather_rows": (FLAT, lambda x: [-x[k::3].sum(0) for k in range(3)]),
@@ -50,6 +53,7 @@ KERNELS = {
     "total": (FLAT, lambda x: x.sum()),
     "rows": (FLAT, lambda x: x.sum(1)),
     "centre": (FLAT, lambda x: x + (x.max(1, initial=-9, keepdims=True) - x).sum(1, keepdims=True)),
+    "peaks": (FLAT[:1] + FLAT[3:], lambda x: x + x.argmax(1)[:, None] + x.sum(1, keepdims=True)),
     "columns": ([shape[::-1] for shape in FLAT], lambda x: x.sum(0)),
     "channels": (DEEP, lambda x: x.sum((0, 2))),
     "last": (FLAT, last_nonzero),
@@ -66,7 +70,8 @@ POWERS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 CHANGES = {
     "patches": {"threads": POWERS[5:], "width": [1, 2, 8], "depth": [2, 4], "deep": [0, 1], "broad": [0, 1],
                 "lanes": POWERS[:6], "together": [1, 2], "aligned": [0, 1]},
-    "tiles": {"threads": POWERS, "side": POWERS[2:]},
+    "tiles": {"threads": POWERS, "side": POWERS[2:], "spans": [1, 2, 3]},
+    "flat": {"threads": POWERS[3:], "width": [1, 2, 4, 8], "depth": [1, 2]},
     "chunks": {"threads": POWERS[:6], "longest": POWERS[4:]},
     "points": {"threads": POWERS, "width": [1, 2, 4], "depth": [1, 2, 3, 8], "interleaved": [0, 1]},
     "strips": {"threads": POWERS, "depth": [1, 3, 5], "deep": [0, 1], "breadth": [1, 2], "broad": [0, 1], "unrolled": [0, 1, 2],
@@ -78,8 +83,22 @@ CHANGES = {
 }
 ATOMIC_CHANGES = {
     "owners": {"threads": POWERS},
-    "tallies": {"threads": POWERS, "kib": [8, 40], "width": [1, 2, 4], "depth": [1, 2, 8]},
+    "tallies": {"threads": POWERS, "kib": [8, 40], "width": [1, 2, 4], "depth": [1, 2, 8], "stacked": [0, 1]},
 }
+
+
+def shared_rows(chance):
+    """Fields that go together, which would seldom be drawn one by one."""
+    kernel = chance.choice(["total", "rows", "centre", "centre", "peaks", "peaks", "channels", "last", "powers"])
+    team, width = chance.choice([32, 128]), chance.choice([1, 2, 4]) if kernel != "last" else 1
+    fields = [f"threads={team}, team={team}, width={width}"]
+    if options.target.startswith("sm_") and int(options.target[3:]) >= 90:
+        fields.append(f"cluster={chance.choice([1, 2, 4, 8])}")
+    if width > 1 and kernel not in ("total", "channels"):
+        fields.append(f"peels={chance.choice([0, 1])}")
+    extras = {"centre": ["kept=3", "parked=1200"], "peaks": ["kept=2", "parked=700"], "channels": ["folds=1"], "powers": ["online=1"]}
+    fields.append(chance.choice(extras.get(kernel, []) + ["cut=0"]))
+    return f"{kernel}.1=rows({', '.join(fields)})"
 
 
 def changed(chance, kernel):
@@ -87,8 +106,10 @@ def changed(chance, kernel):
         kind = chance.choice(list(ATOMIC_CHANGES))
         fields = [f"{name}={chance.choice(values)}" for name, values in ATOMIC_CHANGES[kind].items()]
         return f"{kernel}.1={kind}({', '.join(fields)})"
-    reduces = kernel not in ("add", "stencil", "halves", "shift", "turn", "scatter")
-    kind = chance.choice(list(CHANGES)[4:] if reduces else list(CHANGES)[:4])
+    reduces = kernel not in ("add", "stencil", "halves", "shift", "turn", "mirror", "shuffle", "scatter")
+    if reduces and chance.random() < 0.25:
+        return shared_rows(chance)
+    kind = chance.choice(list(CHANGES)[5:] if reduces else list(CHANGES)[:5])
     fields = [f"{name}={chance.choice(values)}" for name, values in CHANGES[kind].items() if chance.random() < 0.5]
     return f"{kernel}.1={kind}({', '.join(fields)})"
 

@@ -419,6 +419,9 @@ private:
         case Kind::Shuffle:
             return emit_shuffle(builder, target, function, instr, [this](ir::Value value) { return value_of(value); });
         case Kind::Ballot: return ballot(instr);
+        case Kind::ClusterStart:
+        case Kind::ClusterSend:
+        case Kind::ClusterWait: target.in_cluster(builder, instr, operands_of(instr)); break;
         case Kind::Extern:
         case Kind::Intrinsic:
         case Kind::Assembly: several[instr.id] = emit_foreign(arithmetic, instr, operands_of(instr)); break;

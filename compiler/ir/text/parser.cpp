@@ -229,6 +229,7 @@ Function parse(std::string path, std::string text) {
     if (in.accept("subgroup")) function.subgroup_size = in.number<uint32_t>();
     if (in.accept("shared")) function.shared_bytes = in.number<uint64_t>();
     if (in.accept("registers")) function.max_registers = in.number<uint32_t>();
+    if (in.accept("cluster")) function.cluster = in.number<uint32_t>();
     if (function.threads == 0 || function.subgroup_size == 0) in.fail(function.where, "a group needs some threads");
     in.end_line();
     Parser(in, function).body();

@@ -126,8 +126,9 @@ void Printer::braced(const Block& block) {
 std::string print(const Function& function, const Locator& locate) {
     Printer printer(function, locate);
     std::string& out = printer.out;
-    out = fmt::format("function {} threads {} subgroup {} shared {} registers {}\n", function.name, function.threads,
+    out = fmt::format("function {} threads {} subgroup {} shared {} registers {}", function.name, function.threads,
                       function.subgroup_size, function.shared_bytes, function.max_registers);
+    out += function.cluster > 1 ? fmt::format(" cluster {}\n", function.cluster) : "\n";
     for (Value parameter : function.parameters) {
         const ParameterFacts& facts = function.facts[parameter->number];
         out += fmt::format("  {}: {} = parameter {}", printer.name(parameter), name_of(parameter->type),

@@ -269,10 +269,10 @@ void Emitter::flush(const Stores& stores, const Values& conditions, size_t width
     }
 }
 
-void Emitter::run_all(const std::vector<Point>& points) {
+void Emitter::run_all(const std::vector<Point>& points, const Values& present) {
     Stores stores;
     for (const Fusion::Member& member : task.members) run(*member.stage, Stage::Body, points, stores);
-    flush(stores);
+    flush(stores, present);
 }
 
 ir::Function build_entry(const Kernel& kernel, const Entry& entry) {

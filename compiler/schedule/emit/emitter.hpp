@@ -68,7 +68,8 @@ public:
                             const std::vector<Values>& left = {});
     /// Each run of `width` points stores under its own condition.
     void flush(const Stores& stores, const Values& conditions = {}, size_t width = 1);
-    void run_all(const std::vector<Point>& points);
+    /// If `present` is not empty, only the points for which it holds store anything.
+    void run_all(const std::vector<Point>& points, const Values& present = {});
 
 private:
     /// One scalar of an array.

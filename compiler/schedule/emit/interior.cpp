@@ -32,6 +32,12 @@ Reciprocal Reciprocal::of(Builder& b, Value divisor) {
     return {b.cast(factor, Scalar::U32), b.cast(shift, Scalar::U32)};
 }
 
+Value Reciprocal::quotient(Builder& b, Value dividend) const {
+    Value own = b.cast(dividend, Scalar::U32);
+    Value high = b.compute(Op::MulHi, {b.add(own, own), factor});
+    return b.compute(Op::Shr, {high, b.both(shift, b.constant(Scalar::U32, 31))});
+}
+
 bool Interior::Before::operator()(const Terms& a, const Terms& b) const {
     return std::ranges::lexicographical_compare(a, b, [](const auto& x, const auto& y) {
         return x.first != y.first ? Polynomial::Earlier()(x.first, y.first) : x.second < y.second;
@@ -181,10 +187,8 @@ std::optional<Interior::Division> Interior::divide_by_reciprocal(Op op, Value di
     }
     if (may_be_negative && op != Op::Mod) return std::nullopt;
     const auto narrowly = [&, reciprocal = found->second](Value whole) {
-        Value own = b.cast(whole, Scalar::U32);
-        Value high = b.compute(Op::MulHi, {b.add(own, own), reciprocal.factor});
-        Value quotient = b.compute(Op::Shr, {high, b.both(reciprocal.shift, b.constant(Scalar::U32, 31))});
-        Value rest = b.sub(own, b.mul(quotient, b.cast(divisor, Scalar::U32)));
+        Value quotient = reciprocal.quotient(b, whole);
+        Value rest = b.sub(b.cast(whole, Scalar::U32), b.mul(quotient, b.cast(divisor, Scalar::U32)));
         const auto widened = [&](Value value) { return b.cast(b.cast(value, Scalar::I32), Scalar::I64); };
         return Division{widened(quotient), widened(rest)};
     };

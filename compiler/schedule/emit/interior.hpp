@@ -19,6 +19,8 @@ struct Reciprocal {
     Value shift;
     /// For a divisor from 1 to `narrow_limit`.
     static Reciprocal of(Builder& b, Value divisor);
+    /// A U32.
+    Value quotient(Builder& b, Value dividend) const;
 };
 
 class Interior {

@@ -65,7 +65,7 @@ Values Cut::knobs() const {
 
 Sweeps::Sweeps(Emitter& e, size_t across, int64_t width, Cut cut, size_t unrolled_axes)
     : e(e), b(e.b), task(e.task), extents(e.extents), most(e.most), across(across), width(width), cut(std::move(cut)),
-      unrolled_axes(unrolled_axes), team_bits(b.i64(0)), member(b.i64(0)), is_real(b.boolean(true)) {}
+      unrolled_axes(unrolled_axes), team_bits(b.i64(0)), member(b.i64(0)), is_real(b.boolean(true)), leads(is_real) {}
 
 Value Sweeps::within(Value place, Value count) {
     is_real = b.both(is_real, b.lt(place, count));
@@ -106,7 +106,7 @@ void Sweeps::emit() {
         for (auto last = next; last != task.members.end(); ++last) e.run(*last->stage, Stage::Body, points, stores);
         e.flush(stores);
     };
-    e.when(b.both(is_real, b.eq(member, b.i64(0))), [&] {
+    e.when(b.both(b.both(is_real, leads), b.eq(member, b.i64(0))), [&] {
         if (owned.empty()) conclude(rows, row_stores);
         for (size_t r = 0; r < owned.size(); ++r) {
             Emitter::Stores own;
@@ -159,7 +159,9 @@ Values Sweeps::pairwise(const Stage& stage, std::span<const Values> items) {
 
 Sweeps::Totals Sweeps::at_columns(const Point& line, const Values& columns, const Values& wanted) {
     std::vector<Point> starts;
-    for (Value column : columns) starts.emplace_back(line)[across] = column;
+    for (Value column : columns)
+        starts.emplace_back(line)[across] =
+            origin ? e.below(b.add(origin, column), b.sub(extents[across], b.i64(width - 1))) : column;
     return at(starts, wanted);
 }
 
@@ -321,7 +323,7 @@ Sweeps::Totals Sweeps::stream_line(const Point& line) {
         e.when(
             b.le(b.add(column, b.i64(width)), end), [&] { add(totals, at_columns(line, {column})); },
             [&] {
-                if (width == 1 || e.has_whole_vectors(across)) return;
+                if (width == 1 || origin || e.has_whole_vectors(across)) return;
                 const int64_t full_width = std::exchange(width, 1);
                 e.loop(column, end, b.i64(1), [&](Value last) { add(totals, at_columns(line, {last})); });
                 width = full_width;

@@ -50,12 +50,17 @@ protected:
     Value team_bits;
     Value member;  ///< This thread's place in its team.
     Value is_real; ///< False in a team past the last row, which repeats that row and stores nothing.
+    Value leads;   ///< False in a team that shares its row with another, which stores the row's results.
     Value piece = nullptr;
     int64_t least_at_once = 1; ///< Vectors that a thread loads together, however long the body.
 
     Value first_column = nullptr, end_column = nullptr, first_line = nullptr, end_line = nullptr;
+    /// If set, those columns are counted from this one, and hold whole vectors.
+    Value origin = nullptr;
 
     void emit();
+    /// Finds the columns and lines that the team takes.
+    virtual void locate_piece();
     /// A thread's totals over its share of each row.
     virtual Totals sweep();
     virtual void add_lines(const Totals& totals);
@@ -88,7 +93,6 @@ protected:
 private:
     std::vector<const Stage*> stages; ///< Of the sweep being built.
 
-    void locate_piece();
     Values pairwise(const Stage& stage, std::span<const Values> items);
     /// Variables that hold the identities.
     Totals fresh();

@@ -20,25 +20,12 @@ constexpr int64_t largest_block = 200'000;
 constexpr size_t most_divisors = 8;
 constexpr size_t most_axes_tried = 4;
 
-std::optional<int64_t> step_of(const Job& job, const Access& access, size_t axis) {
-    const auto slope = access.position.slope(job.accesses.index(job.task.axes[axis].index));
-    return slope ? slope->constant() : std::nullopt;
-}
-
-std::vector<const Access*> accesses_of(const Job& job) {
-    std::vector<const Access*> all;
-    for (const Fusion::Member& member : job.task.members)
-        for (const Access& access : job.accesses.of(*member.stage).list)
-            if (!job.task.in_registers.contains(access.root)) all.push_back(&access);
-    return all;
-}
-
 /// How many neighbours fill a vector. It is 1 if some store does not follow memory.
 uint32_t natural_width(const Job& job) {
     int64_t widest = 2;
-    for (const Access* access : accesses_of(job)) {
+    for (const Access* access : job.in_memory()) {
         if ((access->depends >> job.task.axes[job.across].index & 1) == 0) continue;
-        const int64_t step = access->writes ? step_of(job, *access, job.across).value_or(0) : 1;
+        const int64_t step = access->writes ? job.step_of(*access, job.across).value_or(0) : 1;
         if (step < 1 || step > vector_bytes || (access->writes && !job.kernel.roots.at(access->root).aligned)) return 1;
         widest = std::max<int64_t>(widest, step * abi::size_of(access->type));
     }
@@ -48,7 +35,7 @@ uint32_t natural_width(const Job& job) {
 /// The sizes that put each row of each array on a vector's boundary, or a constant distance from one.
 Vectors row_alignment(const Job& job, uint32_t width) {
     std::vector<Values> products;
-    for (const Access* access : accesses_of(job)) {
+    for (const Access* access : job.in_memory()) {
         for (const auto& [factors, coefficient] : access->position.terms) {
             Values sizes;
             std::ranges::copy_if(factors, std::back_inserter(sizes), [&](Value factor) {
@@ -67,8 +54,8 @@ Vectors row_alignment(const Job& job, uint32_t width) {
 
 /// How far before the first point the blocks start, so that their stores fill whole sectors.
 int64_t lead_of(const Job& job, uint32_t width) {
-    for (const Access* access : accesses_of(job))
-        if (width > 1 && access->writes && step_of(job, *access, job.across) == 1)
+    for (const Access* access : job.in_memory())
+        if (width > 1 && access->writes && job.step_of(*access, job.across) == 1)
             return access->position.constant_term() & (sector_bytes / abi::size_of(access->type) - 1);
     return 0;
 }
@@ -171,19 +158,14 @@ void add(const Job& job, Candidates& candidates, Patches patches, int64_t least_
     candidates.push_back({patches, [=](Job& own) { return has_room(own, patches, least_rows); }});
 }
 
-/// The axis along which an access goes on where a whole run along `axis` ends, or else `axis`.
 uint32_t continuation(const Job& job, const Access& access, size_t axis) {
-    for (uint32_t other = 0; other < job.task.axes.size() && step_of(job, access, axis) == 1; ++other)
-        if (access.position.slope(job.accesses.index(job.task.axes[other].index)) ==
-            job.accesses.polynomial(job.extent(axis)))
-            return other;
-    return static_cast<uint32_t>(axis);
+    return static_cast<uint32_t>(job.step_of(access, axis) == 1 ? job.continuation(access, axis) : axis);
 }
 
 /// A permutation that keeps a short last axis. A thread goes on where its loads do, and its neighbours where the
 /// stores do, so that both fill whole sectors.
 bool list_shuffled(Job& job, Candidates& candidates) {
-    const std::vector<const Access*> all = accesses_of(job);
+    const std::vector<const Access*> all = job.in_memory();
     if (job.machine.has_cores() || all.size() != 2 || all[0]->writes) return false;
     const uint32_t deep = continuation(job, *all[0], job.across);
     const uint32_t broad = continuation(job, *all[1], job.across);
@@ -204,7 +186,7 @@ bool list_shuffled(Job& job, Candidates& candidates) {
 void list_turned(Job& job, const Transposed& found, Candidates& candidates) {
     const auto deep = static_cast<uint32_t>(found.down);
     uint32_t broad = deep;
-    for (const Access* access : accesses_of(job))
+    for (const Access* access : job.in_memory())
         if (access->instr == found.loads[0]) broad = continuation(job, *access, deep);
     if (broad == job.across) broad = deep;
     const uint32_t widest = job.machine.has_cores() ? 1 : natural_width(job);
@@ -287,7 +269,7 @@ void Patches::list(Job& job, Candidates& candidates) {
         best.lanes = 128;
         add(job, candidates, best, 16);
         // With many arrays to write, a thread for each point has accesses enough in flight.
-        if (std::ranges::count_if(accesses_of(job), &Access::writes) > 4) candidates.back().pays = {};
+        if (std::ranges::count_if(job.in_memory(), &Access::writes) > 4) candidates.back().pays = {};
     }
 }
 

@@ -155,9 +155,7 @@ void Blocks::run_interleaved(Emitter& e, const Point& first) const {
         present.push_back(b.lt(row, e.extents[down]));
         points.emplace_back(first)[down] = e.below(b.select(present.back(), row, first[down]), e.extents[down]);
     }
-    Emitter::Stores stores;
-    for (const Fusion::Member& member : e.task.members) e.run(*member.stage, Stage::Body, points, stores);
-    e.flush(stores, present);
+    e.run_all(points, present);
 }
 
 } // namespace

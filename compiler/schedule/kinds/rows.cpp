@@ -1,5 +1,6 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
+#include "compiler/array/passes.hpp"
 #include "compiler/schedule/job.hpp"
 
 #include <algorithm>
@@ -90,7 +91,34 @@ bool may_hold(const Job& job) {
            instructions < 300;
 }
 
+/// Whether the groups of a cluster are sure to end together. One that waits for totals from a group that has failed a
+/// check would hang, but what fails in a row's own stages fails in all of them.
+bool may_cluster(const Job& job) {
+    const Task& task = job.task;
+    unsigned last_join = 0;
+    for (const Fusion::Member& member : task.members)
+        if (member.stage->role == Stage::Role::Reduce) last_join = std::max(last_join, member.phase);
+    const auto may_part = [&](const Fusion::Member& member) {
+        const auto polls = [](const Instr* instr) { return instr->kind == Kind::Poll; };
+        return member.stage->has_effects || ir::contains({member.stage->instr}, polls) ||
+               (task.sweeps(*member.stage) && member.phase <= last_join && may_fail(job.kernel, *member.stage));
+    };
+    return job.narrow && !job.in_pieces && task.crosswise_leaves() == 0 && !task.is_ragged() &&
+           std::ranges::none_of(task.members, may_part);
+}
+
+/// The widest vectors of the dense arrays, if rows that start anywhere can be peeled to fit those.
+uint32_t peeled_width(const Job& job) {
+    const Task& task = job.task;
+    if (job.in_pieces || !task.has_one_line() || task.outer_axes == 0 || task.crosswise_leaves() > 0 ||
+        task.is_ragged() || task.keeps_order())
+        return 1;
+    const auto is_dense = [&](const Access* access) { return job.is_dense(*access); };
+    return std::ranges::any_of(job.in_memory(), is_dense) ? job.vectors_along(job.across).width : 1;
+}
+
 Vectors vectors_of(const Job& job, const Rows& rows) {
+    if (rows.peels != 0) return {.width = rows.width};
     Vectors vectors = job.vectors_along(job.across, rows.width);
     Value columns = job.extent(job.across);
     if (vectors.width > 1 && (rows.folds != 0 || may_hold(job)) && std::ranges::count(vectors.multiples, columns) == 0)
@@ -204,13 +232,13 @@ Value adapted_team_bits(const Job& job, const Rows& rows) {
 } // namespace
 
 std::string Rows::summary(const Job& /*job*/) const {
-    return fmt::format("{} for each {}{}{}{}",
+    return fmt::format("{}{} for each {}{}{}{}{}", cluster > 1 ? fmt::format("a cluster of {} x ", cluster) : "",
                        team == 1 ? "a thread" : fmt::format("{}{} threads", adapts != 0 ? "up to " : "", team),
                        cut != 0     ? "piece of a row"
                        : bands != 0 ? "band of rows and its columns' totals"
                                     : "row",
                        parked != 0 ? ", held in shared memory" : "", folds != 0 ? ", several lines at once" : "",
-                       kept != 0 ? ", held in registers" : "");
+                       kept != 0 ? ", held in registers" : "", peels != 0 ? ", with its ends apart" : "");
 }
 
 void Rows::list(Job& job, Candidates& candidates) {
@@ -251,6 +279,11 @@ std::string_view Rows::refusal(Job& job) const {
         return "`parked` needs a group for each row, no `kept`, and loads that sweeps repeat";
     if (parked != 0 && parked * parked_bytes(job) + spare_bytes > job.target.max_shared_bytes)
         return "that many columns do not fit in shared memory";
+    if (!is_power_of_two(cluster, 1, job.machine.largest_cluster)) return "the target has no `cluster` of that size";
+    if (cluster > 1 && (team != threads || team < lanes || adapts != 0 || !may_cluster(job)))
+        return "a `cluster` needs whole groups for each whole row, and no check that may fail before its last join";
+    if (peels != 0 && (width == 1 || width > peeled_width(job) || team < 2 * width || adapts != 0))
+        return "`peels` needs vectors, whole rows of a dense array, and a fixed `team` of twice the `width`";
     if (job.in_pieces && !is_power_of_two(cut, 16, 4096)) return "`cut` must be a power of two from 16 to 4096";
     return job.refusal(threads, width, job.across);
 }
@@ -258,15 +291,20 @@ std::string_view Rows::refusal(Job& job) const {
 Value Rows::fits(Job& job) const {
     Builder& b = job.b;
     Value columns = job.extent(job.across);
-    Value aligned = job.is_aligned(vectors_of(job, *this));
-    if (kept != 0) return b.both(b.both(aligned, b.lt(b.i64(0), columns)), b.le(columns, b.i64(team * kept * width)));
-    return parked != 0 ? b.both(aligned, b.le(columns, b.i64(parked))) : aligned;
+    Value holds = peels != 0 ? b.le(b.i64(2 * width), columns) : job.is_aligned(vectors_of(job, *this));
+    if (cluster > 1) holds = b.both(holds, b.le(job.rows, b.i64(narrow_limit / cluster)));
+    if (kept != 0) holds = b.both(holds, b.lt(b.i64(0), columns));
+    if (kept == 0 && parked == 0) return holds;
+    const int64_t unit = cluster > 1 ? vectors_in_a_share * width : 1;
+    const int64_t room = kept != 0 ? team * kept * width : parked;
+    return b.both(holds, b.le(columns, b.i64(room / unit * unit * cluster)));
 }
 
 Launch Rows::launch(Job& job) const {
     Builder& b = job.b;
     RowCode code{*this, job.across, adapts != 0 ? adapted_team_bits(job, *this) : nullptr};
     if (parked != 0) code.parked = repeated_loads(job);
+    if (cluster > 1) code.repeated = repeated_loads(job).size();
     if (cut != 0) {
         Value groups = job.processors(job.machine.has_cores() ? 8 : job.machine.resident_threads / 64);
         code.cut = Cut::of(job, b.mul(b.cdiv(groups, b.max(job.rows, b.i64(1))), b.i64(threads / team)), b.i64(cut));
@@ -285,7 +323,7 @@ Launch Rows::launch(Job& job) const {
     }
     Value teams = code.team_bits ? b.compute(Op::Shr, {b.i64(threads), code.team_bits}) : b.i64(threads / team);
     return {.threads = threads,
-            .groups = {b.cdiv(cut != 0 ? b.mul(job.rows, code.cut.pieces) : job.rows, teams)},
+            .groups = {b.cdiv(cut != 0 ? b.mul(job.rows, code.cut.pieces) : b.mul(job.rows, b.i64(cluster)), teams)},
             .emit = code,
             .vectors = vectors_of(job, *this),
             .bits = code.team_bits ? Values{code.team_bits} : Values(),

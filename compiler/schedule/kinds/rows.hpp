@@ -16,6 +16,7 @@ struct RowCode {
     Cut cut;
     /// The first of each set leaves its value in shared memory, where the others find it.
     RepeatedLoads parked;
+    size_t repeated = 0;
     Value band = nullptr; ///< The host's count of the rows that a team takes, if it keeps the totals of their columns.
     Values partials;      ///< Where it leaves those.
 

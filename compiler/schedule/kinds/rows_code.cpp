@@ -1,7 +1,10 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
+#include "compiler/schedule/emit/cluster.hpp"
+
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace krn::schedule {
 namespace {
@@ -18,8 +21,12 @@ public:
             return park(cloner, load, stage);
         };
         team_bits = code.team_bits ? e.knob(code.team_bits) : b.i64(std::countr_zero(schedule.team));
+        // Two large groups then fit a processor, so that one loads while the other waits or stores.
+        if (schedule.cluster > 1 && schedule.kept * schedule.width * std::max<size_t>(code.repeated, 1) <= 32)
+            e.function.max_registers = 64;
         if (code.band) return run_band();
-        locate(pieces());
+        if (schedule.cluster > 1) cluster.emplace(e, schedule.cluster, exchanges());
+        locate(cluster ? b.i64(schedule.cluster) : pieces());
         emit();
     }
 
@@ -34,16 +41,27 @@ private:
     };
     std::unordered_map<const Stage*, Down> downs;
     Value band_start = nullptr; ///< Of this team's totals in that memory.
+    std::optional<Cluster> cluster;
+    /// If the row is peeled: this thread's column before the first vector or after the last, and whether it has one.
+    Value loose_column = nullptr;
+    Value has_loose_column = nullptr;
 
+    void locate_piece() override;
     Totals sweep() override { return schedule.kept != 0 ? hold_line(Point(extents.size())) : Sweeps::sweep(); }
     void add_lines(const Totals& totals) override {
         schedule.folds != 0 ? fold_lines(totals) : Sweeps::add_lines(totals);
+        if (origin) e.when(has_loose_column, [&] { add(totals, at_loose_column({})); });
     }
-    void join(Totals& totals) override { team()->integer() ? join_team(totals) : join_lanes(totals); }
+    void join(Totals& totals) override {
+        team()->integer() ? join_team(totals) : join_lanes(totals);
+        if (cluster && !totals.empty()) join_cluster(totals);
+    }
 
     void add_down(const Stage& stage, const std::vector<Point>& points, const std::vector<Values>& terms) override;
 
     void locate(Value pieces);
+    void peel();
+    Totals at_loose_column(const Values& wanted);
     void run_band();
     void start_downs();
     void store_down(const Stage& stage, Value column, const Values& total);
@@ -52,7 +70,10 @@ private:
     Totals hold_line(const Point& line);
     void fold_lines(const Totals& totals);
     Values with_lane(const Stage& stage, const Values& own, Value distance);
+    Values across_lanes(const Stage& stage, Values own, int64_t count);
     void join_team(Totals& totals);
+    std::vector<std::vector<Scalar>> exchanges() const;
+    void join_cluster(Totals& totals);
     void join_lanes(Totals& totals);
 };
 
@@ -72,6 +93,44 @@ void RowSweeps::locate(Value pieces) {
     }
     piece = outer == 0 && cut.pieces ? slot : b.rem(slot, pieces);
     e.unflatten(rows.emplace_back(outer), 0, outer, {}, e.below(b.div(slot, pieces), count));
+}
+
+void RowSweeps::locate_piece() {
+    Sweeps::locate_piece();
+    if (cluster) leads = b.eq(cluster->rank, b.i64(0));
+    if (schedule.peels != 0) peel();
+    if (!cluster) return;
+    const auto share = [&](Value& first, Value& end, int64_t unit) {
+        Value units = b.cdiv(end, b.i64(unit * schedule.cluster));
+        first = b.mul(e.bounded(b.mul(cluster->rank, units), most / unit), b.i64(unit));
+        end = b.min(b.add(first, b.mul(units, b.i64(unit))), end);
+    };
+    if (task.has_one_line())
+        share(first_column, end_column, Rows::vectors_in_a_share * width);
+    else
+        share(first_line, end_line, 1);
+}
+
+// It is written so that the row's start drops out of a dense array's offsets, and later passes see them aligned.
+void RowSweeps::peel() {
+    Value columns = extents[across];
+    Value start = e.bounded(b.mul(dense_index(b, e.extents_of(0, task.outer_axes, {}), rows[0]), columns), most);
+    Value aligned = b.mul(b.div(b.add(start, b.i64(width - 1)), b.i64(width)), b.i64(width));
+    origin = e.bounded(b.sub(aligned, start), width - 1);
+    end_column = b.mul(b.div(e.bounded(b.sub(columns, origin), most), b.i64(width)), b.i64(width));
+    Value exists = b.lt(member, b.sub(columns, end_column));
+    loose_column = b.select(b.lt(member, origin), member, b.add(member, end_column));
+    loose_column = e.below(b.min(loose_column, b.sub(columns, b.i64(1))), columns);
+    has_loose_column = b.both(exists, leads);
+}
+
+Sweeps::Totals RowSweeps::at_loose_column(const Values& wanted) {
+    const int64_t full_width = std::exchange(width, 1);
+    Value first_vector = std::exchange(origin, nullptr);
+    Totals totals = at_columns(Point(extents.size()), {loose_column}, wanted);
+    width = full_width;
+    origin = first_vector;
+    return totals;
 }
 
 void RowSweeps::run_band() {
@@ -144,9 +203,11 @@ Value RowSweeps::held_column(int64_t run) {
 
 // Each sweep gives a column to the same thread, so no barrier is needed.
 Value RowSweeps::park(Cloner& cloner, const Instr* load, const Stage& stage) {
+    if (schedule.peels != 0 && !origin) return nullptr;
     for (size_t set = 0; set < parking.size(); ++set) {
         if (std::ranges::count(code.parked[set], load) == 0) continue;
-        Value column = cloner(stage.indices[task.axes[across].index]);
+        Value column = b.sub(cloner(stage.indices[task.axes[across].index]), first_column);
+        if (origin) column = b.sub(column, origin);
         if (load != code.parked[set][0]) return b.load(load->type, parking[set], column);
         Value value = b.pure(Kind::Load, load->type, cloner(load->operands));
         b.store(parking[set], column, value);
@@ -161,11 +222,14 @@ Sweeps::Totals RowSweeps::hold_line(const Point& line) {
     Values columns;
     Values wanted;
     for (int64_t k = 0; k < schedule.kept; ++k) {
-        Value column = held_column(k);
+        Value column = b.add(first_column, held_column(k));
         wanted.push_back(b.both(is_real, b.le(column, last)));
         columns.push_back(b.min(column, last));
     }
-    return at_columns(line, columns, wanted);
+    Totals loose = origin ? at_loose_column({b.both(is_real, has_loose_column)}) : Totals();
+    Totals totals = at_columns(line, columns, wanted);
+    for (size_t s = 0; s < loose.size(); ++s) totals[s][0] = combine(*reductions()[s], totals[s][0], loose[s][0]);
+    return totals;
 }
 
 // A thread keeps its column, and steps from line to line.
@@ -207,15 +271,16 @@ Values RowSweeps::with_lane(const Stage& stage, const Values& own, Value distanc
     return combine(stage, choose(is_first, own, other), choose(is_first, other, own));
 }
 
+Values RowSweeps::across_lanes(const Stage& stage, Values own, int64_t count) {
+    for (int64_t distance = 1; distance < count; distance *= 2) own = with_lane(stage, own, b.i64(distance));
+    return own;
+}
+
 // A team of constant size: first within each sub-group, and then between them.
 void RowSweeps::join_team(Totals& totals) {
     const auto all = reductions();
     const int64_t lanes = std::min<int64_t>(*team()->integer(), e.function.subgroup_size);
     const int64_t parts = *team()->integer() / lanes;
-    const auto across_lanes = [&](const Stage& stage, Values own, int64_t count) {
-        for (int64_t distance = 1; distance < count; distance *= 2) own = with_lane(stage, own, b.i64(distance));
-        return own;
-    };
     Value thread = e.thread();
     Totals shared = totals;
     for (size_t s = 0; s < all.size(); ++s) {
@@ -236,6 +301,29 @@ void RowSweeps::join_team(Totals& totals) {
         for (size_t k = 0; k < shared[s][0].size(); ++k)
             leaves.push_back(b.load(all[s]->instr->results[k], shared[s][0][k], slot));
         totals[s][0] = across_lanes(*all[s], leaves, parts);
+    }
+}
+
+std::vector<std::vector<Scalar>> RowSweeps::exchanges() const {
+    std::vector<std::vector<Scalar>> all;
+    std::optional<unsigned> phase;
+    for (const Fusion::Member& each : task.members) {
+        if (each.stage->role != Stage::Role::Reduce || !task.sweeps(*each.stage)) continue;
+        if (std::exchange(phase, each.phase) != each.phase) all.emplace_back();
+        all.back().insert(all.back().end(), each.stage->instr->results.begin(), each.stage->instr->results.end());
+    }
+    return all;
+}
+
+void RowSweeps::join_cluster(Totals& totals) {
+    Values leaves;
+    for (const auto& each : totals) leaves.insert(leaves.end(), each[0].begin(), each[0].end());
+    leaves = cluster->exchange(leaves);
+    auto next = leaves.begin();
+    for (size_t s = 0; const Stage* stage : reductions()) {
+        Values& total = totals[s++][0];
+        for (Value& leaf : total) leaf = *next++;
+        total = across_lanes(*stage, total, schedule.cluster);
     }
 }
 

@@ -175,6 +175,27 @@ private:
         });
     }
 
+    void run_stacked(Emitter& e, Value x, Value begin, Value end, Value apart) const {
+        Builder& b = e.b;
+        const size_t count = e.extents.size();
+        const int64_t depth = schedule.depth;
+        Value rows = b.product(e.extents_of(0, count, {across}));
+        const auto run = [&](Value first, int64_t times) {
+            std::vector<Point> points(times, Point(count));
+            for (int64_t k = 0; k < times; ++k)
+                e.unflatten(points[k], 0, count, {across}, e.below(b.add(first, b.mul(apart, b.i64(k))), rows));
+            e.loop(x, e.extents[across], b.compute(Op::Shl, {b.i64(1), e.knob(x_bits)}), [&](Value column) {
+                for (Point& point : points) point[across] = column;
+                e.run_all(points);
+            });
+        };
+        e.loop(begin, end, b.mul(apart, b.i64(depth)), [&](Value first) {
+            e.when(
+                b.lt(b.add(first, b.mul(apart, b.i64(depth - 1))), end), [&] { run(first, depth); },
+                [&] { e.loop(first, end, apart, [&](Value row) { run(row, 1); }); });
+        });
+    }
+
     void run_points(Emitter& e) const {
         Builder& b = e.b;
         const size_t count = e.extents.size();
@@ -186,7 +207,9 @@ private:
         Value share = e.bounded(b.mul(e.knob(row_blocks), height), e.most);
         Value begin = e.bounded(b.mul(e.group(1), share), e.most);
         Value rows = e.bounded(b.product(e.extents_of(0, count, {across})), e.most);
-        e.loop(b.add(begin, y), b.min(b.add(begin, share), rows), b.max(height, b.i64(1)), [&](Value row) {
+        Value end = b.min(b.add(begin, share), rows);
+        if (schedule.stacked != 0) return run_stacked(e, x, b.add(begin, y), end, b.max(height, b.i64(1)));
+        e.loop(b.add(begin, y), end, b.max(height, b.i64(1)), [&](Value row) {
             Point point(count);
             e.unflatten(point, 0, count, {across}, row);
             run_row(e, point, x, bits);
@@ -270,6 +293,13 @@ void Tallies::list(Job& job, Candidates& candidates) {
                 worth = b.compute(all_must_fit ? Op::And : Op::Or, {worth, is_worth_a_copy(call, tally)});
             return b.both(worth, b.le(b.i64(fewest_points), count_points(call)));
         };
+        const auto has_short_rows = [=](Job& call) {
+            Builder& b = call.b;
+            const int64_t long_row = int64_t{call.target.subgroup_size} * width * depth;
+            return b.both(pays(call), b.lt(call.extent(call.across), b.i64(long_row)));
+        };
+        if (!has_cores && depth > 1 && job.task.axes.size() > 1)
+            candidates.push_back({Tallies{job.group_of(threads), kib, 1, 2 * depth, 1}, has_short_rows});
         if (width > 1) candidates.push_back({Tallies{job.group_of(threads), kib, width, depth}, pays});
         if (width == 1 || !job.vectors_along(job.across).multiples.empty())
             candidates.push_back({Tallies{job.group_of(threads), kib, 1, depth}, pays});
@@ -286,6 +316,7 @@ std::string_view Tallies::refusal(Job& job) const {
         return "`kib` must be at least 8, and less than a group's shared memory";
     if (!is_power_of_two(depth, 1, 8) || (width * depth > 1 && !is_light(job)))
         return "`depth` must be a power of two up to 8, and a long body takes one point at a time";
+    if (stacked != 0 && (width != 1 || job.task.axes.size() < 2)) return "`stacked` needs two axes, and `width=1`";
     return job.refusal(threads, width, job.across);
 }
 
@@ -312,12 +343,12 @@ Launch Tallies::launch(Job& job) const {
         launch.knobs.push_back(tally.length);
         launch.bits.push_back(tally.copy_bits);
     }
-    // Rows may be short, and then a thread has only one load in flight.
+    // Rows may be short, and then a thread has few loads in flight.
     const uint32_t even_groups = has_cores ? 4 : std::max(threads_on_a_processor * (count > 1 ? 2 : 1) / threads, 1U);
     Value most = job.processors(is_heavy(job) ? uneven_groups_for_a_processor : even_groups);
     Value wanted = b.max(b.min(b.cdiv(count_points(job), least), most), one);
 
-    Value vectors = b.div(job.extent(job.across), b.i64(width * depth));
+    Value vectors = b.div(job.extent(job.across), b.i64(stacked != 0 ? 1 : width * depth));
     code.x_bits = b.i64(all_bits);
     if (count > 1 && !has_cores) {
         Value narrowest = job.bits_for(job.extent(job.across), b.i64(most_copy_bits));
@@ -328,7 +359,7 @@ Launch Tallies::launch(Job& job) const {
     code.row_blocks = b.max(b.cdiv(row_blocks, wanted), one);
     Value down = b.cdiv(row_blocks, code.row_blocks);
     // The last block of a row is the part that is left over.
-    Value blocks = b.add(b.compute(Op::Shr, {vectors, code.x_bits}), one);
+    Value blocks = stacked != 0 ? one : b.add(b.compute(Op::Shr, {vectors, code.x_bits}), one);
     code.blocks = b.cdiv(blocks, b.max(b.div(wanted, b.max(down, one)), one));
     launch.groups = {b.cdiv(blocks, code.blocks), down};
     launch.bits.push_back(code.x_bits);

@@ -1,6 +1,6 @@
 #include "compiler/schedule/kinds/tiles.hpp"
 
-#include "compiler/schedule/emit/emitter.hpp"
+#include "compiler/schedule/emit/run.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -16,98 +16,8 @@ uint64_t bytes_of(const Transposed& transposed, uint64_t side) { return transpos
 /// A larger tile leaves a processor too few groups to hide their barriers.
 uint64_t ideal_bytes(const Job& job) { return std::min<uint64_t>(17000, job.machine.shared_kib * 1024 / 3); }
 
-void emit(Emitter& e, int64_t tile, size_t across, size_t down, const std::vector<const Instr*>& loads) {
-    Builder& b = e.b;
-    const size_t count = e.extents.size();
-    const int64_t pitch = tile + 1; // So that a column of the tile lies in every bank.
-    const int64_t lanes = std::min<int64_t>(e.function.threads, tile);
-    const int64_t lines = e.function.threads / lanes;
-    Point corner(count);
-    Value planes = b.product(e.extents_of(0, count, {across, down}));
-    Value plane = e.group(2);
-    e.below(plane, planes);
-    e.unflatten(corner, 0, count, {across, down}, plane);
-    for (const auto& [dimension, axis] : {std::pair(0U, across), std::pair(1U, down)}) {
-        corner[axis] = b.mul(e.group(dimension), b.i64(tile));
-        e.below(corner[axis], e.extents[axis]);
-    }
-    Values tiles;
-    for (const Instr* load : loads) tiles.push_back(e.share(tile * pitch * abi::size_of(load->type), "tile"));
-
-    // Calls `body` with the places in the tile that this thread takes, neighbouring threads along `fast`.
-    const auto sweep = [&](size_t fast, size_t slow, int64_t together,
-                           const std::function<void(std::vector<Point>&, const Values&)>& body) {
-        const auto batch = [&](Value first_line) {
-            std::vector<Point> points;
-            Values places;
-            for (int64_t line = 0; line < together; ++line) {
-                for (int64_t first = 0; first < tile; first += lanes) {
-                    Value u = b.add(b.rem(e.thread(), b.i64(lanes)), b.i64(first));
-                    Value v = b.add(b.add(lines > 1 ? b.div(e.thread(), b.i64(lanes)) : b.i64(0), first_line),
-                                    b.i64(line * lines));
-                    Point& point = points.emplace_back(corner);
-                    point[fast] = b.add(corner[fast], u);
-                    point[slow] = b.add(corner[slow], v);
-                    places.push_back(fast == across ? b.add(b.mul(u, b.i64(pitch)), v)
-                                                    : b.add(b.mul(v, b.i64(pitch)), u));
-                }
-            }
-            body(points, places);
-        };
-        if (together * lines == tile)
-            e.scoped([&] { batch(b.i64(0)); });
-        else
-            e.loop(b.i64(0), b.i64(tile), b.i64(together * lines), batch);
-    };
-    const auto fetch = [&](std::vector<Point>& points, const Values& places) {
-        for (const Fusion::Member& member : e.task.members) {
-            const Block& body = member.stage->body();
-            const auto is_tiled = [&](const Instr* instr) { return std::ranges::count(loads, instr) != 0; };
-            const auto end = std::find_if(body.rbegin(), body.rend(), is_tiled).base();
-            std::vector<Cloner> cloners;
-            for (const Point& point : points) cloners.push_back(e.cloner_for(*member.stage, point));
-            std::unordered_set<const Instr*> skipped; // What depends on arrays that this launch writes.
-            for (auto instr = body.begin(); instr != end; ++instr) {
-                const auto is_skipped = [&](Value operand) {
-                    return e.task.written.contains(operand) || skipped.contains(operand);
-                };
-                if (std::ranges::any_of((*instr)->operands, is_skipped)) skipped.insert(*instr);
-                for (size_t k = 0; k < points.size() && !skipped.contains(*instr); ++k) cloners[k].copy(*instr);
-            }
-            for (size_t t = 0; t < tiles.size(); ++t)
-                for (size_t k = 0; k < points.size() && cloners[k].copies.contains(loads[t]); ++k)
-                    b.store(tiles[t], places[k], cloners[k].copies.at(loads[t]));
-        }
-    };
-    const auto finish = [&](std::vector<Point>& points, const Values& places) {
-        std::map<std::pair<const Instr*, size_t>, Value> turned;
-        for (size_t t = 0; t < tiles.size(); ++t)
-            for (size_t k = 0; k < points.size(); ++k)
-                turned[{loads[t], k}] = b.load(loads[t]->type, tiles[t], places[k]);
-        e.replace_load = [&](Cloner&, const Instr* load, const Stage&, size_t point) { return turned[{load, point}]; };
-        e.run_all(points);
-        e.replace_load = {};
-    };
-    const auto at_edge = [&](const std::function<void(std::vector<Point>&, const Values&)>& body) {
-        return [&, body](std::vector<Point>& points, const Values& places) {
-            for (size_t k = 0; k < points.size(); ++k) {
-                std::vector<Point> one{points[k]};
-                Value inside = b.both(b.lt(one[0][across], e.extents[across]), b.lt(one[0][down], e.extents[down]));
-                e.when(inside, [&] { body(one, {places[k]}); });
-            }
-        };
-    };
-    const auto reaches = [&](size_t axis) { return b.le(b.add(corner[axis], b.i64(tile)), e.extents[axis]); };
-    Value is_whole = b.both(reaches(across), reaches(down));
-    const int64_t together = std::clamp<int64_t>(16 * lanes / tile, 1, tile / lines);
-    e.when(is_whole, [&] { sweep(down, across, together, fetch); }, [&] { sweep(down, across, 1, at_edge(fetch)); });
-    b.emit(Kind::Barrier, Scalar::Void);
-    e.when(is_whole, [&] { sweep(across, down, together, finish); }, [&] { sweep(across, down, 1, at_edge(finish)); });
-}
-
-} // namespace
-
-Transposed find_transposed(const Job& job) {
+/// The loads that had better be made along another axis, or none if tiles cannot hold them.
+Transposed find_loads(const Job& job, const std::function<bool(const Stage&, const Access&, size_t axis)>& turns) {
     const Task& task = job.task;
     Accesses& accesses = job.accesses;
     if (!job.narrow || job.kernel.settings.sanitize || task.reduces() || task.axes.size() < 2 ||
@@ -130,11 +40,9 @@ Transposed find_transposed(const Job& job) {
             if (access.writes || new_data.contains(access.instr) ||
                 std::find(stage.body().begin(), prefix_end, access.instr) == prefix_end)
                 continue;
-            if (movement(accesses, stage, access, task.axes[job.across].index) != Movement::Strided) continue;
             for (size_t axis = 0; axis < task.axes.size(); ++axis) {
                 const bool may_choose = found.loads.empty() || axis == found.down;
-                if (!may_choose || movement(accesses, stage, access, task.axes[axis].index) != Movement::Adjacent)
-                    continue;
+                if (!may_choose || !turns(stage, access, axis)) continue;
                 found.down = axis;
                 found.loads.push_back(access.instr);
                 found.bytes += abi::size_of(access.type);
@@ -145,6 +53,153 @@ Transposed find_transposed(const Job& job) {
         if (checks_new_data || accesses.of(stage).instructions > 200) return {};
     }
     return bytes_of(found, 32) <= std::min(2 * ideal_bytes(job), job.target.max_shared_bytes) ? found : Transposed();
+}
+
+/// The loads that share a short last axis with the stores, and then go on along another axis than those do.
+Transposed find_shuffled(const Job& job) {
+    const std::vector<const Access*> all = job.in_memory();
+    const auto store = std::ranges::find_if(all, &Access::writes);
+    if (store == all.end() || job.task.axes.size() < 3) return {};
+    const size_t next = job.continuation(**store, job.across);
+    return find_loads(job, [&](const Stage&, const Access& load, size_t axis) {
+        return next != job.across && axis != job.across && axis != next && job.step_of(load, job.across) == 1 &&
+               job.step_of(load, next) != 0 && job.continuation(load, job.across) == axis;
+    });
+}
+
+Transposed find_tiled(const Job& job) {
+    const Transposed found = find_transposed(job);
+    return found.loads.empty() ? find_shuffled(job) : found;
+}
+
+/// The axes of the side along which the stores go, and of that along which the loads go, from the outermost in.
+std::array<std::vector<size_t>, 2> sides_of(const Job& job, const Transposed& found, uint32_t spans) {
+    const std::vector<const Access*> all = job.in_memory();
+    const auto store = std::ranges::find_if(all, &Access::writes);
+    const std::array guides{store == all.end() ? all[0] : *store,
+                            *std::ranges::find(all, found.loads[0], &Access::instr)};
+    std::array<std::vector<size_t>, 2> sides{{{job.across}, {found.down}}};
+    std::vector<size_t> left;
+    for (size_t axis = 0; axis < job.task.axes.size(); ++axis)
+        if (axis != job.across && axis != found.down) left.push_back(axis);
+    // Where memory goes on along an axis that is taken, any other still saves the threads past a short axis' end.
+    for (const bool takes_any : {false, true}) {
+        for (size_t turn = 0; turn < 2 * (spans - 1) && !left.empty(); ++turn) {
+            std::vector<size_t>& side = sides[turn % 2];
+            const size_t next = takes_any ? left.back() : job.continuation(*guides[turn % 2], side[0]);
+            if (side.size() < spans && std::erase(left, next) != 0) side.insert(side.begin(), next);
+        }
+    }
+    return sides;
+}
+
+/// A group reads a square with neighbouring threads along the second side, and runs it with them along the first.
+struct TileCode {
+    int64_t tile;
+    std::array<Run, 2> sides;
+    std::vector<size_t> others; ///< The axes of neither.
+    std::vector<const Instr*> loads;
+
+    void operator()(Emitter& e) const;
+};
+
+void TileCode::operator()(Emitter& e) const {
+    Builder& b = e.b;
+    const int64_t pitch = tile + 1; // So that a column of the tile lies in every bank.
+    const int64_t lanes = std::min<int64_t>(e.function.threads, tile);
+    const int64_t lines = e.function.threads / lanes;
+    Point plane(e.extents.size());
+    Values shape;
+    for (const size_t axis : others) shape.push_back(e.extents[axis]);
+    for (size_t k = 0; Value index : split_index(b, shape, e.below(e.group(2), b.product(shape)))) {
+        plane[others[k]] = e.below(index, shape[k]);
+        ++k;
+    }
+    const Values lengths{sides[0].length(e), sides[1].length(e)};
+    Values corner;
+    for (const unsigned side : {0, 1}) corner.push_back(e.below(b.mul(e.group(side), b.i64(tile)), lengths[side]));
+    Values tiles;
+    for (const Instr* load : loads) tiles.push_back(e.share(tile * pitch * abi::size_of(load->type), "tile"));
+
+    // Calls `body` with the points that this thread takes, their places in the tile, and whether they exist. One past
+    // an edge repeats the last, so that no branch stands between the loads.
+    using Body = std::function<void(const std::vector<Point>&, const Values& places, const Values& present)>;
+    const auto sweep = [&](size_t fast, bool is_whole, const Body& body) {
+        const int64_t together = std::clamp<int64_t>(16 * lanes / tile, 1, tile / lines);
+        const auto batch = [&](Value first_line) {
+            std::vector<Point> points;
+            Values places;
+            Values present;
+            for (int64_t line = 0; line < together; ++line) {
+                for (int64_t first = 0; first < tile; first += lanes) {
+                    Values at(2);
+                    at[fast] = b.add(b.rem(e.thread(), b.i64(lanes)), b.i64(first));
+                    at[1 - fast] = b.add(b.add(lines > 1 ? b.div(e.thread(), b.i64(lanes)) : b.i64(0), first_line),
+                                         b.i64(line * lines));
+                    places.push_back(b.add(b.mul(at[0], b.i64(pitch)), at[1]));
+                    points.push_back(plane);
+                    Value exists = b.boolean(true);
+                    for (const size_t side : {0, 1}) {
+                        Value position = b.add(corner[side], at[side]);
+                        if (!is_whole) {
+                            exists = b.both(exists, b.lt(position, lengths[side]));
+                            position = b.min(position, b.sub(lengths[side], b.i64(1)));
+                        }
+                        sides[side].place(e, points.back(), position);
+                    }
+                    if (!is_whole) present.push_back(exists);
+                }
+            }
+            body(points, places, present);
+        };
+        if (together * lines == tile)
+            e.scoped([&] { batch(b.i64(0)); });
+        else
+            e.loop(b.i64(0), b.i64(tile), b.i64(together * lines), batch);
+    };
+    const auto fetch = [&](const std::vector<Point>& points, const Values& places, const Values& /*present*/) {
+        for (const Fusion::Member& member : e.task.members) {
+            const Block& body = member.stage->body();
+            const auto is_tiled = [&](const Instr* instr) { return std::ranges::count(loads, instr) != 0; };
+            const auto end = std::find_if(body.rbegin(), body.rend(), is_tiled).base();
+            std::vector<Cloner> cloners;
+            for (const Point& point : points) cloners.push_back(e.cloner_for(*member.stage, point));
+            std::unordered_set<const Instr*> skipped; // What depends on arrays that this launch writes.
+            for (auto instr = body.begin(); instr != end; ++instr) {
+                const auto is_skipped = [&](Value operand) {
+                    return e.task.written.contains(operand) || skipped.contains(operand);
+                };
+                if (std::ranges::any_of((*instr)->operands, is_skipped)) skipped.insert(*instr);
+                for (size_t k = 0; k < points.size() && !skipped.contains(*instr); ++k) cloners[k].copy(*instr);
+            }
+            for (size_t t = 0; t < tiles.size(); ++t)
+                for (size_t k = 0; k < points.size() && cloners[k].copies.contains(loads[t]); ++k)
+                    b.store(tiles[t], places[k], cloners[k].copies.at(loads[t]));
+        }
+    };
+    const auto finish = [&](const std::vector<Point>& points, const Values& places, const Values& present) {
+        std::map<std::pair<const Instr*, size_t>, Value> turned;
+        for (size_t t = 0; t < tiles.size(); ++t)
+            for (size_t k = 0; k < points.size(); ++k)
+                turned[{loads[t], k}] = b.load(loads[t]->type, tiles[t], places[k]);
+        e.replace_load = [&](Cloner&, const Instr* load, const Stage&, size_t point) { return turned[{load, point}]; };
+        e.run_all(points, present);
+        e.replace_load = {};
+    };
+    const auto reaches = [&](size_t side) { return b.le(b.add(corner[side], b.i64(tile)), lengths[side]); };
+    Value is_whole = b.both(reaches(0), reaches(1));
+    e.when(is_whole, [&] { sweep(1, true, fetch); }, [&] { sweep(1, false, fetch); });
+    b.emit(Kind::Barrier, Scalar::Void);
+    e.when(is_whole, [&] { sweep(0, true, finish); }, [&] { sweep(0, false, finish); });
+}
+
+} // namespace
+
+Transposed find_transposed(const Job& job) {
+    return find_loads(job, [&](const Stage& stage, const Access& load, size_t axis) {
+        const auto along = [&](size_t own) { return movement(job.accesses, stage, load, job.task.axes[own].index); };
+        return along(job.across) == Movement::Strided && along(axis) == Movement::Adjacent;
+    });
 }
 
 Value suits_large_tiles(Job& job, size_t down) {
@@ -177,10 +232,11 @@ void Tiles::list(Job& job, Candidates& candidates) {
 }
 
 std::string_view Tiles::refusal(Job& job) const {
-    const Transposed transposed = find_transposed(job);
+    const Transposed transposed = find_tiled(job);
     if (transposed.loads.empty()) return "it has no strided loads that a tile could turn round";
     if (!is_power_of_two(side, 8, 128) || side * side < threads || side > 32 * threads)
         return "`side` must be a power of two from 8 to 128, and give each thread some points";
+    if (spans < 1 || spans > 4) return "`spans` must be from 1 to 4";
     if (bytes_of(transposed, side) + 16 * transposed.loads.size() > job.target.max_shared_bytes)
         return "the tiles do not fit in shared memory";
     return job.refusal(threads);
@@ -190,11 +246,19 @@ Value Tiles::fits(Job& job) const { return always(job); }
 
 Launch Tiles::launch(Job& job) const {
     Builder& b = job.b;
-    const Transposed found = find_transposed(job);
-    Value planes = b.product(job.task.extents(0, job.task.axes.size(), {job.across, found.down}));
-    return {threads,
-            {b.cdiv(job.extent(job.across), b.i64(side)), b.cdiv(job.extent(found.down), b.i64(side)), planes},
-            [side = side, across = job.across, found](Emitter& e) { emit(e, side, across, found.down, found.loads); }};
+    const Transposed found = find_tiled(job);
+    const auto sides = sides_of(job, found, spans);
+    Launch launch{.threads = threads, .groups = Values(3, b.i64(1))};
+    TileCode code{side, {Run(job, sides[0], launch), Run(job, sides[1], launch)}, {}, found.loads};
+    for (size_t axis = 0; axis < job.task.axes.size(); ++axis) {
+        const auto has_it = [&](const std::vector<size_t>& axes) { return std::ranges::count(axes, axis) != 0; };
+        const auto dimension = std::ranges::find_if(sides, has_it) - sides.begin();
+        launch.groups[dimension] = b.mul(launch.groups[dimension], job.extent(axis));
+        if (dimension == 2) code.others.push_back(axis);
+    }
+    for (const size_t dimension : {0, 1}) launch.groups[dimension] = b.cdiv(launch.groups[dimension], b.i64(side));
+    launch.emit = code;
+    return launch;
 }
 
 } // namespace krn::schedule

@@ -3,6 +3,7 @@
 #include "compiler/codegen/foreign/foreign.hpp"
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/targets/families.hpp"
+#include "compiler/targets/nvptx/clusters.hpp"
 
 #include "runtime/abi/message.hpp"
 
@@ -96,6 +97,8 @@ Dialect choose_dialect(const Job& job) {
     const auto chip = llvm::find_if(older, [&](const Chip& known) { return known.version <= version; });
     if (chip == older.end()) fail_internally(job.settings.target.name + " is older than every known chip");
     unsigned ptx_version = chip->first_ptx;
+    for (const ir::Function& function : job.functions)
+        if (function.cluster > 1) ptx_version = std::max(ptx_version, cluster_ptx_version);
     bool one_architecture = false;
     for (const ir::Instr* instr : foreign_code(job)) {
         if (instr->kind == ir::Kind::Extern) continue;

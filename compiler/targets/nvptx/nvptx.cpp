@@ -4,6 +4,7 @@
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
+#include "compiler/targets/nvptx/clusters.hpp"
 #include "compiler/targets/nvptx/libclc.hpp"
 #include "compiler/targets/nvptx/repairs.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
@@ -84,6 +85,7 @@ public:
         has_prints |= prints(function);
         kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
         kernel.addFnAttr("nvvm.reqntid", std::to_string(function.threads));
+        if (function.cluster > 1) kernel.addFnAttr("nvvm.cluster_dim", std::to_string(function.cluster) + ",1,1");
         if (function.max_registers != 0)
             kernel.addFnAttr("nvvm.maxnreg", std::to_string(std::min(function.max_registers, most_registers)));
     }
@@ -123,6 +125,10 @@ public:
 
     Value* ballot(Builder& builder, Value* condition, Value* /*own_lane*/) override {
         return builder.CreateIntrinsic(intrinsic::nvvm_vote_ballot_sync, {builder.getInt32(every_lane), condition});
+    }
+
+    void in_cluster(Builder& builder, const ir::Instr& instr, Operands operands) override {
+        nvptx::emit_in_cluster(builder, *this, instr, operands);
     }
 
     void halt(Builder& builder) override { builder.CreateIntrinsic(intrinsic::nvvm_exit, {}); }
