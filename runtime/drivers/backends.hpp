@@ -9,10 +9,11 @@ Backend cpu_backend();
 Backend cuda_backend();
 Backend hsa_backend();
 Backend level_zero_backend();
+Backend opencl_backend();
 
 /// In order of preference.
 inline std::vector<Backend> all_backends() {
-    return {cuda_backend(), hsa_backend(), level_zero_backend(), cpu_backend()};
+    return {cuda_backend(), hsa_backend(), level_zero_backend(), opencl_backend(), cpu_backend()};
 }
 
 /// For a message.

@@ -1,9 +1,11 @@
-// Intel GPUs, through SPIR-V 1.2 for OpenCL and Level Zero.
+// SPIR-V, for Level Zero and OpenCL.
+#include "runtime/abi/targets/spirv.hpp"
 #include "compiler/codegen/foreign/foreign.hpp"
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/codegen/llvm/math_library.hpp"
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/spirv/built_ins.hpp"
+#include "compiler/targets/spirv/lockstep.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/DebugInfo.h>
@@ -14,6 +16,7 @@
 namespace krn::codegen {
 namespace {
 
+using abi::spirv::Form;
 using llvm::Value;
 using spirv::call_built_in;
 
@@ -53,8 +56,8 @@ void mask_extended_truncations(llvm::Function& function) {
 
 class Spirv final : public GpuTarget {
 public:
-    explicit Spirv(const Job& job) : GpuTarget(job) {
-        native.f16 = true;
+    explicit Spirv(const Job& job) : GpuTarget(job), form(static_cast<Form>(job.settings.target.version)) {
+        native.f16 = form == Form::Intel;
         native.half_division = native.narrow_atomics = native.min_max = native.fmin_fmax = false;
         native.saturating_casts = native.wide_integers = native.generic_pointers = false;
         for (const ir::Instr* instr : foreign_code(job))
@@ -65,15 +68,21 @@ public:
     // The back end keeps state between modules, and silently writes invalid ones when it is used twice.
     // Optimising, it makes OpIAddCarry of a sum and a comparison, on which Intel's compiler exits.
     Machine machine() const override {
-        return {.triple = "spirv64v1.2-unknown-unknown",
+        return {.triple = form == Form::Subgroups ? "spirv64v1.3-unknown-unknown" : "spirv64v1.2-unknown-unknown",
                 .isolated = true,
                 .passes = harmless_passes,
                 .optimises_code = false};
     }
 
+    const ir::Function& adapted(const ir::Function& function) override {
+        if (form != Form::Core || !spirv::has_subgroup_operations(function)) return function;
+        return rewritten.emplace_back(spirv::in_lockstep(function));
+    }
+
     void describe(llvm::Function& kernel, const ir::Function& function) override {
         kernel.setCallingConv(llvm::CallingConv::SPIR_KERNEL);
         require_group_size(kernel, function.threads);
+        if (form == Form::Core) return;
         const uint32_t lanes = lanes_of(job, function);
         kernel.setMetadata("intel_reqd_sub_group_size", integers_node(kernel.getContext(), {lanes}));
     }
@@ -89,7 +98,8 @@ public:
     void subgroup_barrier(Builder& builder) override { meet(builder, spirv::Subgroup); }
 
     Value* shuffle(Builder& builder, Value* word, Value* lane) override {
-        return together(call_built_in(builder, word->getType(), "intel_sub_group_shuffle", {word, lane}));
+        const char* name = form == Form::Intel ? "intel_sub_group_shuffle" : "sub_group_shuffle";
+        return together(call_built_in(builder, word->getType(), name, {word, lane}));
     }
 
     // The ballot instruction needs SPIR-V 1.3.
@@ -115,7 +125,7 @@ public:
         return reach == ir::Reach::Group ? "workgroup" : reach == ir::Reach::Device ? "device" : "";
     }
 
-    bool adds_atomically(Scalar type) const override { return type == Scalar::F32; }
+    bool adds_atomically(Scalar type) const override { return form == Form::Intel && type == Scalar::F32; }
     bool may_fail_in_host_memory(const ir::Instr& /*atomic*/) const override { return true; }
 
     void legalise(llvm::Module& module) override {
@@ -148,6 +158,9 @@ public:
     }
 
 private:
+    const Form form;
+    std::deque<ir::Function> rewritten;
+
     static Value* together(llvm::CallInst* call) {
         call->setConvergent();
         call->getCalledFunction()->setConvergent();
@@ -169,14 +182,21 @@ private:
 };
 
 /// The default comes first.
-std::vector<uint32_t> subgroup_sizes(uint32_t /*version*/) { return {16, 8, 32}; }
+std::vector<uint32_t> subgroup_sizes(uint32_t form) {
+    return form == Form::Core ? std::vector<uint32_t>{16, 8, 32, 64} : std::vector<uint32_t>{16, 8, 32};
+}
 
 std::optional<abi::Capabilities> find(const std::string& name, uint32_t subgroup_size) {
-    if (name != "spirv") return std::nullopt;
-    return abi::Capabilities{.family = abi::Family::Spirv,
+    const auto* found = llvm::find(abi::spirv::target_names, name);
+    if (found == std::end(abi::spirv::target_names)) return std::nullopt;
+    const auto form = static_cast<uint32_t>(found - abi::spirv::target_names);
+    abi::Capabilities target{.family = abi::Family::Spirv,
                              .name = name,
-                             .subgroup_size = choose_subgroup_size(name, subgroup_size, subgroup_sizes(0)),
+                             .version = form,
+                             .subgroup_size = choose_subgroup_size(name, subgroup_size, subgroup_sizes(form)),
                              .max_shared_bytes = 64 * 1024};
+    if (form == Form::Core) target.max_shared_bytes -= abi::spirv::exchange_bytes(target.max_group_size);
+    return target;
 }
 
 abi::Capabilities lesser(const abi::Needs& needs, abi::Capabilities target) {

@@ -1,3 +1,5 @@
+#include "runtime/abi/targets/spirv.hpp"
+
 #include "runtime/abi/targets/families.hpp"
 
 #include <algorithm>
@@ -6,8 +8,9 @@
 namespace krn::abi {
 namespace {
 
-bool suits(const Capabilities& code, const Capabilities& /*device*/, std::span<const uint32_t> subgroup_sizes) {
-    return std::ranges::count(subgroup_sizes, code.subgroup_size) > 0;
+bool suits(const Capabilities& code, const Capabilities& device, std::span<const uint32_t> subgroup_sizes) {
+    if (code.version == spirv::Core) return device.version != spirv::Intel;
+    return code.version == device.version && std::ranges::count(subgroup_sizes, code.subgroup_size) > 0;
 }
 
 /// A module has five words of header, and then its capabilities.
@@ -29,14 +32,16 @@ constexpr MachineModel machines[] = {
 
 } // namespace
 
-constexpr Traits spirv_traits = {.name = "spirv",
-                                 .code_ending = ".spv",
-                                 .assembly_comment = ";",
-                                 .example = "spirv",
-                                 .needs_chip = false,
-                                 .threads_may_end_early = false,
-                                 .machines = machines,
-                                 .suits = suits,
-                                 .needs = needs};
+constexpr Traits spirv_traits = {
+    .name = "spirv",
+    .code_ending = ".spv",
+    .assembly_comment = ";",
+    .example = "spirv",
+    .needs_chip = false,
+    .threads_may_end_early = false,
+    .machines = machines,
+    .suits = suits,
+    .needs = needs,
+    .promises_progress = [](const Capabilities& target) { return target.version == spirv::Intel; }};
 
 } // namespace krn::abi

@@ -1,4 +1,5 @@
 // Modules and kernels, built and run by OpenCL.
+#include "runtime/drivers/opencl/intel_cpu.hpp"
 #include "tests/simulators/ze/simulator.hpp"
 #include "tests/simulators/ze/spirv.hpp"
 
@@ -100,7 +101,8 @@ ze_result_t create_module(ze_context_handle_t, ze_device_handle_t, const ze_modu
     if (module->spirv.uses_f64 && !settings().has_f64) log = "this device has no double precision";
     const bool exact = has("-ze-fp32-correctly-rounded-divide-sqrt");
     if (log.empty())
-        module->program = build(suit_runtime(code), exact ? "-cl-fp32-correctly-rounded-divide-sqrt" : "", log);
+        module->program =
+            build(driver::opencl::suit_intel_cpu(code), exact ? "-cl-fp32-correctly-rounded-divide-sqrt" : "", log);
     if (log_out) *log_out = reinterpret_cast<ze_module_build_log_handle_t>(new std::string(log));
     if (!module->program) return ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
     *out = reinterpret_cast<ze_module_handle_t>(module.release());

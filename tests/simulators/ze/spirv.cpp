@@ -1,6 +1,6 @@
 #include "tests/simulators/ze/spirv.hpp"
 
-#include "tests/simulators/ze/binary.hpp"
+#include "runtime/drivers/opencl/binary.hpp"
 
 #include <spirv-tools/libspirv.hpp>
 
@@ -10,8 +10,8 @@
 namespace krn::simulators::ze {
 namespace {
 
-constexpr size_t header_words = 5;
-constexpr size_t id_bound_word = 3;
+using namespace driver::opencl;
+
 constexpr uint32_t capability_float64 = 10;
 
 std::string validate(const Words& words) {
@@ -23,28 +23,6 @@ std::string validate(const Words& words) {
 }
 
 } // namespace
-
-Words words_of(std::string_view bytes) {
-    Words words(bytes.size() / 4);
-    std::memcpy(words.data(), bytes.data(), words.size() * 4);
-    return words;
-}
-
-Binary::Binary(const Words& words) : header(words.begin(), words.begin() + header_words) {
-    for (size_t at = header_words; at < words.size(); at += words[at] >> 16)
-        code.push_back({static_cast<Op>(words[at] & 0xffff), {&words[at] + 1, &words[at] + (words[at] >> 16)}});
-}
-
-std::string Binary::bytes() const {
-    Words words = header;
-    for (const auto& [op, operands] : code) {
-        words.push_back(static_cast<uint32_t>(operands.size() + 1) << 16 | static_cast<uint32_t>(op));
-        words.insert(words.end(), operands.begin(), operands.end());
-    }
-    return {reinterpret_cast<const char*>(words.data()), words.size() * 4};
-}
-
-uint32_t Binary::new_id() { return header[id_bound_word]++; }
 
 Spirv read_spirv(std::string_view bytes) {
     const Words words = words_of(bytes);

@@ -21,7 +21,4 @@ struct Spirv {
 
 Spirv read_spirv(std::string_view bytes);
 
-/// The same valid module, in a form that the OpenCL runtime does not miscompile.
-std::string suit_runtime(std::string_view bytes);
-
 } // namespace krn::simulators::ze

@@ -1,3 +1,4 @@
+// SPIR-V, taken apart for rewriting.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace krn::simulators::ze {
+namespace krn::driver::opencl {
 
 /// The numbers are those of the SPIR-V specification.
 enum class Op : uint16_t {
@@ -70,4 +71,4 @@ struct Binary {
     std::vector<Instruction> code;
 };
 
-} // namespace krn::simulators::ze
+} // namespace krn::driver::opencl

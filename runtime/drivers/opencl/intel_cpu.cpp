@@ -1,20 +1,24 @@
-// Rewrites valid patterns that the OpenCL runtime miscompiles. No rewrite changes what a module computes.
-#include "tests/simulators/ze/binary.hpp"
-#include "tests/simulators/ze/spirv.hpp"
+// Rewrites valid patterns that the runtime miscompiles. No rewrite changes what a module computes.
+#include "runtime/drivers/opencl/intel_cpu.hpp"
+
+#include "runtime/drivers/opencl/binary.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <map>
 #include <set>
 #include <span>
 #include <utility>
 
-namespace krn::simulators::ze {
+namespace krn::driver::opencl {
 namespace {
 
 // From the SPIR-V specification.
 constexpr uint32_t capability_groups = 18;
-constexpr uint32_t capability_shuffles = 5568;
+constexpr uint32_t capability_shuffles = 65;
+constexpr uint32_t capability_intel_shuffles = 5568;
 constexpr uint32_t mode_vector_hint = 30;
-constexpr uint32_t mode_subgroup_size = 35;
+constexpr uint32_t mode_group_size = 17;
 constexpr uint32_t four_floats = 4 << 16 | 5;
 constexpr uint32_t decoration_built_in = 11;
 constexpr uint32_t built_in_thread_id = 27;
@@ -26,7 +30,8 @@ constexpr uint32_t access_volatile = 1;
 bool uses_subgroups(const Binary& module) {
     std::set<uint32_t> subgroup_scopes;
     for (const auto& [op, operands] : module.code) {
-        if (op == Op::Capability && (operands[0] == capability_groups || operands[0] == capability_shuffles))
+        if (op == Op::Capability && (operands[0] == capability_groups || operands[0] == capability_shuffles ||
+                                     operands[0] == capability_intel_shuffles))
             return true;
         if (op == Op::Constant && operands[2] == scope_subgroup) subgroup_scopes.insert(operands[1]);
         if (op == Op::ControlBarrier && subgroup_scopes.contains(operands[0])) return true;
@@ -38,7 +43,7 @@ bool uses_subgroups(const Binary& module) {
 void keep_scalar(Binary& module) {
     for (const Instruction& instruction : std::exchange(module.code, {})) {
         module.code.push_back(instruction);
-        if (instruction.op == Op::ExecutionMode && instruction.operands[1] == mode_subgroup_size)
+        if (instruction.op == Op::ExecutionMode && instruction.operands[1] == mode_group_size)
             module.code.push_back({Op::ExecutionMode, {instruction.operands[0], mode_vector_hint, four_floats}});
     }
 }
@@ -205,7 +210,7 @@ private:
 
 } // namespace
 
-std::string suit_runtime(std::string_view bytes) {
+std::string suit_intel_cpu(std::string_view bytes) {
     Binary module(words_of(bytes));
     // Sub-groups need the vectoriser: without it the runtime emulates them, and gets loops wrong.
     if (uses_subgroups(module)) {
@@ -218,4 +223,11 @@ std::string suit_runtime(std::string_view bytes) {
     return module.bytes();
 }
 
-} // namespace krn::simulators::ze
+// One turns stores of 0 to a private array into a `memset`, which the vectoriser then loses. The other runs only the
+// threads that store, although they shuffle with the rest.
+bool vectoriser_is_tamed() {
+    const char* options = std::getenv("CL_CONFIG_LLVM_OPTIONS");
+    return options != nullptr && std::strstr(options, "-opt-disable=memcpyopt,sycl-kernel-wg-loop-bound") != nullptr;
+}
+
+} // namespace krn::driver::opencl

@@ -1,0 +1,75 @@
+#include "runtime/drivers/opencl/context.hpp"
+
+namespace krn::driver::opencl {
+namespace {
+
+/// OpenCL promises only 128.
+constexpr uint64_t alignment = 256;
+
+bool is_out_of_room(cl_int result) {
+    return result == CL_MEM_OBJECT_ALLOCATION_FAILURE || result == CL_OUT_OF_HOST_MEMORY ||
+           result == CL_INVALID_BUFFER_SIZE;
+}
+
+} // namespace
+
+Context::Context(Device chosen)
+    : device(std::move(chosen)),
+      handle(create("open the device", api().clCreateContext, nullptr, 1, &device.handle, nullptr, nullptr)),
+      mapping(device.maker == Device::Maker::Nvidia ? create_queue() : nullptr) {}
+
+QueueHandle Context::create_queue() const {
+    const cl_queue_properties timed[] = {CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE, 0};
+    return QueueHandle(
+        create("create a queue", api().clCreateCommandQueueWithProperties, handle.get(), device.handle, timed));
+}
+
+// NVIDIA's driver has no fine-grained memory. It maps such a buffer to pinned memory, which kernels reach as in CUDA.
+Context::Allocation Context::map_buffer(uint64_t bytes) {
+    Allocation made{.bytes = bytes, .kind = Memory::Pinned};
+    cl_int result = CL_SUCCESS;
+    made.buffer.reset(
+        api().clCreateBuffer(handle.get(), CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, nullptr, &result));
+    if (result == CL_SUCCESS)
+        made.start = api().clEnqueueMapBuffer(mapping.get(), made.buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                              bytes, 0, nullptr, nullptr, &result);
+    if (!is_out_of_room(result)) check(result, "allocate memory");
+    return made;
+}
+
+Address Context::allocate(uint64_t bytes, Memory kind) {
+    if (bytes > UINT64_MAX - alignment) return 0;
+    bytes += alignment;
+    cl_svm_mem_flags flags = CL_MEM_READ_WRITE;
+    if (kind != Memory::Device)
+        flags |= CL_MEM_SVM_FINE_GRAIN_BUFFER | (device.has_host_atomics ? CL_MEM_SVM_ATOMICS : 0);
+    Allocation made = mapping && kind != Memory::Device
+                          ? map_buffer(bytes)
+                          : Allocation{api().clSVMAlloc(handle.get(), flags, bytes, 0), bytes, kind};
+    if (made.start == nullptr) return 0;
+    const Address address = (reinterpret_cast<Address>(made.start) + alignment - 1) / alignment * alignment;
+    const std::lock_guard lock(mutex);
+    allocations.emplace(address, std::move(made));
+    return address;
+}
+
+void Context::release(Address address) noexcept {
+    std::unique_lock lock(mutex);
+    const auto taken = allocations.extract(address);
+    lock.unlock();
+    const Allocation& allocation = taken.mapped();
+    if (!allocation.buffer) return api().clSVMFree(handle.get(), allocation.start);
+    api().clEnqueueUnmapMemObject(mapping.get(), allocation.buffer.get(), allocation.start, 0, nullptr, nullptr);
+    api().clFinish(mapping.get());
+}
+
+bool Context::is_shared(Address address) const {
+    const std::lock_guard lock(mutex);
+    const auto later = allocations.upper_bound(address);
+    if (later == allocations.begin()) return false;
+    const Allocation& allocation = std::prev(later)->second;
+    return allocation.kind != Memory::Device &&
+           address - reinterpret_cast<Address>(allocation.start) < allocation.bytes;
+}
+
+} // namespace krn::driver::opencl

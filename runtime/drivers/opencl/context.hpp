@@ -1,0 +1,42 @@
+#pragma once
+
+#include "runtime/drivers/opencl/device.hpp"
+
+#include <map>
+#include <mutex>
+
+namespace krn::driver::opencl {
+
+using QueueHandle = Owned<cl_command_queue, &Api::clReleaseCommandQueue>;
+
+/// An open device, and its memory.
+class Context {
+public:
+    explicit Context(Device chosen);
+
+    /// It runs its work in order, and times it.
+    QueueHandle create_queue() const;
+    /// Aligned to 256 bytes, or 0 when there is no room.
+    Address allocate(uint64_t bytes, Memory kind);
+    void release(Address address) noexcept;
+    /// Whether it lies in an allocation that the host shares.
+    bool is_shared(Address address) const;
+
+    const Device device;
+    const Owned<cl_context, &Api::clReleaseContext> handle;
+
+private:
+    struct Allocation {
+        void* start = nullptr;
+        uint64_t bytes = 0;
+        Memory kind = Memory::Device;
+        Owned<cl_mem, &Api::clReleaseMemObject> buffer; ///< If it is no shared virtual memory.
+    };
+    Allocation map_buffer(uint64_t bytes);
+
+    const QueueHandle mapping;
+    mutable std::mutex mutex;
+    std::map<Address, Allocation> allocations; ///< By the address that was given out.
+};
+
+} // namespace krn::driver::opencl
