@@ -10,6 +10,6 @@ std::span<const Family> all_families() {
     return families;
 }
 
-std::string_view target_names() { return "sm_75 and later, gfx90a, gfx1100 and their kin, spirv and cpu"; }
+std::string_view target_names() { return "sm_75 and later, gfx90a, gfx1100 and their kin, spirv, opencl and cpu"; }
 
 } // namespace krn::codegen

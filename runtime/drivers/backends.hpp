@@ -17,6 +17,6 @@ inline std::vector<Backend> all_backends() {
 }
 
 /// For a message.
-constexpr std::string_view device_names = "cpu, cuda[:N], hsa[:N] or ze[:N]";
+constexpr std::string_view device_names = "cpu, cuda[:N], hsa[:N], ze[:N] or cl[:N]";
 
 } // namespace krn::driver
