@@ -33,7 +33,7 @@ class Writer {
 public:
     Writer(Formulas& formulas, Builder& host, const CallSweep& call_sweep)
         : formulas(formulas), kernel(formulas.kernel), host(host), call_sweep(call_sweep),
-          has_cores(kernel.settings.target.traits().runs_on_host) {}
+          has_cores(kernel.settings.target.traits().runs_on_host), has_wgmma(kernel.settings.target.name == "sm_90") {}
 
     void write(const Chain& chain) {
         const Stage& first = kernel.stage(chain.as_written[0]);
@@ -82,6 +82,7 @@ private:
     Builder& host;
     const CallSweep& call_sweep;
     const bool has_cores;
+    const bool has_wgmma;
 
     int64_t longest(Scalar type) const {
         return has_cores ? longest_line : std::min<int64_t>(longest_line, longest_line_bytes / abi::size_of(type));
@@ -99,7 +100,7 @@ private:
             host.both(at_least(call.rows, takes_one_row ? 1 : least_side), at_most(call.width, longest(call.value))));
         // The counts are each below 2^30.
         Value scores = host.mul(host.min(host.mul(call.batches, call.rows), host.i64(many_scores)), call.keys);
-        const bool is_quick = on_units && is_asynchronous(kernel);
+        const bool is_quick = on_units && has_wgmma && !call.stores_scores && call.generics.at("CHECKS") == "false";
         Value are_many = at_least(scores, has_cores  ? many_scores_for_cores
                                           : is_quick ? many_scores_for_units
                                                      : many_scores);
@@ -119,7 +120,6 @@ private:
         const auto in_blocks = [&](int64_t depth, int64_t width, bool is_deep) {
             call.generics["DEPTH"] = std::to_string(depth);
             call.generics["WIDTH"] = std::to_string(width);
-            call.generics["ASYNC"] = is_asynchronous(kernel) ? "true" : "false";
             call.generics["DEEP"] = is_deep ? "true" : "false";
             call_sweep(host, formulas, call);
         };
@@ -136,7 +136,7 @@ private:
                 [&] { in_blocks(depth, width, false); }, [&] { from(2 * size); });
         };
         host.branch(
-            call.width->integer() == 0 && (has_cores || is_asynchronous(kernel)) ? at_most(call.depth, limits[0])
+            call.width->integer() == 0 && (has_cores || has_wgmma) ? at_most(call.depth, limits[0])
                                                                                  : host.boolean(true),
             [&] { from(has_cores ? longest_line : shortest_block); },
             [&] { in_blocks(has_cores ? longest_line : limits[0] / 4, 0, true); });

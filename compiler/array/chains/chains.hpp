@@ -3,12 +3,8 @@
 #pragma once
 
 #include "compiler/array/chains/routines.hpp"
-#include "runtime/abi/untried.hpp"
 
 namespace krn::array::chains {
-
-/// Whether chains may take asynchronous copies, and the instructions that go with them.
-inline bool is_asynchronous(const Kernel& kernel) { return abi::allows_untried(kernel.settings); }
 
 using CallSweep = std::function<void(Builder&, const Formulas&, const SweepCall&)>;
 

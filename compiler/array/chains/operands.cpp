@@ -1,13 +1,12 @@
 #include "compiler/array/chains/operands.hpp"
 
-#include "compiler/array/chains/chains.hpp"
-
 #include <algorithm>
 
 namespace krn::array::chains {
 namespace {
 
 constexpr int64_t bytes_in_a_copy = 16;
+constexpr int64_t longest_stride = int64_t{1} << 36;
 constexpr unsigned deepest_sum = 8;
 
 /// A Bool of the host's that is true only if the value always is a multiple of `unit`, a power of two.
@@ -52,6 +51,21 @@ Value is_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value 
         holds = host.both(holds, host.both(host.eq(layout.strides[d], host.i64(1)), divides(rest)));
     }
     return moving == 1 ? holds : host.boolean(false);
+}
+
+/// Whether the lines follow one another at one distance, which the copy engine can take.
+Value is_strided(Formulas& formulas, Builder& host, const Safety& safety, Value load, Value line) {
+    const Values& position = load->operands[1]->operands;
+    const Layout layout = Layout::of(position[0]);
+    Value stride = host.i64(0);
+    for (size_t d = 0; d < layout.shape.size(); ++d) {
+        Value subscript = position[d + 1];
+        if ((formulas.depends(subscript) & bit_of(line)) == 0) continue;
+        if (!rest_of(formulas, subscript, line) || !safety.is_inside(subscript, layout.shape[d]))
+            return host.boolean(false);
+        stride = host.add(stride, layout.strides[d]);
+    }
+    return host.both(host.lt(host.i64(0), stride), host.lt(stride, host.i64(longest_stride)));
 }
 
 /// Whether the first array that the element reads along the line has other neighbours in memory.
@@ -100,10 +114,10 @@ Value is_moderate(Builder& host, Value value) {
                      host.lt(value, host.real(value->type, moderate)));
 }
 
-OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety, Value element, Value along) {
+OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety, Value element, Value along,
+                        const Values& lines) {
     Builder& b = formulas.b;
     OperandLayout layout{host.cast(lies_across(formulas, host, element, along), Scalar::I64)};
-    if (!is_asynchronous(formulas.kernel)) return layout;
     Value load = element;
     Value present = b.boolean(true);
     while (formulas.owns(load) && load->is(Op::Select) && (formulas.depends(load->operands[0]) & bit_of(along)) == 0) {
@@ -115,7 +129,10 @@ OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety,
     if (!formulas.owns(load) || load->kind != Kind::Load) return layout;
     Value aligned = is_aligned(formulas, host, safety, load, along);
     if (aligned->integer() == 0) return layout;
-    return {host.select(aligned, host.i64(OperandLayout::Aligned), layout.lies), load, present};
+    Value strided = present->integer() == 1 && lines.size() == 1 ? is_strided(formulas, host, safety, load, lines[0])
+                                                                 : host.boolean(false);
+    Value best = host.select(strided, host.i64(OperandLayout::Strided), host.i64(OperandLayout::Aligned));
+    return {host.select(aligned, best, layout.lies), load, present};
 }
 
 } // namespace krn::array::chains

@@ -20,14 +20,15 @@ Value is_moderate(Builder& host, Value value);
 
 struct OperandLayout {
     /// As in std.chain.
-    enum Lies : uint8_t { Along, Across, Aligned };
+    enum Lies : uint8_t { Along, Across, Aligned, Strided };
     Value lies; ///< The host's.
-    /// Where it may be Aligned, the element is this Load if it is `present`, and otherwise zero.
+    /// Where it may be Aligned or Strided, the element is this Load if it is `present`, and otherwise zero.
     Value load = nullptr;
     Value present = nullptr;
 };
 
-/// `along` is the index that runs along a line of the operand.
-OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety, Value element, Value along);
+/// `along` is the index that runs along a line of the operand, and `lines` are those that count its lines.
+OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety, Value element, Value along,
+                        const Values& lines);
 
 } // namespace krn::array::chains

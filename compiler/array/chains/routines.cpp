@@ -70,6 +70,7 @@ public:
         leave_out_terms();
         take_top();
         call.generics["CHECKS"] = score_checks.empty() ? "false" : "true";
+        call.generics["LATE_CHECKS"] = std::ranges::count(sweep.stores, Kind::Check, &Instr::kind) ? "true" : "false";
         if (sweep.leaves.empty()) sweep.add_leaf(formulas, Op::Or, b.boolean(false));
         call.generics["FINISHES"] = sweep.stores.empty() ? "false" : "true";
         const bool has_one_left =
@@ -378,8 +379,12 @@ private:
             Value is_there = extent == length ? b.boolean(true) : b.lt(given[3], extent);
             here.known[along] = b.select(is_there, given[3], b.i64(0));
             Value is_asked = b.eq(given[0], b.i64(number));
-            const OperandLayout layout = layout_of(formulas, host, safety, element, along);
-            layouts = host.add(layouts, host.mul(layout.lies, host.i64(int64_t{1} << 2 * number)));
+            const bool is_left = number != values_operand && number % 2 == 0;
+            const OperandLayout layout =
+                layout_of(formulas, host, safety, element, along, is_left ? rows : Values{sweep.key});
+            Value lies =
+                host.select(host.eq(extent, length), layout.lies, host.min(layout.lies, host.i64(OperandLayout::Aligned)));
+            layouts = host.add(layouts, host.mul(lies, host.i64(int64_t{1} << 2 * number)));
             if (layout.load) {
                 Value bytes = b.mul(here(layout.load->operands[1]), b.i64(abi::size_of(element->type)));
                 source = {b.select(is_asked, b.pure(Kind::Address, Scalar::U64, {layout.load->operands[0], bytes}),
