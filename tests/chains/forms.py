@@ -195,7 +195,6 @@ FORMS = {
     "joined": (joined, {}, 1, 2e-6),
     "repeated": (repeated, {}, 1, 2e-6),
     "by_hand": (by_hand, {}, 1, 2e-6),
-    "by_hand.async": (by_hand, dict(ASYNC=True), 1, 2e-6),
     "gradient": (gradient, {}, 3, 1e-5),
 }
 

@@ -1,6 +1,6 @@
 #include "compiler/array/chains/chain.hpp"
 
-#include "compiler/array/chains/operands.hpp"
+#include "compiler/array/chains/rounding.hpp"
 #include "compiler/array/dependences.hpp"
 
 #include <algorithm>
@@ -455,10 +455,19 @@ private:
         for (Value root : scores)
             if (const Instr* user = outside_user(root)) refuse(user, "needs its scores in memory");
         give_checks();
+        std::unordered_set<Value> reread;
+        for (const Formulas::Guarded& access : chain.accesses)
+            if (access.instr->kind == Kind::Load) reread.insert(root_of(access.instr->operands[0]));
+        for (const Chain::Round& round : chain.rounds) {
+            for (const Stage* stage : round.then) reread.merge(Effects(kernel, stage->instr).reads);
+            for (const auto& [stage, arrays] : round.tallies)
+                ir::walk(stage->instr->blocks[Stage::Finish], [&](const Instr* instr) {
+                    if (instr->kind == Kind::Load) reread.insert(root_of(instr->operands[0]));
+                });
+        }
         for (const auto& [round, store, is_needed] : stores) {
             Value root = store->operands[0];
-            const bool is_last = round + 1 == chain.rounds.size() && chain.rounds[round].then.empty();
-            if (is_needed || !is_last || root->kind != Kind::Allocate || outside_user(root))
+            if (is_needed || reread.contains(root) || root->kind != Kind::Allocate || outside_user(root))
                 chain.rounds[round].sweep.stores.push_back(store);
         }
         close();

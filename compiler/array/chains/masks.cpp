@@ -27,7 +27,7 @@ std::optional<bool> passing_side(Value select) {
 
 } // namespace
 
-Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks) : floor(-HUGE_VAL), formulas(formulas) {
+Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving) : floor(-HUGE_VAL), formulas(formulas) {
     Builder& b = formulas.b;
     Values all;
     for (Value formula : {sweep.level, sweep.weight})
@@ -53,9 +53,27 @@ Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks) : floo
                              (!sweep.weight || is_constant(shut(sweep.weight), 0)) &&
                              std::ranges::all_of(sweep.leaves, adds_nothing) && std::ranges::all_of(checks, holds);
         if (empties) floor = std::max(floor, level);
+        if (empties) find_data(condition, *passes, moving, deepest_logic);
         masks.push_back({condition, *passes, empties});
         depends |= formulas.depends(condition);
     }
+}
+
+void Masks::find_data(Value condition, bool wanted, IndexSet moving, unsigned room) {
+    Builder& b = formulas.b;
+    if (!formulas.owns(condition) || settled.contains(condition)) return;
+    if (room > 0 && (condition->is(Op::Not) || (is_logic(condition) && condition->is(Op::And) == wanted))) {
+        for (Value part : condition->operands) find_data(part, wanted != condition->is(Op::Not), moving, room - 1);
+        return;
+    }
+    const auto varies = [&](Value part) {
+        return part->kind == Kind::Load && (formulas.depends(part) & moving) != 0;
+    };
+    if ((formulas.depends(condition) & on_results) != 0 || std::ranges::none_of(formulas.parts_of({condition}), varies))
+        return;
+    settled[condition] = b.boolean(wanted);
+    surveyed.insert(condition);
+    shows = b.both(shows ? shows : b.boolean(true), wanted ? condition : b.negate(condition));
 }
 
 // A Bool that is true only if the condition has the wanted value throughout the block. It is false if there is no
@@ -103,11 +121,12 @@ Value Masks::always(Value condition, bool wanted, Substitution& to_block, Stage&
     return foresight.require(test) ? foresight.conditions : b.boolean(false);
 }
 
-// The parts of a mask that cannot be foreseen, such as a load for each score, stay in full blocks too.
+// The parts of a mask that are neither foreseen nor surveyed stay in full blocks too.
 Value Masks::settle(Value condition, bool wanted, Substitution& to_block, Stage& block, unsigned room) {
     Builder& b = formulas.b;
     const Values& operands = condition->operands;
     if (!formulas.owns(condition)) return b.boolean(true);
+    if (surveyed.contains(condition)) return b.boolean(true);
     if (room > 0 && condition->is(Op::Not)) return settle(operands[0], !wanted, to_block, block, room - 1);
     if (room > 0 && is_logic(condition) && condition->is(Op::And) == wanted) {
         Value first = settle(operands[0], wanted, to_block, block, room - 1);

@@ -7,12 +7,14 @@ namespace krn::array::chains {
 
 class Masks {
 public:
-    /// `checks` are those that are made for each score.
-    Masks(Formulas& formulas, const Sweep& sweep, const Block& checks);
+    /// `checks` are those that are made for each score. The `moving` indices vary within a block.
+    Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving);
 
     /// The greatest level in an empty block.
     double floor;
     IndexSet depends = 0;
+    /// The conditions on data without which a score does not count, or null. Only a look at each score can tell them.
+    Value shows = nullptr;
 
     /// `to_block` puts each index in terms of those of `block`, which run over its rows and its keys. Gives two Bools:
     /// that no score of the block counts, and that all of `settled` hold in it.
@@ -28,7 +30,9 @@ private:
     };
     Formulas& formulas;
     std::vector<Mask> masks;
+    std::unordered_set<Value> surveyed; ///< The parts of `shows`.
 
+    void find_data(Value condition, bool wanted, IndexSet moving, unsigned room);
     Value always(Value condition, bool wanted, Substitution& to_block, Stage& block, unsigned room);
     Value settle(Value condition, bool wanted, Substitution& to_block, Stage& block, unsigned room);
 };

@@ -79,28 +79,6 @@ Value lies_across(Formulas& formulas, Builder& host, Value element, Value along)
 
 } // namespace
 
-Value narrowed(Builder& b, Value value) {
-    if (value->type != Scalar::F32) return nullptr;
-    if (value->is(Op::Cast)) {
-        Value from = value->operands[0];
-        return from->type == Scalar::F16 || from->type == Scalar::BF16 ? from : nullptr;
-    }
-    if (!value->is(Op::Select)) return nullptr;
-    const Values& sides = value->operands;
-    Value yes = narrowed(b, sides[1]);
-    Value no = narrowed(b, sides[2]);
-    if (yes && is_constant(sides[2], 0)) no = b.cast(sides[2], yes->type);
-    if (no && is_constant(sides[1], 0)) yes = b.cast(sides[1], no->type);
-    return yes && no && yes->type == no->type ? b.select(sides[0], yes, no) : nullptr;
-}
-
-Value before_rounding(Builder& b, Value value) {
-    const Values& operands = value->operands;
-    if (value->is(Op::Select))
-        return b.select(operands[0], before_rounding(b, operands[1]), before_rounding(b, operands[2]));
-    return value->is(Op::Cast) && operands[0]->type == Scalar::F32 ? operands[0] : b.cast(value, Scalar::F32);
-}
-
 Value on_host(Formulas& formulas, Builder& host, Value formula) {
     Cloner cloner(host);
     const Location where = host.where;

@@ -5,12 +5,6 @@
 
 namespace krn::array::chains {
 
-/// The 16-bit float that an f32 is known to equal, or null.
-Value narrowed(Builder& b, Value value);
-
-/// An f32 that rounds to this 16-bit float.
-Value before_rounding(Builder& b, Value value);
-
 /// A formula that depends on nothing, as a value of the host's.
 Value on_host(Formulas& formulas, Builder& host, Value formula);
 

@@ -2,6 +2,7 @@
 
 #include "compiler/array/chains/masks.hpp"
 #include "compiler/array/chains/operands.hpp"
+#include "compiler/array/chains/rounding.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -69,8 +70,13 @@ public:
         narrow_operands();
         leave_out_terms();
         take_top();
-        call.generics["CHECKS"] = score_checks.empty() ? "false" : "true";
-        call.generics["LATE_CHECKS"] = std::ranges::count(sweep.stores, Kind::Check, &Instr::kind) ? "true" : "false";
+        const auto finish_checks = [&](bool of_columns) {
+            return std::ranges::any_of(sweep.stores, [&](const Instr* effect) {
+                return effect->kind == Kind::Check && has_column(effect) == of_columns;
+            });
+        };
+        call.generics["CHECKS"] = !score_checks.empty() || finish_checks(true) ? "true" : "false";
+        call.generics["ROW_CHECKS"] = finish_checks(false) ? "true" : "false";
         if (sweep.leaves.empty()) sweep.add_leaf(formulas, Op::Or, b.boolean(false));
         call.generics["FINISHES"] = sweep.stores.empty() ? "false" : "true";
         const bool has_one_left =
@@ -78,7 +84,9 @@ public:
             Substitution{formulas, {{products[1].depth, products[0].depth}}}(products[1].left) == products[0].left;
         call.generics["ONE_LEFT"] = has_one_left ? "true" : "false";
         call.stores_scores = !sweep.score_stores.empty();
-        Masks masks(formulas, sweep, score_checks);
+        IndexSet moving = bit_of(sweep.key);
+        for (Value index : rows) moving |= bit_of(index);
+        Masks masks(formulas, sweep, score_checks, moving);
         score_checks.insert(score_checks.end(), sweep.score_stores.begin(), sweep.score_stores.end());
         // A block then has few values of the indices that the masks depend on.
         Values masked;
@@ -86,6 +94,14 @@ public:
             std::ranges::copy_if(rows, std::back_inserter(masked),
                                  [&](Value index) { return ((masks.depends & bit_of(index)) != 0) == first; });
         rows = masked;
+        // Likewise the batches that have the same data in their masks are neighbours.
+        IndexSet surveyed = masks.shows ? formulas.depends(masks.shows) : 0;
+        for (const Group& group : groups)
+            if ((surveyed & bit_of(group.index)) != 0) surveyed |= bit_of(group.quotient);
+        Values alike;
+        std::ranges::copy_if(batch, std::back_inserter(alike), [&](Value index) { return (surveyed & bit_of(index)) == 0; });
+        std::erase_if(batch, [&](Value index) { return (surveyed & bit_of(index)) == 0; });
+        batch.insert(batch.end(), alike.begin(), alike.end());
         call.batches = count(batch);
         call.rows = count(rows);
         call.keys = count({sweep.key});
@@ -101,18 +117,12 @@ public:
         Value rate = sweep.rate ? on_host(formulas, host, sweep.rate) : host.real(sweep.type, 1);
         require(is_moderate(host, rate));
         call.scalars = scalars({rate, host.real(sweep.type, masks.floor), call.batches, call.rows, call.keys,
-                                call.depth, call.width, layouts});
+                                call.depth, call.width, layouts, masks.shows ? count(alike) : host.i64(0)});
         call.scalars.insert(call.scalars.begin(), rest_of(&Sweep::Leaf::start));
         call.products = products.size();
         call.generics["PRODUCTS"] = std::to_string(products.size());
         call.generics["PIVOTS"] = sweep.level ? "true" : "false";
-        // Two shares give a weight 16 bits, which is enough for a result of 8 or 11.
-        const auto is_fine = [&](Instr* store) {
-            return has_column(store) && abi::size_of(store->operands[2]->type) > 2;
-        };
-        call.generics["SHARES"] = rounds_weights || call.value == sweep.type   ? "1"
-                                  : std::ranges::any_of(sweep.stores, is_fine) ? "3"
-                                                                               : "2";
+        call.generics["SHARES"] = std::to_string(shares);
         return std::move(call);
     }
 
@@ -138,6 +148,7 @@ private:
     std::vector<Group> groups;
     Value top = nullptr;
     bool rounds_weights = false;
+    unsigned shares = 1;
 
     Value parameter(Scalar type = Scalar::I64) { return formulas.kernel.host.create(Kind::Parameter, type); }
 
@@ -210,6 +221,7 @@ private:
         for (Value index : batch) own |= bit_of(index);
         for (const Group& group : groups) own |= bit_of(group.index);
         Block finishing;
+        Block deferred;
         for (Instr* check : checks) {
             const IndexSet depends = formulas.depends(check->operands[0]);
             // A failure names the first value of each index that does not matter.
@@ -220,37 +232,57 @@ private:
                 check->operands[k] = first(check->operands[k]);
             const bool is_own = (depends & on_indices & ~own) == 0;
             const bool has_key = (depends & bit_of(sweep.key)) != 0;
-            if (is_own && !has_key && sweep.score_stores.empty())
+            const bool finishes = sweep.score_stores.empty();
+            if (is_own && !has_key && finishes && (!has_column(check) || (depends & on_results) != 0))
                 finishing.push_back(check);
             else if (is_own && (depends & (of_rows | on_scores)) != 0 && (depends & on_results) == 0 &&
                      !has_column(check))
-                score_checks.push_back(check);
+                (finishes && (depends_of(check) & (on_scores | on_results)) == 0 ? deferred : score_checks).push_back(check);
             else if ((depends & (on_scores | on_results)) == 0)
                 call.other_checks.push_back(check);
             else
                 throw Refusal{"a check on its scores depends on a row's result"};
         }
+        if (!deferred.empty()) defer(deferred, finishing);
         sweep.stores.insert(sweep.stores.begin(), finishing.begin(), finishing.end());
     }
 
+    /// The row finds the first key at which one of these checks fails, and its finish makes them there.
+    void defer(const Block& deferred, Block& finishing) {
+        Value none = b.constant(Scalar::I32, INT32_MAX);
+        Value hold = b.boolean(true);
+        for (const Instr* check : deferred) hold = b.both(hold, check->operands[0]);
+        Value failed = sweep.add_leaf(formulas, Op::Min, b.select(hold, none, b.cast(sweep.key, Scalar::I32)));
+        sweep.leaves.back().start = none;
+        Substitution there{formulas, {{sweep.key, b.select(b.eq(failed, none), b.i64(0), b.cast(failed, Scalar::I64))}}};
+        for (Instr* check : deferred) finishing.push_back(there(check));
+    }
+
     void narrow_operands() {
-        std::vector<Scores> narrow = products;
-        bool all_narrow = true;
-        for (Scores& product : narrow) {
-            product.left = narrowed(b, product.left);
-            product.right = narrowed(b, product.right);
-            all_narrow = all_narrow && product.left && product.right && product.left->type == narrow[0].left->type &&
-                         product.right->type == narrow[0].left->type;
-        }
-        if (all_narrow) products = narrow;
+        Values factors;
+        for (const Scores& product : products) factors.insert(factors.end(), {product.left, product.right});
+        const auto own = std::ranges::find_if(factors, [&](Value factor) { return narrowed(b, factor) != nullptr; });
+        const Scalar type = own == factors.end() ? Scalar::Void : narrowed(b, *own)->type;
+        for (Value& factor : factors) factor = narrowed(b, factor, type);
+        for (size_t k = 0; k < products.size() && std::ranges::count(factors, nullptr) == 0; ++k)
+            std::tie(products[k].left, products[k].right) = std::pair(factors[2 * k], factors[2 * k + 1]);
         call.factor = products[0].left->type;
-        if (Value value = sweep.value ? narrowed(b, sweep.value) : nullptr) {
-            sweep.value = value;
-            Value weight = narrowed(b, sweep.weight);
-            rounds_weights = weight && weight->type == value->type;
-            if (rounds_weights) sweep.weight = before_rounding(b, weight);
-        }
+        Value value = sweep.value ? narrowed(b, sweep.value) : nullptr;
+        Value weight = sweep.value ? narrowed(b, sweep.weight) : nullptr;
+        if (sweep.value && !value) value = narrowed(b, sweep.value, weight ? weight->type : type);
+        if (value) sweep.value = value;
         call.value = sweep.value ? sweep.value->type : sweep.type;
+        if (value && weight && weight->type == value->type) {
+            sweep.weight = before_rounding(b, weight);
+            rounds_weights = true;
+        } else if (value) {
+            // Two shares give a weight 16 bits, which is enough for a result of 8 or 11. In f16 it must be bounded.
+            const auto is_fine = [&](Instr* store) {
+                return store->kind == Kind::Store && has_column(store) && abi::size_of(store->operands[2]->type) > 2;
+            };
+            const bool fits = value->type == Scalar::BF16 || (sweep.weight == sweep.decay && sweep.includes.empty());
+            shares = fits && std::ranges::none_of(sweep.stores, is_fine) ? 2 : 3;
+        }
     }
 
     /// A condition that is the same for all rows makes the value zero. Any other is told to the library by a weight of
@@ -409,6 +441,7 @@ private:
         return layouts;
     }
 
+    /// `cover` and `shows`.
     void add_cover(Masks& masks) {
         const Values given{parameter(), parameter(), parameter(), parameter(), parameter()};
         Stage block{.instr = formulas.kernel.host.create(Kind::Stage, Scalar::Void)};
@@ -430,7 +463,9 @@ private:
         call.routines.push_back(
             {scalars(given),
              scalar(b.select(is_empty, code(empty_block), b.select(is_full, code(full_block), code(partial_block))))});
-        call.generics["SKIPS"] = is_empty->integer() == 0 ? "false" : "true";
+        Value shows = masks.shows ? at(given[0], given[1], given[3])(masks.shows) : b.boolean(true);
+        call.routines.push_back({scalars({given[0], given[1], given[3]}), scalar(shows)});
+        call.generics["SKIPS"] = is_empty->integer() == 0 && !masks.shows ? "false" : "true";
     }
 
     Typed rest_of(Value Sweep::Leaf::* part) const {
@@ -463,9 +498,11 @@ private:
         here.known = at(point[0], point[1], point[2]).known;
         if (sweep.level) here.known[sweep.level] = b.cast(given_level, sweep.level->type);
         const std::vector<Typed> all = parameters({scores[0], scores[1], given_level, sweep.decay});
-        call.routines.push_back({all, scalar(sweep.weight ? here(sweep.weight) : zero)});
-        call.routines.push_back(
-            {all, record("Reductions", here(rest_of(&Sweep::Leaf::term).leaves)), here(score_checks)});
+        Value weight = sweep.weight ? here(sweep.weight) : zero;
+        const Typed terms = record("Reductions", here(rest_of(&Sweep::Leaf::term).leaves));
+        if (rounds_weights) weight = roughened(formulas, weight, {scores[0], scores[1], given_level, sweep.decay}, terms.leaves);
+        call.routines.push_back({all, scalar(weight)});
+        call.routines.push_back({all, terms, here(score_checks)});
 
         const Typed own = rest_of(&Sweep::Leaf::own);
         call.routines.push_back({{own, rest_of(&Sweep::Leaf::other)}, rest_of(&Sweep::Leaf::joined)});
@@ -498,6 +535,12 @@ private:
         Routine element{{scalar(sweep.total), scalar(top), own, scalar(point[0]), scalar(point[1]), scalar(point[2])}};
         Routine row{{scalar(top), own, scalar(point[0]), scalar(point[1])}};
         for (Instr* effect : sweep.stores) (has_column(effect) ? element : row).effects.push_back(here(effect));
+        for (Instr*& effect : element.effects) {
+            Values operands = effect->operands;
+            if (effect->kind != Kind::Store || abi::size_of(operands[2]->type) != 2) continue;
+            operands[2] = roughened(formulas, operands[2], {sweep.total}, {});
+            effect = formulas.effect(effect, operands);
+        }
         call.routines.push_back(std::move(element));
         call.routines.push_back(std::move(row));
     }
