@@ -24,11 +24,6 @@ bool meet(const std::unordered_set<Value>& some, const std::unordered_set<Value>
     return std::ranges::any_of(some, [&](Value root) { return others.contains(root); });
 }
 
-Value root_of(Value pointer) {
-    while (pointer->kind == Kind::Snapshot) pointer = pointer->operands[1];
-    return pointer;
-}
-
 /// The effects of several steps.
 struct Steps {
     Block instrs;

@@ -5,6 +5,7 @@
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace krn::array::chains {
 namespace {
@@ -26,6 +27,11 @@ constexpr int64_t many_scores = int64_t{1} << 30;
 constexpr int64_t cheap_depth = 32;
 /// A longer running sum would gain too much error.
 constexpr int64_t greatest_depth = 1 << 14;
+/// A thread's registers hold the sums of both twins.
+constexpr int64_t longest_twin_line = 128;
+constexpr int64_t least_twin_side = 256;
+constexpr int64_t least_twin_rows = 8192;
+constexpr int64_t most_twin_keys = 1 << 16;
 
 constexpr std::string_view meaning = "the sizes suit a chain, and its subscripts are in range";
 
@@ -62,9 +68,20 @@ public:
             conditions,
             [&] {
                 for (size_t k = 0; k < calls.size(); ++k) {
-                    for (Instr* check : calls[k].other_checks) write_check(check, safety, first);
-                    host.where = first.instr->where;
-                    write_call(calls[k]);
+                    const auto write_from = [&](SweepCall& call) {
+                        for (Instr* check : call.other_checks) write_check(check, safety, first);
+                        host.where = first.instr->where;
+                        write_call(call);
+                    };
+                    if (std::optional<SweepCall> twins = describe_twins(chain, safety, k)) {
+                        host.branch(host.both(twins->conditions, suits_twins(*twins)), [&] { write_from(*twins); }, [&] {
+                            write_from(calls[k]);
+                            write_from(calls[k + 1]);
+                        });
+                        ++k;
+                    } else {
+                        write_from(calls[k]);
+                    }
                     for (const auto& [stage, arrays] : chain.rounds[k].tallies) write_copy(*stage, arrays);
                     for (const Stage* stage : chain.rounds[k].then) write_copy(*stage, {});
                 }
@@ -114,13 +131,39 @@ private:
         return host.both(holds, host.both(fits, host.either(gains, are_many)));
     }
 
+    /// One call for this round and the next, if Hopper can make both their second products from the same scores.
+    std::optional<SweepCall> describe_twins(const Chain& chain, const Safety& safety, size_t k) {
+        const Chain::Round& round = chain.rounds[k];
+        if (!has_wgmma || k + 1 == chain.rounds.size() || !round.tallies.empty() || !round.then.empty()) return std::nullopt;
+        const std::optional<Sweep> both = twins_of(formulas, round.sweep, chain.rounds[k + 1].sweep, chain.products);
+        if (!both) return std::nullopt;
+        std::optional<SweepCall> call;
+        for (const auto& [load, formula] : both->results) formulas.mark_result(load, true);
+        try {
+            call = describe_sweep(formulas, host, safety, *both, chain.indices, chain.products, false);
+        } catch (const Refusal&) { // NOLINT(bugprone-empty-catch): the two then run apart.
+        }
+        for (const auto& [load, formula] : both->results) formulas.mark_result(load, false);
+        return call;
+    }
+
+    /// Their keys are never cut into pieces, so the rows alone must fill the device.
+    Value suits_twins(const SweepCall& call) {
+        const std::array holds{at_most(host.max(call.depth, call.width), longest_twin_line),
+                               at_least(host.min(call.rows, call.keys), least_twin_side),
+                               at_most(call.keys, most_twin_keys),
+                               at_least(host.mul(call.batches, call.rows), least_twin_rows)};
+        return std::accumulate(holds.begin(), holds.end(), host.boolean(true), std::bind_front(&Builder::both, &host));
+    }
+
     /// The library's blocks have constant sizes, so each class of sizes has its own instance.
     void write_call(SweepCall& call) {
-        const std::array limits{longest(call.factor), longest(call.value)};
+        const bool are_twins = call.second_products > 1;
+        const std::array limits = are_twins ? std::array{longest_twin_line, longest_twin_line} : std::array{longest(call.factor), longest(call.value)};
         const auto in_blocks = [&](int64_t depth, int64_t width, bool is_deep) {
             call.generics["DEPTH"] = std::to_string(depth);
             call.generics["WIDTH"] = std::to_string(width);
-            call.generics["DEEP"] = is_deep ? "true" : "false";
+            if (!are_twins) call.generics["DEEP"] = is_deep ? "true" : "false";
             call_sweep(host, formulas, call);
         };
         const std::function<void(int64_t)> from = [&](int64_t size) {

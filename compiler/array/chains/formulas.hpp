@@ -15,6 +15,11 @@ constexpr IndexSet on_indices = on_scores - 1;
 
 inline IndexSet bit_of(const Instr* index) { return IndexSet{1} << index->number; }
 
+inline Value root_of(Value pointer) {
+    while (pointer->kind == Kind::Snapshot) pointer = pointer->operands[1];
+    return pointer;
+}
+
 /// Thrown where a chain cannot be taken. The plan shows the reason.
 struct Refusal {
     std::string reason;

@@ -30,7 +30,7 @@ std::optional<bool> passing_side(Value select) {
 Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving) : floor(-HUGE_VAL), formulas(formulas) {
     Builder& b = formulas.b;
     Values all;
-    for (Value formula : {sweep.level, sweep.weight})
+    for (Value formula : {sweep.level, sweep.weight, sweep.twin ? sweep.twin->weight : nullptr})
         if (formula) all.push_back(formula);
     for (const Sweep::Leaf& leaf : sweep.leaves) all.push_back(leaf.term);
     for (Value part : formulas.parts_of(all)) {
@@ -51,6 +51,7 @@ Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexS
         const double level = fill->kind == Kind::Constant ? abi::to_double(fill->type, fill->number) : NAN;
         const bool empties = level < HUGE_VAL && sweep.score_stores.empty() &&
                              (!sweep.weight || is_constant(shut(sweep.weight), 0)) &&
+                             (!sweep.twin || is_constant(shut(sweep.twin->weight), 0)) &&
                              std::ranges::all_of(sweep.leaves, adds_nothing) && std::ranges::all_of(checks, holds);
         if (empties) floor = std::max(floor, level);
         if (empties) find_data(condition, *passes, moving, deepest_logic);

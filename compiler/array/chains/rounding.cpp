@@ -1,5 +1,7 @@
 #include "compiler/array/chains/rounding.hpp"
 
+#include "compiler/array/products/formula.hpp"
+
 #include <algorithm>
 #include <array>
 #include <numbers>
@@ -54,6 +56,7 @@ private:
 
 Value narrowed(Builder& b, Value value, Scalar type) {
     if (value->type != Scalar::F32) return nullptr;
+    if (type != Scalar::Void && as_float8(value)) return b.cast(value, type);
     if (value->is(Op::Cast)) {
         Value from = value->operands[0];
         if (type != Scalar::Void && abi::size_of(from->type) == 1) return b.cast(value, type);

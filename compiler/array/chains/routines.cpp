@@ -54,6 +54,7 @@ public:
         Values used;
         for (const Sweep::Leaf& leaf : sweep.leaves) used.push_back(leaf.term);
         if (sweep.weight) used.push_back(sweep.weight);
+        if (sweep.twin) used.push_back(sweep.twin->weight);
         for (const Formulas::Guarded& check : sweep.checks)
             if (Instr* made = safety.remaining(check)) checks.push_back(made);
         for (const Instr* check : checks) used.insert(used.end(), check->operands.begin(), check->operands.end());
@@ -111,6 +112,7 @@ public:
 
         Value layouts = add_operands();
         add_cover(masks);
+        if (sweep.twin) return describe_twins(masks, layouts);
         add_steps(masks, is_alone);
         add_finishes();
         require_short();
@@ -157,7 +159,8 @@ private:
         for (Value operand : effect->operands) all |= formulas.depends(operand);
         return all;
     }
-    bool has_column(const Instr* store) { return sweep.column && (depends_of(store) & bit_of(sweep.column)) != 0; }
+    IndexSet columns() const { return (sweep.column ? bit_of(sweep.column) : 0) | (sweep.twin ? bit_of(sweep.twin->column) : 0); }
+    bool has_column(const Instr* store) { return (depends_of(store) & columns()) != 0; }
 
     void require(Value holds) { call.conditions = host.both(call.conditions, holds); }
 
@@ -202,9 +205,10 @@ private:
             of_keys |= formulas.depends(product.right);
         }
         if (sweep.value) shared.push_back(sweep.value);
+        if (sweep.twin) shared.push_back(sweep.twin->value);
         for (Value index : indices) {
             if (index == sweep.key) continue;
-            if ((of_keys & bit_of(index)) == 0 && sweep.value && (formulas.depends(sweep.value) & bit_of(index)) != 0)
+            if ((of_keys & bit_of(index)) == 0 && std::ranges::any_of(shared, [&](Value each) { return (formulas.depends(each) & bit_of(index)) != 0; }))
                 throw Refusal{"the values of its second product differ from row to row"};
             if ((of_keys & bit_of(index)) == 0)
                 rows.push_back(index);
@@ -217,7 +221,7 @@ private:
     void sort_checks() {
         IndexSet of_rows = 0;
         for (Value index : rows) of_rows |= bit_of(index);
-        IndexSet own = of_rows | bit_of(sweep.key) | (sweep.column ? bit_of(sweep.column) : 0);
+        IndexSet own = of_rows | bit_of(sweep.key) | columns();
         for (Value index : batch) own |= bit_of(index);
         for (const Group& group : groups) own |= bit_of(group.index);
         Block finishing;
@@ -272,6 +276,13 @@ private:
         if (sweep.value && !value) value = narrowed(b, sweep.value, weight ? weight->type : type);
         if (value) sweep.value = value;
         call.value = sweep.value ? sweep.value->type : sweep.type;
+        if (sweep.twin) {
+            Value rounded = narrowed(b, sweep.twin->weight);
+            sweep.twin->value = narrowed(b, sweep.twin->value);
+            for (Value each : {value, weight, rounded, sweep.twin->value})
+                if (!each || each->type != call.factor) throw Refusal();
+            sweep.twin->weight = before_rounding(b, rounded);
+        }
         if (value && weight && weight->type == value->type) {
             sweep.weight = before_rounding(b, weight);
             rounds_weights = true;
@@ -411,7 +422,7 @@ private:
             Value is_there = extent == length ? b.boolean(true) : b.lt(given[3], extent);
             here.known[along] = b.select(is_there, given[3], b.i64(0));
             Value is_asked = b.eq(given[0], b.i64(number));
-            const bool is_left = number != values_operand && number % 2 == 0;
+            const bool is_left = number < values_operand && number % 2 == 0;
             const OperandLayout layout =
                 layout_of(formulas, host, safety, element, along, is_left ? rows : Values{sweep.key});
             Value lies =
@@ -435,6 +446,8 @@ private:
             add(2 * k + 1, products[k].right, products[k].depth, length);
         }
         if (sweep.column) add(values_operand, sweep.value, sweep.column, formulas.extent(sweep.column));
+        if (sweep.twin)
+            add(values_operand + 1, sweep.twin->value, sweep.twin->column, formulas.extent(sweep.twin->column));
         call.routines = {{scalars(given), scalar(factor)},
                          {scalars({given[1], given[2], given[3]}), scalar(value)},
                          {scalars(given), record("Source", source, {"at", "present"})}};
@@ -474,17 +487,48 @@ private:
         return record("Reductions", leaves);
     }
 
+    /// `point` is the batch, the row, the key, and whether the masks apply.
+    Substitution at_score(const Masks& masks, const Values& point) {
+        Substitution here = at(point[0], point[1], point[2]);
+        here.rule = [this, &masks, applies = point[3], plain = here](Substitution& self, Value value) mutable {
+            const auto settled = masks.settled.find(value);
+            return settled == masks.settled.end() ? safety.position(self, value)
+                                                  : b.select(applies, plain(value), settled->second);
+        };
+        return here;
+    }
+
+    /// The rest of the call, which is of another kernel.
+    SweepCall describe_twins(const Masks& masks, Value layouts) {
+        const auto is_plain = [&](const Instr* effect) { return effect->kind == Kind::Store && has_column(effect); };
+        if (masks.shows || !score_checks.empty() || !std::ranges::all_of(sweep.stores, is_plain)) throw Refusal();
+        require(host.eq(call.width, formulas.extent(sweep.twin->column)));
+        const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
+        const Values scores{products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
+        Values weights = at_score(masks, point)({sweep.weight, sweep.twin->weight});
+        for (Value& weight : weights) weight = roughened(formulas, weight, scores, {});
+        // The last of the routines so far is `shows`.
+        call.routines.back() = {scalars({scores[0], scores[1], point[0], point[1], point[2], point[3]}),
+                                record("Weights", weights, {"first", "second"})};
+        Substitution here = at(point[0], point[1], b.i64(0));
+        here.known[sweep.column] = here.known[sweep.twin->column] = point[2];
+        call.routines.push_back(
+            {scalars({sweep.total, sweep.twin->total, point[0], point[1], point[2]}), std::nullopt, here(sweep.stores)});
+        require_short();
+        call.module = "std.chain.hopper.twins";
+        call.generics = {{"SKIPS", call.generics.at("SKIPS")}, {"ONE_LEFT", call.generics.at("ONE_LEFT")},
+                         {"PRODUCTS", std::to_string(products.size())}};
+        call.scalars = scalars({call.batches, call.rows, call.keys, call.depth, call.width, layouts});
+        call.products = products.size();
+        call.second_products = 2;
+        return std::move(call);
+    }
+
     /// `level`, `weight`, `term`, `join` and `rescale`.
     void add_steps(const Masks& masks, bool is_alone) {
         const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
         const Values scores{products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
-        Substitution plain = at(point[0], point[1], point[2]);
-        Substitution here = plain;
-        here.rule = [&](Substitution& self, Value value) {
-            const auto settled = masks.settled.find(value);
-            return settled == masks.settled.end() ? safety.position(self, value)
-                                                  : b.select(point[3], plain(value), settled->second);
-        };
+        Substitution here = at_score(masks, point);
         const auto parameters = [&](Values first) {
             first.insert(first.end(), point.begin(), point.end());
             return scalars(first);

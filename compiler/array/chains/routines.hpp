@@ -20,6 +20,7 @@ struct Routine {
 };
 
 struct SweepCall {
+    std::string module = "std.chain";
     std::map<std::string, std::string> generics;
     std::vector<Routine> routines;
     std::vector<Typed> scalars; ///< Of the host's.
@@ -34,6 +35,7 @@ struct SweepCall {
     Scalar factor;
     Scalar value;
     size_t products;
+    size_t second_products = 1;
     bool stores_scores;
     /// Those that depend on neither a score nor a result, and are quicker made apart.
     Block other_checks;

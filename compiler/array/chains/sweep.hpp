@@ -47,6 +47,15 @@ struct Sweep {
     Values includes; ///< It leaves out a term, even one that is not finite, unless all these hold.
     Value total;     ///< Stands for its element.
 
+    /// A further second product, which `twins_of` has taken from another sweep.
+    struct Twin {
+        Value column;
+        Value weight;
+        Value value;
+        Value total;
+    };
+    std::optional<Twin> twin;
+
     /// For each Load that stands for a result: its formula in `own`, `top`, `total` and other results.
     std::unordered_map<Value, Value> results;
     Block stores;
@@ -65,5 +74,9 @@ struct Sweep {
     std::vector<std::pair<Value, Value>> maxima; ///< The terms and the results that may serve as `level` and `top`.
     std::unordered_set<Value> decaying;          ///< Results.
 };
+
+/// One sweep for both, if each only makes a second product along the same index, and neither needs what the other stores.
+std::optional<Sweep> twins_of(Formulas& formulas, const Sweep& first, const Sweep& second,
+                              const std::vector<Scores>& products);
 
 } // namespace krn::array::chains

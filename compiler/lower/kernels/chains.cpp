@@ -30,11 +30,11 @@ void pass_routine(Handover& handover, const Formulas& formulas, const Routine& r
 
 void call_chains(Kernel& kernel) {
     choose_chains(kernel, [&](Builder& b, const Formulas& formulas, const SweepCall& call) {
-        Handover handover(kernel, b, "std.chain", "sweep");
+        Handover handover(kernel, b, call.module, "sweep");
         for (const auto& [generic, text] : call.generics) handover.set(generic, text);
         for (const Routine& routine : call.routines) pass_routine(handover, formulas, routine);
         for (const auto& [type, leaves] : call.scalars) handover.pass_value(type, leaves);
-        Value terms = b.add(b.mul(call.depth, b.i64(static_cast<int64_t>(call.products))), call.width);
+        Value terms = b.add(b.mul(call.depth, b.i64(static_cast<int64_t>(call.products))), b.mul(call.width, b.i64(static_cast<int64_t>(call.second_products))));
         KernelCall& made = handover.emit();
         made.terms = {call.batches, call.rows, call.keys, terms};
         made.factor = call.factor;
