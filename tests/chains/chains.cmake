@@ -8,7 +8,7 @@ krn_command_test(chains.cuda.async ${chains} --device cuda --sizes large --sched
 set(inspect $<TARGET_FILE:krn> inspect tests/chains/forms.krn)
 set(on_hopper m=600 n=600 --target sm_90 --schedule paths=untried --emit stats)
 krn_command_test(chains.sm_90.teams ${inspect} plain b=1 h=1 ${on_hopper})
-krn_command_test(chains.sm_90.slabs ${inspect} by_hand ASYNC=true d=200 ${on_hopper})
+krn_command_test(chains.sm_90.slabs ${inspect} by_hand d=200 ${on_hopper})
 krn_command_test(chains.hsa tests/simulate hsa ${chains} --device hsa --sizes small causal window paged ranged shut.f64 joined by_hand
                  failure.label)
 krn_command_test(chains.ze tests/simulate ze ${chains} --device ze --sizes small nearest joined)
