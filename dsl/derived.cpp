@@ -17,6 +17,7 @@ namespace {
 
 using abi::Access;
 using check::Member;
+using Half = abi::GradientName::Half;
 using syntax::Expr;
 
 /// A kernel's parameters as the host sees them, with each struct of views taken apart.
@@ -71,8 +72,10 @@ public:
         callee = fresh("forward");
         for (const syntax::Parameter* parameter : parameters) {
             const std::string name = identifier_for(name_of(parameter));
-            locals.push_back(parameter->access == Access::Read ? "" : fresh(name + "_value"));
-            gradients.push_back(parameter->access == Access::Out ? name_of(parameter) : fresh(name + "_grad"));
+            locals.push_back(parameter->access == Access::Read || is_forward() ? name_of(parameter)
+                                                                               : fresh(name + "_value"));
+            gradients.push_back(parameter->access == Access::Out && !is_forward() ? name_of(parameter)
+                                                                                  : fresh(name + "_grad"));
         }
         write_signature();
         write_body();
@@ -118,6 +121,9 @@ private:
         text += content + '\n';
     }
 
+    /// The forward half has the kernel's own parameters, and gradients that nothing reads.
+    bool is_forward() const { return wanted.half == Half::Forward; }
+
     bool is_input(const syntax::Parameter& parameter) const {
         return std::ranges::count(wanted.inputs, parameter.name->text) > 0;
     }
@@ -133,7 +139,7 @@ private:
     }
 
     void write_signature() {
-        std::string name = std::string(kernel.name) + "_gradient";
+        std::string name = std::string(kernel.name) + (is_forward() ? "_before_gradient" : "_gradient");
         for (const std::string& input : wanted.inputs) name += "_" + identifier_for(input);
         line(kernel.where, "kernel " + name + (kernel.generics.empty() ? "" : "["));
         for (const syntax::Generic& generic : kernel.generics) line(generic.name->where, declaration_of(generic) + ",");
@@ -142,12 +148,19 @@ private:
             const std::string type = source_of(*parameter.type);
             const bool is_scalar = parameter.type->kind != Expr::Kind::Subscript &&
                                    flat.members[&parameter - kernel.parameters.data()].views == nullptr;
-            if (parameter.access == Access::Read)
+            if (parameter.access == Access::Read || is_forward())
                 line(parameter.where, std::string(parameter.text) + ",");
             else
                 line(parameter.where, fmt::format("{}: {}{},", name_of(&parameter), type,
                                                   is_scalar ? fmt::format("[..{}]", no_dimensions) : ""));
         }
+        if (!is_forward()) write_gradients();
+        if (wanted.half != Half::Both)
+            line(kernel.where, fmt::format("{}: {}u8[0],", fresh("kept"), is_forward() ? "out " : ""));
+        line(kernel.where, ") {");
+    }
+
+    void write_gradients() {
         const auto add_gradient = [&](size_t k) {
             const syntax::Parameter& parameter = *parameters[k];
             line(parameter.where, fmt::format("{}: {} {},", gradients[k],
@@ -159,13 +172,15 @@ private:
         }
         for (const std::string& input : wanted.inputs)
             if (parameters[position_of(input)]->access == Access::Read) add_gradient(position_of(input));
-        line(kernel.where, ") {");
     }
 
     void write_body() {
         for (size_t k = 0; k < parameters.size(); ++k) {
             const syntax::Parameter& parameter = *parameters[k];
-            if (parameter.access == Access::Out)
+            if (is_forward()) {
+                if (is_input(parameter) || is_result(parameter))
+                    line(parameter.where, fmt::format("var {}: {};", gradients[k], spelt(*parameter.type)));
+            } else if (parameter.access == Access::Out)
                 line(parameter.where, fmt::format("var {}: {};", locals[k], spelt(*parameter.type)));
             else if (parameter.access == Access::Mut)
                 line(parameter.where, fmt::format("var {} = {};", locals[k], name_of(&parameter)));
@@ -184,7 +199,7 @@ private:
     std::string argument_for(const Member& member) const {
         if (member.views == nullptr) {
             const size_t k = position_of(std::string(member.name));
-            const std::string value = parameters[k]->access == Access::Read ? name_of(parameters[k]) : locals[k];
+            const std::string& value = locals[k];
             return is_input(*parameters[k]) || is_result(*parameters[k])
                        ? fmt::format("with_grad({}, {})", value, gradients[k])
                        : value;
@@ -220,7 +235,7 @@ private:
     const std::vector<const syntax::Parameter*>& parameters;
     const abi::GradientName& wanted;
     std::set<std::string> taken;
-    std::vector<std::string> locals;    ///< For each parameter that is written, the `var` that stands for it.
+    std::vector<std::string> locals;    ///< For each parameter, itself or the `var` that stands for it.
     std::vector<std::string> gradients; ///< For each parameter.
 };
 
@@ -229,6 +244,8 @@ void check_request(const Modules& modules, const syntax::Item& kernel, const che
     const auto refuse = [&](Location where, const std::string& message) {
         throw abi::error_at("bad-gradient", modules.excerpt(where), message);
     };
+    if (!kernel.parameters.empty() && kernel.parameters.back().name->text == abi::kept_parameter)
+        refuse(kernel.where, "half of a gradient has no gradient: take that of the whole");
     if (wanted.inputs.empty()) refuse(kernel.where, "name the parameters whose gradients are wanted");
     if (std::ranges::count(kernel.parameters, Access::Read, &syntax::Parameter::access) ==
         std::ssize(kernel.parameters))
@@ -273,6 +290,9 @@ std::unique_ptr<Module> derive(const Modules& modules, const syntax::Item& kerne
         move(parameter.where);
         parameter.text = parameter.text.substr(0, parameter.text.find(fmt::format("[..{}]", no_dimensions)));
     }
+    if (wanted.half != Half::Both)
+        for (Expr& expression : module->file.expressions)
+            if (&expression == item.parameters.back().name) expression.text = abi::kept_parameter;
     move(item.where);
     item.module = module.get();
     module->imports = home.imports;

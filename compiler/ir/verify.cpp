@@ -62,6 +62,9 @@ bool has_its_blocks(const Instr* instr) {
 bool operation_is_typed(const Instr* instr) {
     const Values& operands = instr->operands;
     const Scalar first = operands[0]->type;
+    // The host may move a pointer on by some bytes.
+    if (instr->op == Op::Add && first == Scalar::Pointer)
+        return instr->type == first && operands[1]->type == Scalar::I64;
     switch (instr->op) {
     case Op::Cast: return first <= Scalar::F64 && instr->type <= Scalar::F64;
     case Op::Bitcast: return abi::size_of(first) == abi::size_of(instr->type);

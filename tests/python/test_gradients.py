@@ -1,6 +1,7 @@
 """Kernels under PyTorch's autograd and JAX's."""
 
 import runpy
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,11 @@ kernel advance[T](rate: T[n], u: mut T[n], steps: i64 = 3) { for t in 0..steps {
 kernel twist[T](z: T[n], w: T[n], y: out T[n]) { y = z * conj(w) * z; }
 kernel amplify(gain: Gain, x: f64[n], w: f64[n], y: out f64[n]) { y = gain.scale * x * w + gain.shift; }
 kernel pack(x: f64[n], y: out Gain[n]) { y.scale = x; }
+kernel network(x: f64[m, d], w: f64[f, d], u: mut f64[m, d], total: out f64) {
+    let hidden[i, j] = tanh(sum(x[i, p] * w[j, p] for p));
+    u[i, j] *= sum(hidden[i, p] * w[p, j] for p);
+    total = sum(hidden);
+}
 """
 
 
@@ -35,6 +41,25 @@ def more():
 
 def leaves(*shapes, device="cpu", dtype=torch.float64):
     return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in shapes]
+
+
+@on_each_device
+def test_the_call_keeps_its_products_while_they_are_small_enough(more, device):
+    def kept_and_found(x, w, u):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+            changed = u.clone()
+            total = more.network(x, w, changed)
+        hidden = torch.tanh(x @ w.T)
+        wanted = torch.autograd.grad((u * (hidden @ w)).sin().sum() + hidden.sum(), (x, w, u))
+        found = partial(torch.autograd.grad, changed.sin().sum() + total, (x, w, u), retain_graph=True)
+        assert_close([found(), found()], [wanted, wanted])
+        kept = [each.zero_() for each in saved if each.dtype == torch.uint8]
+        return not found()[0].allclose(wanted[0]), sum(each.numel() for each in kept)
+
+    is_used, size = kept_and_found(*leaves((40, 3), (3, 3), (40, 3), device=device))
+    assert is_used and size >= 2 * 40 * 3 * 8
+    assert kept_and_found(*leaves((200, 1), (200, 1), (200, 1), device=device)) == (False, 0)
 
 
 @on_each_device

@@ -111,8 +111,9 @@ def llama_loss(tokens: Any, targets: Any, heads: int, embedding: Any, gains: Any
         return functional.rms_norm(x, gain.shape, gain, 1e-6)
 
     def rotated(x: Any) -> Any:
-        pairs = x.float().unflatten(-1, (-1, 2))
-        angle = torch.arange(x.shape[-2])[:, None] * 10000 ** (-torch.arange(0, x.shape[-1], 2) / x.shape[-1])
+        pairs = x.float().reshape(*x.shape[:-1], -1, 2)
+        place, pair = torch.arange(x.shape[-2], device=x.device), torch.arange(0, x.shape[-1], 2, device=x.device)
+        angle = place[:, None] * 10000 ** (-pair / x.shape[-1])
         first, second = pairs.unbind(-1)
         turned = first * angle.cos() - second * angle.sin(), second * angle.cos() + first * angle.sin()
         return torch.stack(turned, -1).flatten(-2).to(x.dtype)
@@ -120,7 +121,7 @@ def llama_loss(tokens: Any, targets: Any, heads: int, embedding: Any, gains: Any
     x = functional.embedding(tokens, embedding)
     for k, (weights, (gate, up, down)) in enumerate(zip(attention, mlp)):
         h = normalised(x, gains[2 * k])
-        q, keys, v = ((h @ each.T).unflatten(-1, (heads, -1)).transpose(1, 2) for each in weights[:3])
+        q, keys, v = ((h @ each.T).view(*tokens.shape, heads, -1).transpose(1, 2) for each in weights[:3])
         mixed = functional.scaled_dot_product_attention(rotated(q), rotated(keys), v, is_causal=True)
         x = x + mixed.transpose(1, 2).flatten(-2) @ weights[3].T
         h = normalised(x, gains[2 * k + 1])
@@ -142,7 +143,7 @@ def training_step(gpu: Any) -> Iterator[Result]:
     gradients, moments = [torch.zeros_like(each) for each in copies], [torch.zeros(2, *each.shape) for each in copies]
     counts = iter(range(1, 1 << 30))
     optimiser = torch.optim.Adam(weights, 3e-4, (0.9, 0.99), fused=True)
-    compiled = torch.compile(llama_loss, dynamic=False)
+    compiled = torch.compile(llama_loss, dynamic=False, fullgraph=True)
 
     def ours() -> Any:
         loss, count = model.gradients(tokens, targets, heads, *copies, *gradients), next(counts)

@@ -82,9 +82,10 @@ private:
         std::map<uint64_t, Halo> halos;
         bool dead = false;
         bool inlined = false;
-        bool follows_product = false; ///< It reads a product of matrices, and could be its epilogue.
-        Values memory;                ///< An Array for each result.
-        size_t stretch = 0;           ///< Stages that share this run just as often.
+        bool follows_product = false;   ///< It reads a product of matrices, and could be its epilogue.
+        bool only_moves_halves = false; ///< It has the values of some 16-bit floats in memory.
+        Values memory;                  ///< An Array for each result.
+        size_t stretch = 0;             ///< Stages that share this run just as often.
         std::optional<bool> may_fail;
         /// The inlined values whose checks it makes, if it has enough points, and the reading that does it.
         std::vector<std::pair<const Stage*, const Instr*>> covers;
@@ -103,6 +104,15 @@ private:
 
     static bool gives_values(const Stage& stage) { return stage.role == Role::Value || stage.role == Role::Reduce; }
     Facts& producer(const Instr* element) { return facts[element->operands[0]->number]; }
+
+    static bool is_half(const Instr* stage) {
+        return stage->results.size() == 1 && abi::is_float(stage->results[0]) && abi::size_of(stage->results[0]) == 2;
+    }
+
+    bool has_halves(const Instr* stage) const {
+        const Facts& value = facts[stage->number];
+        return value.inlined ? value.only_moves_halves : is_half(stage);
+    }
 
     void survey_device(const Block& block, const Stage& stage, size_t loop, size_t depth, size_t trips = 1) {
         for (Instr* instr : block) {
@@ -175,6 +185,17 @@ private:
             value.cost += operand.inlined ? operand.cost + 1 : 2;
             if (operand.inlined) value.reads.insert(operand.reads.begin(), operand.reads.end());
         });
+        value.only_moves_halves = !ir::contains(stage.body(), [&](const Instr* instr) {
+            if (instr->kind == Kind::Element) return !has_halves(instr->operands[0]);
+            return abi::is_float(instr->type) &&
+                   (instr->kind == Kind::Load      ? abi::size_of(instr->type) != 2
+                    : instr->kind == Kind::Compute ? instr->op != Op::Cast && instr->op != Op::Select
+                                                   : false);
+        });
+        // Each product would round it and store it again.
+        const auto is_factor = [](const Use& use) { return use.stage && use.stage->multiplies_matrices; };
+        if (is_half(stage.instr) && !value.only_moves_halves && std::ranges::count_if(value.uses, is_factor) > 1)
+            return;
         const auto halos = halos_if_inlined(stage);
         const bool is_shared = shares_blocks(value, halos);
         value.inlined = std::ranges::all_of(value.uses, [&](const Use& use) {

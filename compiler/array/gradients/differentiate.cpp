@@ -54,6 +54,11 @@ public:
         rebuild(kernel.host.body, &Expander::expand);
         rebuild(kernel.host.body, &Expander::strip);
         if (!has_regions) return;
+        Block& body = kernel.host.body;
+        body.insert(
+            std::ranges::find_if(body, [&](const Instr* instr) { return !kernel.shape_instrs.contains(instr); }),
+            first_steps.begin(), first_steps.end());
+        kernel.shape_instrs.insert(first_steps.begin(), first_steps.end());
         tidy(kernel, std::move(expendable));
         ir::walk(kernel.host.body, [&](const Instr* instr) {
             if (unrepeatable.contains(instr))
@@ -76,7 +81,9 @@ private:
     std::unordered_map<Value, Values> results; ///< Of the instructions that are gone.
     Expendable expendable;
     std::unordered_set<const Instr*> unrepeatable;
-    Values checkpoints;           ///< Of the loops that are differentiated no further.
+    Values checkpoints; ///< Of the loops that are differentiated no further.
+    Block first_steps;
+    size_t depth = 0;             ///< Of the regions that are open.
     const Stage* stage = nullptr; ///< That is being expanded.
 
     void rebuild(Block& block, Step step) {
@@ -100,9 +107,13 @@ private:
     void expand(Instr* instr) {
         if (instr->kind == Kind::Stage) stage = &kernel.stage(instr);
         const size_t known = checkpoints.size();
+        depth += is_region(instr) ? 1 : 0;
         for (Block& block : instr->blocks) rebuild(block, &Expander::expand);
-        if (is_region(instr)) checkpoints.resize(known);
-        if (is_region(instr)) sink_host_floats(kernel, b, instr->blocks[0]);
+        if (is_region(instr)) {
+            checkpoints.resize(known);
+            sink_host_floats(kernel, b, instr->blocks[0]);
+            detach_shifts(kernel, instr->blocks[0]);
+        }
         b.where = instr->where;
         if (instr->kind == Kind::Gradient)
             results[instr] = expand_gradient(kernel, b, instr, stage);
@@ -112,6 +123,7 @@ private:
             reverse(instr);
         else
             b.append(instr);
+        depth -= is_region(instr) ? 1 : 0;
     }
 
     void reverse(Instr* region) {
@@ -119,7 +131,8 @@ private:
         const size_t first_new = kernel.host.size();
         Block steps;
         b.inside(steps, [&] {
-            const Leftovers left = expand_backward(kernel, b, region);
+            const Leftovers left = expand_backward(kernel, b, region, depth == 1);
+            first_steps.insert(first_steps.end(), left.first_steps.begin(), left.first_steps.end());
             checkpoints.insert(checkpoints.end(), left.checkpoints.begin(), left.checkpoints.end());
             unrepeatable.insert(left.unrepeatable.begin(), left.unrepeatable.end());
         });

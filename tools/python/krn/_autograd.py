@@ -1,4 +1,4 @@
-"""Calls as steps of PyTorch's autograd. The forward pass saves only its inputs, and the gradient recomputes the rest."""
+"""Calls as steps of PyTorch's autograd. The forward pass saves its inputs, and what the compiler chooses to keep."""
 
 from __future__ import annotations
 
@@ -10,10 +10,16 @@ import torch
 
 from . import _arrays
 from ._call import Call, one_or_all
-from ._errors import Unusable
+from ._errors import Error, Unusable
 from ._gradients import pull_back, require_filled, written_by
+from ._halves import Halves, halves_for
 from ._kernels import Kernel
 from ._libraries import library_of
+
+
+def is_traced(tensor: Any) -> bool:
+    library = library_of(tensor)
+    return library is not None and library.is_traced(tensor)
 
 
 class Step:
@@ -24,6 +30,9 @@ class Step:
         self.tensors = [k for k, value in enumerate(values) if isinstance(value, torch.Tensor)]
         self.others = [None if isinstance(value, torch.Tensor) else value for value in values]
         self.written = written_by(kernel)
+        self.wanted: list[int] = []  # The inputs for whose gradients the call may keep something.
+        self.halves: Halves | None = None
+        self.kept: Any = None  # Until autograd has saved it.
 
     def values(self, tensors: tuple[Any, ...]) -> list[Any]:
         values = list(self.others)
@@ -36,9 +45,17 @@ class Step:
         values, parameters = self.values(tensors), self.kernel.parameters
         for k in self.written:
             values[k] = None if values[k] is None else values[k].clone()
-        results = self.kernel(*values, **self.keywords)
+        kernel, more = self.kernel, []
+        if self.wanted and not any(map(is_traced, tensors)):
+            self.halves = halves_for(kernel, values, self.keywords, self.wanted)
+        if self.halves:
+            arrays = (values[k] for k in self.tensors if parameters[k].is_array)
+            like = self.keywords["like"] if "like" in self.keywords else next(arrays)
+            kernel, self.kept = self.halves.forward, like.new_empty(self.halves.size, dtype=torch.uint8)
+            more.append(self.kept)
+        results = kernel(*values, *more, **self.keywords)
         outs = [k for k in self.written if parameters[k].access == "out"]
-        for k, result in zip(outs, [results] if len(outs) == 1 else results or ()):
+        for k, result in zip(outs, [results] if len(outs) + len(more) == 1 else results or ()):
             if not isinstance(result, torch.Tensor):
                 self.kernel._fail(parameters[k].name, "PyTorch has no structs, so no gradient can come from this result")
             values[k] = result
@@ -58,7 +75,9 @@ class Function(torch.autograd.Function):  # type: ignore[misc]
         parameters = step.kernel.parameters
         context.step = step
         context.forms = {k: (each.shape, each.dtype, each.device) for k, each in zip(step.written, results)}
-        context.save_for_backward(*(None if parameters[k].access == "out" else x for k, x in zip(step.tensors, tensors)))
+        read = (None if parameters[k].access == "out" else x for k, x in zip(step.tensors, tensors))
+        context.save_for_backward(step.kept, *read)
+        step.kept = None
         context.set_materialize_grads(False)
 
     @staticmethod
@@ -67,10 +86,22 @@ class Function(torch.autograd.Function):  # type: ignore[misc]
             shape, dtype, device = context.forms[k]
             return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
+        def from_kept(whole: Kernel, values: list[Any]) -> tuple[Any, ...]:
+            try:
+                return apply(step.halves.backward, [*values, kept])
+            except Error as error:  # Each half is specialised by itself, and refuses a choice that is not its own.
+                if "(kept)" not in str(error):
+                    raise
+            return apply(whole, values)
+
         step = context.step
+        kept, *saved = context.saved_tensors
         wanted = [k for k, needed in zip(step.tensors, context.needs_input_grad[1:]) if needed]
         seeds = {k: gradient for k, gradient in zip(step.written, gradients) if gradient is not None}
-        found = pull_back(step.kernel, step.values(context.saved_tensors), wanted, seeds, zeros, apply)
+        # What was kept has no gradient of its own, and only a plain call can take it.
+        recalls = kept is not None and list(seeds) == step.halves.results and not torch.is_grad_enabled()
+        recalls = recalls and not any(map(is_traced, seeds.values()))
+        found = pull_back(step.kernel, step.values(tuple(saved)), wanted, seeds, zeros, from_kept if recalls else apply)
         return None, *(found.get(k) for k in step.tensors)
 
 
@@ -81,7 +112,11 @@ def apply(kernel: Kernel, values: list[Any], keywords: dict[str, Any] | None = N
     if "like" not in keywords and not (arrays and isinstance(arrays[0], torch.Tensor)):
         keywords["like"] = next(each for each in (*arrays, *tensors) if isinstance(each, torch.Tensor)).detach()
     step = Step(kernel, values, keywords)
-    results: tuple[Any, ...] = Function.apply(step, *tensors) if needs_gradients(tensors) else step.run(tensors)
+    if not needs_gradients(tensors):
+        return step.run(tensors)
+    if not torch._C._are_functorch_transforms_active():
+        step.wanted = [k for k in step.tensors if values[k].requires_grad and kernel.parameters[k].access != "out"]
+    results: tuple[Any, ...] = Function.apply(step, *tensors)
     return results
 
 

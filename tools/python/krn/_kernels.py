@@ -17,6 +17,7 @@ from ._errors import Error, Unusable
 from ._types import DType
 
 if TYPE_CHECKING:
+    from ._halves import Halves
     from ._listings import Page
     from ._modules import Module
     from ._native import Launcher
@@ -102,6 +103,7 @@ class Kernel(Launcher):
         self._device = where.device if isinstance(where, Stream) else where
         self._variants: dict[tuple[tuple[str, str], ...], Kernel] = {}
         self._gradients: dict[str, Kernel] = {}
+        self._halves: dict[tuple[object, ...], Halves | None] = {}
         self._handles: dict[Device, object] = {}
         self._routed: set[Device] = set()
         self._last_seen: tuple[tuple[object, ...], str] = (), "cpu"
@@ -147,7 +149,10 @@ class Kernel(Launcher):
         It takes this kernel's arguments, with each `out` array's gradient in its place, and writes none of them.
         """
         named = [results] if isinstance(results, str) else results
-        name = f"{self.name}.gradient({','.join(inputs)}{';' * bool(named)}{','.join(named)})"
+        return self._derived(f"{','.join(inputs)}{';' * bool(named)}{','.join(named)}")
+
+    def _derived(self, lists: str) -> Kernel:
+        name = f"{self.name}.gradient({lists})"
         if name not in self._gradients:
             gradient = Kernel(self.module, name, self._generics, self._stream or self._device)
             gradient._any_handle()

@@ -25,4 +25,11 @@ bool sum_in_stages(Kernel& kernel, Builder& b, Stage& stage);
 /// Applies all three.
 void prepare_for_reversal(Kernel& kernel, Block& steps);
 
+/// The `number` of the Detach by which `detach_shifts` marks a stage.
+constexpr uint64_t only_shifts = 1;
+/// For both modes: makes a constant of each maximum or minimum whose value cancels from all that the steps write.
+void detach_shifts(Kernel& kernel, const Block& steps);
+bool is_shift(const Stage& stage);
+bool is_extreme(const Stage& stage);
+
 } // namespace krn::array

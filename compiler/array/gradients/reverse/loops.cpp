@@ -53,6 +53,7 @@ ReversedLoop::ReversedLoop(Shadows& shadows, Instr* loop, const std::vector<Save
     const Values& range = loop->operands;
     trips = b.cdiv(b.sub(b.max(range[0], range[1]), range[0]), range[2]);
     allocate();
+    allocate_tape();
     if (has_state()) {
         Value next = counter(b, advance(trips, b.sub(room, b.i64(1))), "next_checkpoint");
         prepend([&] {
@@ -148,6 +149,24 @@ void ReversedLoop::allocate() {
     store_variables(b.i64(0), b.i64(0), variables.revive(b));
 }
 
+/// An outer derivative would have to take checkpoints of the whole tape, so only the outermost has one.
+void ReversedLoop::allocate_tape() {
+    if (!shadows.is_outermost) return;
+    std::unordered_set<Value> own{loop};
+    ir::walk(trip, [&](Instr* instr) { own.insert(instr); });
+    taped.emplace(shadows, trip, touches.writes, foreseeing(b, [&](Value value) { return !own.contains(value); }));
+    if (!taped->is_dear()) return taped.reset();
+    trip_bytes = taped->lay_out(b);
+    Value fit = b.div(b.emit(Kind::Room, Scalar::I64), b.mul(b.max(trip_bytes, b.i64(1)), b.i64(share_of_memory)));
+    tape_trips = b.min(trips, b.min(b.max(fit, b.i64(1)), b.i64(most_checkpoints)));
+    tape = kernel.allocate(b, "values kept for the gradient", {tape_trips, trip_bytes}, 1, 1);
+}
+
+/// The trips take the places in turn, so the last ones stay.
+Value ReversedLoop::place_on_tape(Builder& at, Value time) const {
+    return at.mul(at.rem(time, tape_trips), trip_bytes);
+}
+
 /// How far from a checkpoint the next belongs, if `length` trips from there are to be reversed and `free` more fit.
 /// They suffice for C(free + r, r) trips that are each run at most r times.
 Value ReversedLoop::advance(Value length, Value free) {
@@ -210,10 +229,10 @@ void ReversedLoop::rewind(Value from, Value to) {
     }
 }
 
-Block ReversedLoop::copy_trip(Value time) {
-    auto outside = revived;
-    if (loop->kind == Kind::For) outside[loop] = b.add(loop->operands[0], b.mul(time, loop->operands[2]));
-    return shadows.repeat(trip, std::move(outside));
+Block ReversedLoop::copy_trip(Value time, Copies& copies) {
+    copies = revived;
+    if (loop->kind == Kind::For) copies[loop] = b.add(loop->operands[0], b.mul(time, loop->operands[2]));
+    return shadows.repeat(trip, copies);
 }
 
 /// Adds checkpoints until the last is at `time`. `now` is a Variable: the trip that the histories have come to.
@@ -227,11 +246,12 @@ void ReversedLoop::reach(Value time, Value now) {
         Value end = b.add(start, count);
         rewind(b.get(now), start);
         const auto run = [&](Value each) {
-            for (Instr* step : copy_trip(each)) b.append(step);
+            Copies copies;
+            for (Instr* step : copy_trip(each, copies)) b.append(step);
         };
         // A single trip reads one checkpoint and writes the next, with no copy.
         b.branch(
-            carried.empty() || holds_loop(trip) ? b.boolean(false) : b.eq(count, b.i64(1)),
+            carried.empty() || taped || holds_loop(trip) ? b.boolean(false) : b.eq(count, b.i64(1)),
             [&] {
                 load(slot);
                 run(start);
@@ -256,17 +276,46 @@ void ReversedLoop::emit_reverse(const std::function<void(const Block&)>& reverse
         back->text = "back";
         const size_t outer_start = std::exchange(shadows.trip_start, kernel.host.size());
         Value time = b.sub(b.sub(trips, b.i64(1)), back);
-        if (has_state()) {
-            reach(time, now);
-            Value slot = b.get(top);
-            load(slot);
-            b.set(top, b.sub(slot, b.i64(1)));
+        if (has_state()) reach(time, now);
+        const auto go_back = [&](Value to) {
+            if (has_state()) load(b.get(top));
+            rewind(b.get(now), time);
+            b.set(now, to);
+        };
+        Value place = taped ? place_on_tape(b, time) : nullptr;
+        Copies rerun;
+        Instr* retapes = nullptr;
+        if (taped) {
+            retapes = kernel.host.create(Kind::If, Scalar::Void, {b.le(tape_trips, back)}, loop->where);
+            retapes->text = "the trip's values are no longer kept";
+            retapes->blocks.resize(2);
+            b.inside(retapes->blocks[0], [&] {
+                go_back(b.add(time, b.i64(1)));
+                for (Instr* step : copy_trip(time, rerun)) b.append(step);
+            });
+            b.append(retapes);
         }
-        rewind(b.get(now), time);
-        b.set(now, time);
-        reverse(copy_trip(time));
+        go_back(time);
+        if (has_state()) b.set(top, b.sub(b.get(top), b.i64(1)));
+        Copies copies;
+        Block sweep;
+        b.inside(sweep, [&] { reverse(copy_trip(time, copies)); });
+        if (taped) {
+            taped->recall(sweep, copies, tape, place);
+            taped->record(retapes->blocks[0], rerun, tape, place);
+        }
+        for (Instr* step : sweep) b.append(step);
         shadows.trip_start = outer_start;
     });
+    if (!taped) return;
+    // The loop's own steps may change only now that they have been copied.
+    Builder own(kernel.host);
+    Block first;
+    own.inside(first, [&] {
+        Value place = place_on_tape(own, own.div(own.sub(loop, loop->operands[0]), loop->operands[2]));
+        taped->record(loop->blocks[0], {}, tape, place);
+    });
+    loop->blocks[0].insert(loop->blocks[0].begin(), first.begin(), first.end());
 }
 
 void read_checkpoints_apart(Kernel& kernel, Builder& b, const Values& checkpoints) {

@@ -1,7 +1,8 @@
 // A loop of the host's, reversed from checkpoints. Griewank's binomial rule places them, for any number of trips and as
-// many checkpoints as memory allows.
+// many checkpoints as memory allows. If a trip has dear steps, the last trips also keep their results on a *tape*.
 #pragma once
 
+#include "compiler/array/gradients/reverse/kept.hpp"
 #include "compiler/array/gradients/reverse/state.hpp"
 
 namespace krn::array {
@@ -43,6 +44,10 @@ private:
     std::vector<Carried> carried;
     Value trips = nullptr;
     Value room = nullptr; ///< How many checkpoints there may be.
+    std::optional<Kept> taped;
+    Value tape = nullptr;
+    Value tape_trips = nullptr; ///< How many it has room for.
+    Value trip_bytes = nullptr;
     // The host's Variables.
     Value top = nullptr;                       ///< The last checkpoint's place. They form a stack.
     Value times = nullptr;                     ///< The trip that each is the start of.
@@ -60,7 +65,9 @@ private:
     void store_variables(Value slot, Value time, const std::unordered_map<const Instr*, Value>& from);
     void load(Value slot);
     void rewind(Value from, Value to);
-    Block copy_trip(Value time);
+    void allocate_tape();
+    Value place_on_tape(Builder& at, Value time) const;
+    Block copy_trip(Value time, Copies& copies);
     void reach(Value time, Value now);
 };
 

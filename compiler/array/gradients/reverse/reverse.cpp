@@ -4,6 +4,7 @@
 #include "compiler/array/gradients/reverse/gather.hpp"
 #include "compiler/array/gradients/reverse/loops.hpp"
 #include "compiler/array/gradients/steps/subscripts.hpp"
+#include "runtime/abi/gradient_name.hpp"
 
 #include <fmt/format.h>
 
@@ -15,8 +16,43 @@ using Body = Builder::Body;
 
 class Reverser {
 public:
-    Reverser(Kernel& kernel, Builder& b, Instr* region)
-        : kernel(kernel), b(b), shadows(kernel, b, region), region(region) {}
+    Reverser(Kernel& kernel, Builder& b, Instr* region, bool is_outermost)
+        : kernel(kernel), b(b), shadows(kernel, b, region), region(region) {
+        shadows.is_outermost = is_outermost;
+    }
+
+    /// Both halves write the way back, to see what it needs. The last parameter holds that.
+    Leftovers run_half() {
+        Block& steps = region->blocks[0];
+        const Touches touches(kernel, region);
+        for (Value root : touches.writes)
+            if (!has(touches.reads, root)) unread.insert(root);
+        abi::Parameter& parameter = kernel.signature.parameters.back();
+        Value memory = kernel.host.parameters[parameter.first];
+        if (!parameter.layout.dense || !parameter.layout.aligned)
+            kernel.fail(region->where, "the memory for what a gradient keeps must be dense, and aligned to 16 bytes");
+        Block again;
+        Copies copies;
+        b.inside(again, [&] { sweep(shadows.repeat(steps, copies), {}); });
+        Builder first(kernel.host);
+        first.inside(shadows.leftovers.first_steps, [&] {
+            const auto is_known = [&](Value value) {
+                return value->kind == Kind::Constant || value->kind == Kind::Parameter ||
+                       kernel.shape_instrs.contains(value);
+            };
+            const bool may_differ = !shadows.leftovers.unrepeatable.empty();
+            Kept kept(shadows, may_differ ? Block() : steps, {}, foreseeing(first, is_known));
+            Value bytes = kept.lay_out(first);
+            kept.recall(again, copies, memory, nullptr);
+            if (parameter.access == abi::Access::Out) kept.record(steps, {}, memory, nullptr);
+            // So that a call fails if the two halves have chosen differently.
+            bytes = first.add(bytes, first.i64(kept.fingerprint()));
+            kernel.sizes.insert(kernel.dimensions.back()[0] = kernel.roots.at(memory).span = bytes);
+            parameter.dimensions[0].text = "what the other half keeps";
+        });
+        for (Instr* step : parameter.access == abi::Access::Out ? steps : again) b.append(step);
+        return std::move(shadows.leftovers);
+    }
 
     /// The way back leaves memory as the region found it, so what the region leaves is kept, and put back at the end.
     Leftovers run() {
@@ -260,7 +296,10 @@ private:
 
     /// Runs the side that was taken again, now with the way back.
     void branch(Instr* step, const SavedVariables& variables) {
-        const auto side = [&](size_t k) { sweep(shadows.repeat(step->blocks[k], variables.revive(b)), {}); };
+        const auto side = [&](size_t k) {
+            Copies copies = variables.revive(b);
+            sweep(shadows.repeat(step->blocks[k], copies), {});
+        };
         b.branch(step->operands[0], [&] { side(0); }, [&] { side(1); }, step->text);
     }
 
@@ -284,10 +323,13 @@ private:
 
 } // namespace
 
-Leftovers expand_backward(Kernel& kernel, Builder& b, Instr* region) {
+Leftovers expand_backward(Kernel& kernel, Builder& b, Instr* region, bool is_outermost) {
     structure_exits(b, region->blocks[0]);
     b.where = region->where;
-    return Reverser(kernel, b, region).run();
+    const std::vector<abi::Parameter>& parameters = kernel.signature.parameters;
+    Reverser reverser(kernel, b, region, is_outermost);
+    const bool is_half = is_outermost && !parameters.empty() && parameters.back().name == abi::kept_parameter;
+    return is_half ? reverser.run_half() : reverser.run();
 }
 
 } // namespace krn::array

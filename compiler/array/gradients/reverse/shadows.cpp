@@ -101,18 +101,25 @@ const Memory& Shadows::memory_of(Value root) {
     return *memory;
 }
 
-Block Shadows::repeat(std::span<Instr* const> steps, std::unordered_map<const Instr*, Value> outside) {
+Block Shadows::repeat(std::span<Instr* const> steps, Copies& copies) {
     StepCopier copier(kernel, b, false);
-    copier.cloner.copies = std::move(outside);
-    Block copies = copier.copy(steps);
-    find_unrepeatable(kernel, copies, leftovers.unrepeatable);
-    for (const auto& [original, copy] : copier.cloner.copies) {
+    copier.cloner.copies = std::move(copies);
+    Block again = copier.copy(steps);
+    find_unrepeatable(kernel, again, leftovers.unrepeatable);
+    copies = std::move(copier.cloner.copies);
+    for (const auto& [original, copy] : copies) {
         if (original->kind != Kind::Stage && original->kind != Kind::Allocate) continue;
         const auto older = originals.find(original);
         const Instr* first = older == originals.end() ? original : older->second;
         originals[copy] = first;
     }
-    return copies;
+    return again;
+}
+
+std::unordered_set<Value> Shadows::gradient_roots() const {
+    std::unordered_set<Value> roots;
+    for (const auto& [carrier, memory] : gradients) roots.insert(memory.pointer);
+    return roots;
 }
 
 } // namespace krn::array

@@ -8,6 +8,8 @@
 
 namespace krn::array {
 
+using Copies = std::unordered_map<const Instr*, Value>;
+
 class Shadows {
 public:
     Shadows(Kernel& kernel, Builder& b, const Instr* region);
@@ -18,6 +20,8 @@ public:
     /// Within a loop of the host's, the first id that was made for this trip. What is older outlives the trip.
     size_t trip_start = 0;
     Leftovers leftovers;
+    /// No other derivative is taken of this one.
+    bool is_outermost = false;
 
     /// The active parts of a root or of a stage.
     std::vector<Carrier> active_in(const Instr* owner) const;
@@ -30,8 +34,10 @@ public:
     static std::optional<Carrier> carrier_of(const Instr* access);
     /// Fails if the root cannot be copied whole.
     const Memory& memory_of(Value root);
-    /// Copies steps so that they can run again, and be reversed. `outside` has what stands for values from before them.
-    Block repeat(std::span<Instr* const> steps, std::unordered_map<const Instr*, Value> outside);
+    /// Copies steps so that they can run again, and be reversed. `copies` has what stands for values from before them,
+    /// and gains what stands for theirs.
+    Block repeat(std::span<Instr* const> steps, Copies& copies);
+    std::unordered_set<Value> gradient_roots() const;
 
 private:
     const Flow flow;

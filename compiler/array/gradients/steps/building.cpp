@@ -30,12 +30,21 @@ public:
             }
             return false;
         };
-        for (Instr*& instr : block) instr = is_needless(instr) ? nullptr : instr;
-        std::erase(block, nullptr);
+        Block rebuilt;
+        for (Instr* instr : block) {
+            if (is_needless(instr)) continue;
+            if (instr->kind == Kind::If && checked.contains(instr->operands[0]) && !ir::contains({instr}, is_exit))
+                rebuilt.insert(rebuilt.end(), instr->blocks[0].begin(), instr->blocks[0].end());
+            else
+                rebuilt.push_back(instr);
+        }
+        block = std::move(rebuilt);
     }
 
 private:
     std::unordered_map<Value, Value> replaced;
+
+    static bool is_exit(const Instr* instr) { return instr->kind == Kind::Exit; }
 };
 
 void fill(Builder& b, Stage& stage, Stage::Part part, const Builder::Body& body) {

@@ -40,7 +40,8 @@ Values body_at(const Kernel& kernel, Builder& b, const Stage& stage, const Value
 std::span<Instr* const> final_stores(const Stage& stage);
 /// Whether it is an Update whose only writes are those.
 bool is_assignment(const Kernel& kernel, const Stage& stage);
-/// Within each block, uses floats directly where they pass through a Variable, and drops the checks that are repeated.
+/// Within each block, uses floats directly where they pass through a Variable, and drops the checks and the tests that
+/// repeat a check.
 void straighten(Block& block);
 /// Drops dead code from device code that repeats what has run before, and the checks of subscripts that it no longer
 /// uses.

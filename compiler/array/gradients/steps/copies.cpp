@@ -7,6 +7,15 @@ namespace krn::array {
 Value filled_root(const Kernel& kernel, Memories& memories, const Stage& stage) {
     if (!is_assignment(kernel, stage)) return nullptr;
     Value root = stage.body().back()->operands[0];
+    if (const Instr* place = stage.body().back()->operands[1]; place->kind == Kind::Subscript &&
+                                                               memories.covers(place->operands[0]) &&
+                                                               place->operands[0]->operands[0] == root) {
+        const auto subscripts = std::span(place->operands).subspan(1);
+        const auto extent_of = [&](Value index) { return stage.extents()[index->number]; };
+        if (std::ranges::is_permutation(subscripts, stage.indices) &&
+            std::ranges::equal(subscripts, Layout::of(place->operands[0]).shape, {}, extent_of))
+            return root;
+    }
     std::set<size_t> leaves;
     for (const Instr* store : final_stores(stage)) {
         const auto cell = memories.cell_of(store);

@@ -85,6 +85,29 @@ Memories::Memories(const Kernel& kernel, const Block& body) : kernel(kernel) {
         Scalar& type = types.try_emplace(instr->operands[0], accessed_type(instr)).first->second;
         if (type != accessed_type(instr)) type = Scalar::Void;
     });
+    find_covering(body, {});
+}
+
+/// `equal` has the counts of elements that a `reshape` has checked before the block.
+void Memories::find_covering(const Block& block, std::vector<std::pair<Polynomial, Polynomial>> equal) {
+    for (Instr* instr : block) {
+        if (instr->kind == Kind::Check && kernel.sites[instr->number].message.starts_with("cannot reshape")) {
+            std::pair counts(polynomials.of(instr->operands[1]), polynomials.of(instr->operands[2]));
+            if (std::ranges::count(equal, counts) == 0) equal.push_back(std::move(counts));
+        }
+        if (instr->kind != Kind::Stage)
+            for (const Block& inner : instr->blocks) find_covering(inner, equal);
+        if (instr->kind != Kind::Array || equal.empty()) continue;
+        const Layout layout = Layout::of(instr);
+        const Memory* memory = layout.pointer->kind == Kind::Allocate ? find(layout.pointer) : nullptr;
+        if (!memory || memory->packing.leaves.size() != 1 || unit_of(memory->packing) != 1) continue;
+        bool is_dense = layout.offset->integer() == 0;
+        std::pair counts(Polynomial::of(1), Polynomial::of(1));
+        for (Value size : memory->shape) counts.first = counts.first * polynomials.of(size);
+        for (size_t d = layout.shape.size(); d-- > 0; counts.second = counts.second * polynomials.of(layout.shape[d]))
+            is_dense &= polynomials.of(layout.strides[d]) == counts.second;
+        if (is_dense && std::ranges::count(equal, counts) != 0) covering.insert(instr);
+    }
 }
 
 Packing Memories::packing_of(Value root) const {

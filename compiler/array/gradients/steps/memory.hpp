@@ -41,6 +41,9 @@ public:
     /// From now on the root is taken to be this dense Array.
     void narrow_to(Value array);
 
+    /// Whether the Array is all of its root, in any shape.
+    bool covers(Value array) const { return covering.contains(array); }
+
     /// One scalar of the whole array.
     struct Cell {
         Values subscripts;
@@ -55,9 +58,11 @@ private:
     std::unordered_map<Value, Value> first_arrays;
     std::unordered_map<Value, Scalar> types; ///< Void if there are several.
     std::unordered_map<Value, bool> wholes;
+    std::unordered_set<Value> covering;
     Polynomials polynomials;
 
     Packing packing_of(Value root) const;
+    void find_covering(const Block& block, std::vector<std::pair<Polynomial, Polynomial>> equal);
     bool is_whole(const Memory& memory, Value array);
 };
 

@@ -21,6 +21,31 @@ bool drop_restores(const Kernel& kernel, Memories& memories, Block& block) {
     return std::erase(block, nullptr) != 0 || changed;
 }
 
+void forward_zeros(Kernel& kernel, const Block& block) {
+    std::unordered_set<Value> cleared;
+    for (Instr* step : block) {
+        if (step->kind == Kind::Zero && kernel.roots.at(step->operands[0]).made_by_compiler) {
+            cleared.insert(step->operands[0]);
+            continue;
+        }
+        if (step->kind != Kind::Stage)
+            for (const Block& inner : step->blocks) forward_zeros(kernel, inner);
+        if (step->kind == Kind::Stage && is_assignment(kernel, kernel.stage(step)) &&
+            cleared.contains(destination_of(step))) {
+            const auto is_zero = [&](Value value) {
+                return value->kind == Kind::Load && value->operands[0] == destination_of(step);
+            };
+            // Adding a gradient to 0 could only change the sign of a zero.
+            for (Instr* store : final_stores(kernel.stage(step)))
+                if (Value& sum = store->operands[2]; sum->is(Op::Add) && std::ranges::any_of(sum->operands, is_zero))
+                    sum = sum->operands[is_zero(sum->operands[0]) ? 1 : 0];
+            remove_dead_code(step->blocks[Stage::Body]);
+        }
+        if (!cleared.empty() && (must_run(step) || !step->blocks.empty()))
+            for (Value root : Touches(kernel, step).writes) cleared.erase(root);
+    }
+}
+
 class Merger {
 public:
     Merger(Kernel& kernel, const LiveRoots& liveness)
@@ -137,6 +162,8 @@ private:
 };
 
 } // namespace
+
+void forward_zeros(Kernel& kernel) { forward_zeros(kernel, kernel.host.body); }
 
 bool drop_restores(Kernel& kernel) {
     Memories memories(kernel, kernel.host.body);

@@ -25,9 +25,10 @@ void erase_all(Block& block, const std::function<bool(const Instr*)>& test) {
 
 class Pruner {
 public:
-    Pruner(Kernel& kernel, const Expendable& expendable)
-        : kernel(kernel), b(kernel.host), memories(kernel, kernel.host.body), expendable(expendable) {
-        ir::walk(kernel.host.body, [&](Instr* instr) {
+    Pruner(Kernel& kernel, const Block& steps, Memories& memories, const Expendable& expendable)
+        : kernel(kernel), b(kernel.host), memories(memories), expendable(expendable) {
+        ir::walk(steps, [&](Instr* instr) {
+            if (instr->is(Op::Add) && instr->type == Scalar::Pointer) found.pinned.insert(instr);
             if (instr->kind == Kind::Address) found.pinned.insert(instr->operands[0]);
             if (instr->kind == Kind::Snapshot) found.pinned.insert({instr, instr->operands[1]});
             used.insert(instr->operands.begin(), instr->operands.end());
@@ -38,6 +39,11 @@ public:
         const Live& results = at_exit[nullptr] = Live(kernel.host.parameters.begin(), kernel.host.parameters.end());
         through(kernel.host.body, results, true);
         return std::move(found);
+    }
+
+    Live before(Instr* step, Live live) {
+        Block alone{step};
+        return through(alone, std::move(live), false);
     }
 
 private:
@@ -52,7 +58,7 @@ private:
 
     Kernel& kernel;
     Builder b;
-    Memories memories;
+    Memories& memories;
     const Expendable& expendable;
     LiveRoots found;
     std::unordered_set<const Instr*> used;
@@ -105,6 +111,7 @@ private:
             live.insert(other.begin(), other.end());
             break;
         }
+        case Kind::KernelRule: live = through(step->blocks[0], std::move(live), drops); break;
         case Kind::Scope: live = through(step->blocks[0], at_exit[step] = live, drops); break;
         case Kind::For:
         case Kind::Loop: through_loop(step, live, drops); break;
@@ -219,6 +226,20 @@ private:
 
 } // namespace
 
-LiveRoots drop_dead_steps(Kernel& kernel, const Expendable& expendable) { return Pruner(kernel, expendable).run(); }
+LiveRoots drop_dead_steps(Kernel& kernel, const Expendable& expendable) {
+    Memories memories(kernel, kernel.host.body);
+    return Pruner(kernel, kernel.host.body, memories, expendable).run();
+}
+
+void follow_needs(Kernel& kernel, const Block& steps, Memories& memories, Live live,
+                  const std::function<bool(Instr*, Live&)>& skips) {
+    Expendable all;
+    ir::walk(steps, [&](const Instr* instr) {
+        if (instr->kind == Kind::Stage || instr->kind == Kind::Call) all.insert(instr);
+    });
+    Pruner pruner(kernel, steps, memories, all);
+    for (size_t k = steps.size(); k-- > 0;)
+        if (!skips(steps[k], live)) live = pruner.before(steps[k], std::move(live));
+}
 
 } // namespace krn::array

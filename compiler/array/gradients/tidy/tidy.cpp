@@ -73,6 +73,7 @@ void tidy(Kernel& kernel, Expendable expendable) {
     straighten(kernel.host.body);
     for (const Stage& stage : kernel.stages)
         if (expendable.contains(stage.instr)) simplify_masks(stage.body());
+    if (kernel.settings.fuse) forward_zeros(kernel);
     LiveRoots liveness = survey();
     for (int round = 0; round < most_rounds; ++round) {
         const bool has_dropped = drop_restores(kernel);

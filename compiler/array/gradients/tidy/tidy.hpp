@@ -17,6 +17,12 @@ struct LiveRoots {
 
 /// Drops the steps and the stores whose results nothing reads.
 LiveRoots drop_dead_steps(Kernel& kernel, const Expendable& expendable);
+/// Goes back from `live` over steps that all only repeat others. `skips` sees what is live after each, may take from
+/// that, and says whether the step is to be passed over.
+void follow_needs(Kernel& kernel, const Block& steps, Memories& memories, std::unordered_set<Value> live,
+                  const std::function<bool(Instr*, std::unordered_set<Value>&)>& skips);
+/// Lets the first addition to a gradient that was cleared assign instead, through whatever view.
+void forward_zeros(Kernel& kernel);
 /// Drops each assignment that puts back what is still there. These give whether they changed anything.
 bool drop_restores(Kernel& kernel);
 /// Turns each assignment that is only read back, and then overwritten or left, into a Value.
