@@ -3,7 +3,7 @@
 A workload is a function in plain/ whose docstring is the source of a kernel `k`, which takes the inputs and then arrays
 for the peer's results. It gives `inputs` and `peer`, and may give `target`, `tolerance`, `others` and `compile`.
 """
-import runpy
+import importlib
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterator
@@ -48,7 +48,7 @@ def measure(name: str, workload: Callable[..., dict[str, Any]], schedule: str, g
 
 
 for path in sorted(Path(__file__).with_name("plain").glob("*.py")):
-    for label, function in runpy.run_path(str(path)).items():
+    for label, function in vars(importlib.import_module(f"plain.{path.stem}")).items():
         if "kernel k" in (getattr(function, "__doc__", None) or ""):
             BENCHMARKS.append(Benchmark("plain", label, partial(measure, label, function, "")))
             if path.stem in ("chains", "products"):
