@@ -12,6 +12,7 @@ from results import Result, benchmark
 # Each type, with the error that is allowed.
 TYPES = {"bf16": (torch.bfloat16, 5e-3), "f32": (torch.float32, 1e-5), "f64": (torch.float64, 1e-13)}
 TILES_PATH = 4
+USUAL_TARGET = 0.85
 
 
 def product(gpu: Gpu, element: str, m: int, n: int, k: int, target: float | None, path: int = 0) -> Result:
@@ -28,24 +29,24 @@ def product(gpu: Gpu, element: str, m: int, n: int, k: int, target: float | None
 def matmul_bf16(gpu: Gpu) -> Iterator[Result]:
     for size in (4096, 8192):
         yield product(gpu, "bf16", size, size, size, 0.97)
-    yield product(gpu, "bf16", 1000, 3000, 5000, 0.7)
-    yield product(gpu, "bf16", 128, 8192, 8192, 0.7)
+    yield product(gpu, "bf16", 1000, 3000, 5000, USUAL_TARGET)
+    yield product(gpu, "bf16", 128, 8192, 8192, USUAL_TARGET)
 
 
 @benchmark
 def matmul_tiles(gpu: Gpu) -> Iterator[Result]:
     """The path that NVIDIA GPUs other than Hopper take."""
-    yield product(gpu, "bf16", 4096, 4096, 4096, None, TILES_PATH)
+    yield product(gpu, "bf16", 4096, 4096, 4096, 0.55, TILES_PATH)
 
 
 @benchmark
 def matmul_f32(gpu: Gpu) -> Iterator[Result]:
-    yield product(gpu, "f32", 4096, 4096, 4096, 0.85)
+    yield product(gpu, "f32", 4096, 4096, 4096, USUAL_TARGET)
 
 
 @benchmark
 def matmul_f64(gpu: Gpu) -> Iterator[Result]:
-    yield product(gpu, "f64", 4096, 4096, 4096, 0.85)
+    yield product(gpu, "f64", 4096, 4096, 4096, USUAL_TARGET)
 
 
 @benchmark
@@ -53,7 +54,20 @@ def matmul_shapes(gpu: Gpu) -> Iterator[Result]:
     """Products that large blocks alone would not spread over the device."""
     for element in TYPES:
         for m, n, k in [(1024, 1024, 1024), (16, 8192, 8192), (256, 256, 65536)]:
-            yield product(gpu, element, m, n, k, None)
+            yield product(gpu, element, m, n, k, USUAL_TARGET)
+    yield product(gpu, "bf16", 8, 4096, 4096, USUAL_TARGET)
+    for size in (256, 512):
+        yield product(gpu, "f64", size, size, size, USUAL_TARGET)
+
+
+@benchmark
+def matmul_update(gpu: Gpu) -> Iterator[Result]:
+    """An epilogue that reads the result's old value, in a product whose time goes into that result."""
+    a, b, c = (torch.randn(shape, dtype=torch.bfloat16) for shape in ((8192, 256), (256, 8192), (8192, 8192)))
+    wanted = torch.addmm(c.float(), a.float(), b.float())
+    ours = gpu.kernel("kernels/matrices.krn", "update", T="bf16")(a, b, c)
+    error = gpu.check(ours, c, wanted, 5e-3, c.clone())
+    yield gpu.race("c += a b, 8192 x 8192 x 256 bf16", ours, {"cuBLAS": partial(c.addmm_, a, b)}, USUAL_TARGET, error)
 
 
 @benchmark

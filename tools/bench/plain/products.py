@@ -46,6 +46,25 @@ def convolution_weights_gradient(size: Size) -> dict[str, Any]:
                 compile=False, peer=peer)
 
 
+def convolution_channels_first(size: Size) -> dict[str, Any]:
+    """kernel k(x: bf16[n, c, h, w], f: bf16[outputs, c, 3, 3], y: out bf16[n, outputs, h, w]) {
+        let inside = |i, j| i >= 0 && i < h && j >= 0 && j < w;
+        y[b, o, i, j] = bf16(sum((inside(i + u - 1, j + v - 1) ? f32(x[b, e, i + u - 1, j + v - 1]) : 0)
+                                 * f32(f[o, e, u, v]) for e, u, v));
+    }"""
+    c = size(128)
+    x, f = torch.randn(size(64), c, 56, 56, dtype=torch.bfloat16), torch.randn(c, c, 3, 3, dtype=torch.bfloat16)
+    return dict(inputs=[x, f], target=0.8, compile=False, peer=lambda x, f: functional.conv2d(x, f, padding=1))
+
+
+def small_products(size: Size) -> dict[str, Any]:
+    """kernel k(a: bf16[s, m, d], b: bf16[s, d, n], c: out bf16[s, m, n]) {
+        c[g, i, j] = sum(a[g, i, p] * b[g, p, j] for p);
+    }"""
+    return dict(inputs=[torch.randn(size(16384), 64, 64, dtype=torch.bfloat16) for _ in range(2)], target=0.95,
+                compile=False, peer=torch.bmm)
+
+
 def int8_weights(size: Size) -> dict[str, Any]:
     """kernel k(x: bf16[m, d], w: i8[n, d], scale: bf16[n], y: out bf16[m, n]) {
         y[i, j] = bf16(sum(f32(x[i, p]) * f32(w[j, p]) for p) * f32(scale[j]));
