@@ -94,22 +94,15 @@ private:
             sum.note = explain_plain_product("its terms are not plain products of two complex numbers");
             return as_written();
         }
-        std::deque<Rewriter> parts;
-        Value suits = b.boolean(true);
-        for (size_t part = 0; part < 2; ++part) {
-            Stage& real = part_of_complex_product(kernel, b, sum, part);
-            real.has_effects = sum.has_effects;
-            if (!parts.emplace_back(kernel, b, real).prepare()) {
-                sum.note = real.note;
-                return as_written();
-            }
-            suits = b.both(suits, parts.back().suits_library());
+        RealProduct real(kernel, b, sum);
+        Rewriter rewriter(kernel, b, real.stage);
+        if (!rewriter.prepare()) {
+            sum.note = real.stage.note;
+            return as_written();
         }
-        const auto by_parts = [&] {
-            for (Rewriter& part : parts) part.emit({}, {});
-        };
-        b.branch(suits, by_parts, as_written,
-                 "the sizes suit the library's matrix product, for each part of the result");
+        const Stage& split = real.redirect();
+        rewriter.emit({}, {sum.instr});
+        b.append(split.instr);
     }
 
     /// The reader's index for each of the sum's, if it reads just the element at its own point.

@@ -1,11 +1,30 @@
+// A sum of complex products is one of real products, whose result has the two parts of each number side by side. Unless
+// a factor is real, it has twice the terms too.
 #pragma once
 
 #include "compiler/array/products/factors.hpp"
 
 namespace krn::array {
 
-/// A sum of real products, in no block, that stores the real part (0) or the imaginary part (1) of a sum of complex
-/// ones. Unless a factor is real, it has twice the terms.
-Stage& part_of_complex_product(Kernel& kernel, Builder& b, const Stage& sum, size_t part);
+class RealProduct {
+public:
+    /// It appends the allocation of that result.
+    RealProduct(Kernel& kernel, Builder& b, Stage& sum);
+
+    /// The real sum, which stands in no block.
+    Stage& stage;
+
+    /// Makes the complex sum store to that result too. Gives a stage, in no block, that takes it to where the sum did.
+    Stage& redirect();
+
+private:
+    Kernel& kernel;
+    Builder& b;
+    Stage& sum;
+    size_t doubled = 0; ///< The outer index along which the parts alternate.
+    Value result = nullptr;
+
+    Value place_of(Values point, int64_t part);
+};
 
 } // namespace krn::array

@@ -147,10 +147,7 @@ std::pair<Value, Scalar> Factors::narrow(Value factor) const {
 }
 
 bool Factors::is_storable(Value factor) const {
-    // An index over two values, such as the parts of a complex number, may go without.
-    IndexSet pairs = 0;
-    for (size_t d = 0; d < sum.indices.size(); ++d) pairs |= IndexSet{sum.extents()[d]->integer() == 2} << d;
-    const IndexSet wanted = depends(factor) | pairs;
+    const IndexSet wanted = depends(factor);
     // Within a step, only the operands of an instruction tell its own dependence.
     std::unordered_map<Value, IndexSet> inner;
     const auto own = [&](Value value) { return inner.contains(value) ? inner.at(value) : depends(value); };
@@ -163,7 +160,7 @@ bool Factors::is_storable(Value factor) const {
             if (std::has_single_bit(own(operand))) alone |= own(operand);
         }
         if (!dependence.contains(instr)) inner[instr] = all;
-        found |= (instr->kind == Kind::Subscript || instr->kind == Kind::Element) && (alone | pairs) == wanted;
+        found |= (instr->kind == Kind::Subscript || instr->kind == Kind::Element) && alone == wanted;
     });
     return found;
 }
