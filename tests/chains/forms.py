@@ -91,6 +91,30 @@ def shut(m, n, wild, **_):
     return dict(q=q, k=k, v=v, mask=mask), dict(o=dot(np.where(total > 0, w / total, 0), v.T))
 
 
+def batches(m, n):
+    """With long sides there are enough for each of Hopper's groups to take several jobs."""
+    return 24 if min(m, n) > 256 else 2
+
+
+def documents(m, n, wild, D=16, FILL=-np.inf, **_):
+    h = batches(m, n)
+    q, k, v = operands(wild, (2, h, m, D), (2, h, n, D), (2, h, n, D))
+    v[:, ::2] = random(n, D)
+    of_row, of_key = (np.arange(size) // [[70], [400]] for size in (m, n))
+    of_row[0, m // 2 : m // 2 + 130] = -1
+    bias, (i, j) = random(m), np.indices((m, n))
+    live = (j <= i) & (of_row[:, None, :, None] == of_key[:, None, None])
+    o = attend(np.where(live, dot(q, k) / 4 + bias[abs(i - j) % m], FILL), v)[0]
+    return dict(q=q, k=k, v=v, of_row=of_row, of_key=of_key, bias=bias), dict(o=o)
+
+
+def quantised(m, n, wild):
+    q, k, v = operands(False, (m, 32), (n, 32), (n, 80))
+    shift = wild * np.resize([0, 4000, -4000, 2.0**40, -(2.0**126)], m)
+    s = np.float32(dot(q, k * 32) / 64 + shift[:, None])
+    return dict(q=q, k=k * 32, v=v * 32, shift=shift), dict(o=attend(np.float64(s), np.trunc(v * 4))[0])
+
+
 def no_max(m, n, wild):
     q, k, v = operands(wild, (m, 24), (n, 24), (n, 24))
     # The first row's total has no reciprocal.
@@ -170,6 +194,21 @@ def gradient(m, n, wild):
     return dict(q=q, k=k, v=v, lse=lse, dy=dy, along=along), dict(dq=ds @ k, dk=ds.T @ q, dv=w.T @ dy)
 
 
+def twins(m, n, wild, D=16):
+    b, m = batches(m, n), max(m, 16)
+    q, k, v = operands(False, (b, m, D), (b, n, D), (b, n, D))
+    dy, before, (i, j) = random(b, m, D, seed=4), random(b, n, D, seed=5), np.indices((m, n))
+    s = np.where(j <= i, dot(q, k) / 8, -np.inf)
+    o, lse = attend(s, v)
+    w, along = np.exp(s - lse[..., None]), (dy * o).sum(2)
+    if wild:
+        dy[0, 1, 2] = q[1, 0, 3] = np.nan
+        w[1, 0, 0] = np.nan
+    ds = np.where(j <= i, w * (dot(dy, v) - along[..., None]), 0)
+    given = dict(q=q, k=k, v=v, lse=lse, dy=dy, along=along, dk=before)
+    return given, dict(dq=ds @ k, dk=before + ds.swapaxes(1, 2) @ q, dv=w.swapaxes(1, 2) @ dy)
+
+
 # For each test: its form, its generics, how many sweeps it takes, and its error as a share of the largest result.
 FORMS = {
     "plain": (plain, {}, 1, 2**-7),
@@ -185,6 +224,9 @@ FORMS = {
     "ranged": (ranged, {}, 1, 2**-7),
     "shut": (shut, {}, 1, 2e-6),
     "shut.f64": (shut, dict(T="f64"), 1, 1e-14),
+    "documents": (documents, {}, 1, 2**-10),
+    "documents.fill": (documents, dict(T="bf16", D=128, FILL=-1e9), 1, 2**-8),
+    "quantised": (quantised, {}, 1, 2**-7),
     "no_max": (no_max, {}, 1, 1e-4),
     "repeating": (repeating, {}, 1, 2e-6),
     "no_softmax": (no_softmax, {}, 1, 1e-6),
@@ -196,6 +238,8 @@ FORMS = {
     "repeated": (repeated, {}, 1, 2e-6),
     "by_hand": (by_hand, {}, 1, 2e-6),
     "gradient": (gradient, {}, 3, 1e-5),
+    "twins": (twins, {}, 3, 2**-7),
+    "twins.128": (twins, dict(D=128), 3, 2**-7),
 }
 
 # These are chains only if they have many scores.

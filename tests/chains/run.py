@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from forms import FAILURES, FORMS, LONG_PRODUCTS, NOTES, SIZES
+from forms import FAILURES, FORMS, LONG_PRODUCTS, NOTES, SIZES, documents
 
 SOURCE = Path(__file__).resolve().with_name("forms.krn")
 STORED = SOURCE.with_name("stored.krn")
-DTYPES = {"bool": "?", "i32": "i4", "i64": "i8", "f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8"}
+DTYPES = {"bool": "?", "i8": "i1", "i32": "i4", "i64": "i8", "f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8"}
 
 
 class Mismatch(Exception):
@@ -95,6 +95,9 @@ class Tester:
     def failure(self, form, name, at, value, words):
         given, wanted = form(*SIZES["small"][0], False)
         given[name][at] = value
+        self.fails(form, given, wanted, words)
+
+    def fails(self, form, given, wanted, words):
         try:
             list(self.call(form, {}, given, wanted))
         except self.krn.Error as error:
@@ -102,6 +105,11 @@ class Tester:
                 return
             raise
         raise Mismatch("the call should have failed")
+
+    def short_table(self):
+        """A check on each score, which is made only once its row is done."""
+        given, wanted = documents(*SIZES[self.options.sizes][0], False)
+        self.fails(documents, given | dict(bias=given["bias"][:30]), wanted, "is out of range for `bias`, whose size is 30")
 
     def little_memory(self, kernel, arrays):
         """The scores would take 256 MiB."""
@@ -134,6 +142,7 @@ def main():
     tests |= {name: partial(tester.values, *row, many) for name, row in LONG_PRODUCTS.items()}
     tests |= {f"failure.{name}": partial(tester.failure, *row) for name, row in FAILURES.items()}
     tests |= {f"note.{name}": partial(tester.note, name, words) for name, words in NOTES.items()}
+    tests["failure.table"] = tester.short_table
     tests["little_memory"] = partial(tester.little_memory, "plain", [f"{name}=rand:1x1x8192x32" for name in "qkv"])
     tests["little_memory.fixed"] = partial(tester.little_memory, "fixed", [f"{name}=rand:8192x32" for name in "qk"])
     if unknown := [pattern for pattern in options.patterns if not fnmatch.filter(tests, pattern)]:

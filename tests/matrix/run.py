@@ -125,10 +125,12 @@ def products(path, element, layout, options, result=None):
 
 
 def nested_batches(options):
-    a, b = random("f32", 2, 3, 19, 5), random("f32", 2, 3, 5, 21)
-    c, swapped = run(options, "nested_batches", {}, {"a": np.float32(a), "b": np.float32(b)}, ["c", "swapped"])
-    expect("dense", c, matmul(a, b), 1e-5)
-    expect("permuted", swapped, matmul(a, b).swapaxes(0, 1), 1e-5)
+    """Small matrices that are not evenly spaced are copied, and large ones take several launches."""
+    for h, m, n in [(3, 19, 21), (2, 1030, 1021)][: 1 if options.sizes == "small" else 2]:
+        a, b = random("f32", 2, h, m, 5), random("f32", 2, h, 5, n)
+        c, swapped = run(options, "nested_batches", {}, {"a": np.float32(a), "b": np.float32(b)}, ["c", "swapped"])
+        expect("dense", c, matmul(a, b), 1e-5)
+        expect("permuted", swapped, matmul(a, b).swapaxes(0, 1), 1e-5)
 
 
 def other_types(path, options):
