@@ -57,12 +57,20 @@ bool add_source(const Doubt& doubt) {
     return spoilt;
 }
 
+void hold(auto& mutex) {
+    if (!is_drivers_fork()) mutex.lock();
+}
+
+void let_go(auto& mutex) {
+    if (!is_drivers_fork()) mutex.unlock();
+}
+
 } // namespace
 
 // A fork takes the lock before it waits for `NoFork`s, since its handlers are added later. No holder of one comes here.
 const bool Stains::watches_forks =
     in_each_child([] { ++generation; }) &&
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); }) == 0;
+    pthread_atfork([] { hold(mutex); }, [] { let_go(mutex); }, [] { let_go(mutex); }) == 0;
 
 bool Stains::Stain::touches(const View& other) const {
     if (!share_a_byte(view, other)) return false;

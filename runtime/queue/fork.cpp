@@ -22,6 +22,7 @@ std::vector<HotMutex*>& hot_mutexes() {
 }
 
 void close_gate() {
+    if (is_drivers_fork()) return;
     for (;; std::this_thread::yield()) {
         pthread_rwlock_wrlock(&gate);
         const auto busy = std::ranges::find_if_not(hot_mutexes(), &HotMutex::try_lock);
@@ -33,12 +34,13 @@ void close_gate() {
 }
 
 void resume_parent() {
+    if (is_drivers_fork()) return;
     std::ranges::for_each(hot_mutexes(), &HotMutex::unlock);
     pthread_rwlock_unlock(&gate);
 }
 
 void start_child() {
-    std::ranges::for_each(hot_mutexes(), &HotMutex::unlock);
+    if (!is_drivers_fork()) std::ranges::for_each(hot_mutexes(), &HotMutex::unlock);
     gate = open_gate;
     ++forks;
 }
@@ -49,6 +51,8 @@ void watch_forks() { [[maybe_unused]] static const int once = pthread_atfork(clo
 [[maybe_unused]] const bool watching = (watch_forks(), true);
 
 } // namespace
+
+bool is_drivers_fork() { return depth > 0; }
 
 void NoFork::enter() noexcept {
     if (depth++ == 0) pthread_rwlock_rdlock(&gate);

@@ -24,6 +24,10 @@ public:
     static void leave() noexcept;
 };
 
+/// In a handler: whether the thread that forks holds a `NoFork`. Only a driver does that, to start a program of its
+/// own as it loads code. The child will not use krn, so such a fork waits for nothing.
+bool is_drivers_fork();
+
 /// Its holder keeps the rules of `NoFork`.
 class BriefMutex {
 public:

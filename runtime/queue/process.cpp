@@ -22,6 +22,7 @@ void report() {
 }
 
 void start_child() {
+    if (is_drivers_fork()) return;
     std::erase_if(devices, [](const std::weak_ptr<DeviceState>& weak) {
         std::shared_ptr<DeviceState> device = weak.lock();
         if (!device) return true;
