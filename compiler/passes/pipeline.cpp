@@ -30,8 +30,12 @@ void lower_and_fuse(Kernel& kernel, const std::function<void(Kernel&)>& lower, c
     kernel.samples = std::move(samples);
     lower(kernel);
     for (const Pass& pass : fusion_passes) {
-        // It calls the library at once, which no pass of the array layer can do.
-        if (pass.run == choose_products) lower::call_chains(kernel);
+        if (pass.run == choose_products) {
+            // What the library writes can no longer be seen afterwards.
+            find_filled(kernel);
+            // It calls the library at once, which no pass of the array layer can do.
+            lower::call_chains(kernel);
+        }
         pass.run(kernel);
     }
     array::verify(kernel);

@@ -110,6 +110,35 @@ class Body:
         ])  # fmt: skip
         return [f"let {self.declare(self.matrices)}[i in 0..m, j in 0..n] = {text};"]
 
+    def shifted(self) -> list[str]:
+        """Softmaxes and their kin, in some of which the maximum does not cancel."""
+        source, other = self.recent(self.matrices), self.recent(self.matrices)
+        score, top, weight, total = (self.smooth.name("s") for _ in range(4))
+        scores = self.choices.pick([f"{source}[i, j]", f"sum({source}[i, p] * v[j, p] for p) / f64(n)"])
+        scores = self.choices.pick([scores, f"j <= i ? {scores} : -inf"])
+        shift = self.choices.pick([f"{top}[i]"] * 4 + [f"{top}[m - 1 - i]", f"0.5 * {top}[i]"])
+        term = self.choices.pick(["exp({})", "exp({})", "exp2({})", "exp(({}) / f64(n))", "2 * exp({}) + 0.1"])
+        result = self.choices.pick([
+            f"{weight}[i, j] / {total}[i]", f"sum({weight}[i, p] * v[p, j] for p) / {total}[i]",
+            f"{other}[i, j] - {top}[i] - log({total}[i])", f"{weight}[i, j] / {total}[0] / f64(n)",
+        ])  # fmt: skip
+        return [
+            f"let {score}[i in 0..m, j in 0..n] = {scores};",
+            f"let {top}[i] = max({score}[i, j] for j);",
+            f"let {weight}[i, j] = {term.format(f'{score}[i, j] - {shift}')};",
+            f"let {total}[i] = sum({weight}[i, j] for j);",
+            f"let {self.declare(self.matrices)}[i in 0..m, j in 0..n] = {result};",
+        ]
+
+    def layer(self) -> list[str]:
+        """A product that is assigned, and so may be kept in its array."""
+        source, to = self.recent(self.matrices), self.recent(self.writable)
+        product = self.choices.pick(["{} / f64(n)", "tanh({} / f64(n))"]).format(f"sum({source}[i, p] * v[p, j] for p)")
+        fresh = self.choices.chance(0.6)
+        to = self.declare(self.matrices, True) if fresh else to
+        place = self.choices.pick(["[i, j]", "[i, j]", "[i in 1..m, j in 0..n]"])
+        return [f"var {to}: f64[m, n];"] * fresh + [f"{to}{place} {self.choices.pick(['=', '=', '+='])} {product};"]
+
     def update(self) -> list[str]:
         to, source, value = self.recent(self.writable), self.recent(self.matrices), self.value()
         return [self.choices.pick([
@@ -162,7 +191,7 @@ class Body:
     def control(self, depth: int) -> list[str]:
         counter, tested = self.smooth.name("c"), f"{self.recent(self.matrices)}[0, 0]"
         opening = self.choices.pick([
-            [f"for {counter} in 0..min(n, 4) {{"], [f"for {counter} in 0..{23 if depth == 2 else 2} {{"],
+            [f"for {counter} in 0..min(n, 4) {{"], [f"for {counter} in 0..{self.choices.pick([23, 49]) if depth == 2 else 2} {{"],
             [f"if {tested} > 0.019 {{"], ["if m > n {"],
             [f"var {counter} = 0;", f"while {counter} < 5 && {tested} < 0.713 {{", f"    {counter} += 1;"],
         ])  # fmt: skip
@@ -179,7 +208,8 @@ class Body:
 
     def block(self, depth: int, most: int) -> list[str]:
         forms: list[Callable[[], list[str]]] = [self.pointwise, self.reduction, self.combination, self.update] * 3
-        forms += [self.launch] * 3 + [self.group, self.library] + [lambda: self.control(depth)] * (2 * (depth > 0))
+        forms += [self.launch] * 3 + [self.group, self.library, self.shifted, self.layer, self.layer]
+        forms += [lambda: self.control(depth)] * (3 * (depth > 0))
         lines = []
         for _ in range(1 + self.choices.below(most)):
             with self.choices.part():

@@ -9,7 +9,7 @@ void find_filled(Kernel& kernel) {
     Accesses accesses(kernel);
     for (size_t k = 0; k < kernel.signature.parameters.size(); ++k) {
         abi::Parameter& parameter = kernel.signature.parameters[k];
-        if (parameter.access != abi::Access::Out || !parameter.layout.dense) continue;
+        if (parameter.access != abi::Access::Out || !parameter.layout.dense || parameter.filled) continue;
         Value root = kernel.host.parameters[parameter.first];
         const auto reads = [&](const Instr* instr) {
             return instr->kind != Kind::Store && instr->kind != Kind::Overlaps &&

@@ -1,5 +1,6 @@
 #include "compiler/lower/gradients/functions.hpp"
 
+#include "compiler/array/gradients/tangent/linearity.hpp"
 #include "compiler/lower/expressions/calls.hpp"
 #include "compiler/lower/expressions/expressions.hpp"
 #include "compiler/lower/stages.hpp"
@@ -156,6 +157,7 @@ Operand call_with_rule(Context& cx, const Function& function, std::vector<Operan
     }
     Instr* instr = create(cx, Kind::Rule, 2);
     instr->text = function.name;
+    instr->number = function.in_library ? array::rule_of_library : 0;
     Values leaves;
     std::vector<Value> others; ///< A Variable for each scalar of the result that is no float.
     for (int64_t k = *fixed_count(fixed_shape(cx, function.result)); k > 0; --k)

@@ -1,5 +1,6 @@
 #include "compiler/lower/gradients/kernels.hpp"
 
+#include "compiler/array/gradients/tangent/linearity.hpp"
 #include "compiler/lower/expressions/calls.hpp"
 #include "compiler/lower/expressions/expressions.hpp"
 #include "compiler/lower/gradients/functions.hpp"
@@ -349,6 +350,7 @@ void run_with_rule(Context& cx, const Function& function, std::vector<Given> giv
             seen[k].operand = as_stage(cx, given[k].operand, given[k].variable->name);
     Instr* rule = isolated.region;
     rule->text = function.name;
+    rule->number = function.in_library ? array::rule_of_library : 0;
     rule->blocks.resize(2);
     cx.b.inside(rule->blocks[0], [&] {
         const Saved saved(cx);

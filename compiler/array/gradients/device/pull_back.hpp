@@ -28,7 +28,8 @@ struct Border {
 void pull_back(Kernel& kernel, Builder& b, const Block& block, const Border& border,
                const std::vector<Derivative>& seeds);
 
-/// The same, for the block's `count` Inputs alone. One with no operand is 0. Gives their gradients, or null for 0.
+/// The same, for the block's `count` Inputs alone. One with no operand is 1, since a rule may leave out its work
+/// for a gradient of 0. Gives their gradients, or null for 0.
 Values pull_back_to_inputs(Kernel& kernel, Builder& b, const Block& block, Border border,
                            const std::vector<Derivative>& seeds, size_t count);
 /// Reads the gradient of what a Store or an Atomic wrote, and puts `rest` in its place unless that was an

@@ -104,7 +104,7 @@ bool Replay::intercept(const Instr* instr) {
     }
     switch (instr->kind) {
     case Kind::Input:
-        copy.copies[instr] = instr->operands.empty() ? b.constant(instr->type, 0) : copy(instr->operands[0]);
+        copy.copies[instr] = instr->operands.empty() ? b.real(instr->type, 1) : copy(instr->operands[0]);
         return true;
     case Kind::Shared: {
         // It is saved whole, though the program may write only a part.

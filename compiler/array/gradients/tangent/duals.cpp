@@ -2,6 +2,7 @@
 
 #include "compiler/array/gradients/device/places.hpp"
 #include "compiler/array/gradients/device/pull_back.hpp"
+#include "compiler/array/gradients/tangent/linearity.hpp"
 #include "compiler/ir/cloner.hpp"
 
 #include <algorithm>
@@ -116,6 +117,7 @@ void Duals::rule(const Instr* instr) {
     std::vector<Derivative> seeds;
     for (Value operand : instr->operands) seeds.push_back(of({operand}));
     if (std::ranges::none_of(seeds, [](const Derivative& seed) { return seed.value; })) return;
+    require_linear(kernel, instr);
     const Values all = pull_back_to_inputs(kernel, b, instr->blocks[1], {.stage = stage}, seeds, instr->results.size());
     for (size_t k = 0; k < all.size(); ++k) tangents[{instr, k}] = {all[k], true};
 }

@@ -5,6 +5,7 @@
 #include "compiler/array/gradients/device/places.hpp"
 #include "compiler/array/gradients/steps/memory.hpp"
 #include "compiler/array/gradients/tangent/duals.hpp"
+#include "compiler/array/gradients/tangent/linearity.hpp"
 #include "compiler/ir/cloner.hpp"
 
 #include <algorithm>
@@ -105,6 +106,7 @@ private:
         b.append(rule);
         if (!is_needed) return;
         if (rule->blocks.size() == 3) return call_with_tangents(rule);
+        require_linear(kernel, rule);
         Instr* region = kernel.host.create(Kind::Backward, Scalar::Void, {}, rule->where);
         for (size_t k = 0; k < pairs; ++k) {
             Value gradient = rule->operands[2 * k + 1];
