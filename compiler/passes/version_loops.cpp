@@ -38,15 +38,19 @@ private:
     Intervals intervals;
     Prover prover;
 
-    /// Whether the condition holds in every trip between two in which it does.
-    bool is_convex(Value condition, const Instr* loop, const Set& moving) {
-        if (!moving.contains(condition)) return true;
+    /// Adds each part of the condition to those to test in the first trip or the last, if it then holds in all.
+    bool split(Value condition, Value loop, const Set& moving, std::array<Values, 2>& tests) {
         const Values& sides = condition->operands;
-        if (condition->is(Op::And)) return is_convex(sides[0], loop, moving) && is_convex(sides[1], loop, moving);
+        if (!moving.contains(condition)) {
+            tests[0].push_back(condition);
+            return true;
+        }
+        if (condition->is(Op::And)) return split(sides[0], loop, moving, tests) && split(sides[1], loop, moving, tests);
         if ((!condition->is(Op::Lt) && !condition->is(Op::Le)) || !abi::is_integer(sides[0]->type)) return false;
+        const Prover::Linear gap = prover.linear(sides[1]).plus(prover.linear(sides[0]), -1);
+        tests[gap.coefficient(loop) < 0].push_back(condition);
         return std::ranges::none_of(
-            prover.linear(sides[1]).plus(prover.linear(sides[0]), -1).terms,
-            [&](const auto& term) { return term.first != loop && moving.contains(term.first); });
+            gap.terms, [&](const auto& term) { return term.first != loop && moving.contains(term.first); });
     }
 
     bool version(Instr* loop) {
@@ -61,30 +65,34 @@ private:
         Set opaque; // Not computable outside the loop.
         Block arithmetic;
         Block checks;
+        std::array<Values, 2> tests;
         for (Instr* instr : body) {
             if (uses(instr, moving)) moving.insert(instr);
-            if (instr->kind == Kind::Compute && !uses(instr, opaque))
+            if (instr->kind == Kind::Compute && !uses(instr, opaque)) {
                 arithmetic.push_back(instr);
-            else if (instr->kind == Kind::Check && !opaque.contains(instr->operands[0]) &&
-                     is_convex(instr->operands[0], loop, moving))
+                continue;
+            }
+            opaque.insert(instr);
+            if (auto more = tests; instr->kind == Kind::Check && !opaque.contains(instr->operands[0]) &&
+                                   split(instr->operands[0], loop, moving, more)) {
                 checks.push_back(instr);
-            else
-                opaque.insert(instr);
+                tests = more;
+            }
         }
         if (checks.empty()) return false;
 
         b.where = loop->where;
         Value holds = b.boolean(true);
-        for (Value index : {loop->operands[0], b.sub(loop->operands[1], b.constant(loop->type, 1))}) {
+        for (const size_t end : {0, 1}) {
             Cloner at(b);
-            at.copies[loop] = index;
+            at.copies[loop] = b.sub(loop->operands[end], b.constant(loop->type, static_cast<int64_t>(end)));
             for (const Instr* instr : arithmetic) {
                 // What was proved inside the loop need not hold before it.
                 Instr unproved = *instr;
                 unproved.plain = false;
                 at.copies[instr] = at.copy_onto(&unproved, at(instr->operands));
             }
-            for (const Instr* check : checks) holds = b.both(holds, at(check->operands[0]));
+            for (Value test : tests[end]) holds = b.both(holds, at(test));
         }
         Cloner unchecked(b);
         unchecked.intercept = [&](Cloner&, const Instr* instr) { return std::ranges::count(checks, instr) != 0; };

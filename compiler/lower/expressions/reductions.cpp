@@ -14,6 +14,7 @@
 #include "compiler/lower/statements.hpp"
 #include "compiler/lower/values/operands.hpp"
 #include "compiler/lower/values/order.hpp"
+#include "runtime/abi/traits.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -74,6 +75,7 @@ private:
     std::optional<Span> searched;    ///< The index of ArgMin and ArgMax.
     std::optional<Scalar> rounds_to; ///< The type of the factors of a product of 16-bit matrices.
     int64_t copies = 1;              ///< How often unrolling repeats the code being written.
+    bool is_scalar_sum = false;      ///< Of floats over a ragged range, on a core.
 
     bool finds_index() const { return node.kind == Which::ArgMin || node.kind == Which::ArgMax; }
 
@@ -244,8 +246,59 @@ private:
             [&] {
                 if (has_copy && trips.step->integer() != 1) overlap_trips(cx, inner);
                 for (Instr* instr : blocks) b.append(instr);
-            },
-            ir::usually);
+            });
+    }
+
+    /// A core spends most of a short range's time around its loop, so that gets the plainest one. In a longer range two
+    /// sums take the terms in turn, so that neither waits for the other. The result is left in `running`.
+    void add_on_core(const Span& span, const std::function<void(Value)>& add, Value total, Value running) {
+        ir::Block term;
+        Value number = cx.kernel.argument(Scalar::I64);
+        b.inside(term, [&] { add(number); });
+        const auto add_term = [&](Value trip) {
+            const bool fast = b.fast;
+            ir::Cloner cloner(b);
+            cloner.copies[number] = trip;
+            cloner.copy(term);
+            b.fast = fast;
+        };
+        const auto add_blocks = [&](Value count) {
+            Value reach = b.i64(terms_in_a_block);
+            b.loop(b.i64(0), count, reach, [&](Value first) {
+                Value resting = fresh({b.real(running->type, 0)})[0];
+                b.loop(first, b.min(b.add(first, reach), count), b.i64(1), [&](Value trip) {
+                    Value last = b.get(running);
+                    b.set(running, b.get(resting));
+                    b.set(resting, last);
+                    add_term(trip);
+                });
+                b.set(running, b.add(b.get(running), b.get(resting)));
+                bank({total}, {running});
+            });
+            b.set(running, b.add(b.get(total), b.get(running)));
+        };
+        Value end = term.size() <= longest_copied_body ? end_of(span) : nullptr;
+        if (!end) return add_blocks(span.count);
+        Value count = b.sub(end, span.begin);
+        Value is_ordered = b.le(span.begin, end);
+        Value is_short = b.le(b.cast(count, Scalar::U64), b.constant(Scalar::U64, terms_in_a_block));
+        const auto is_narrow = [](Value of) {
+            return of->is(Op::Cast) && abi::size_of(of->operands[0]->type) <= 4 &&
+                   abi::is_integer(of->operands[0]->type);
+        };
+        b.branch(
+            is_narrow(span.begin) && is_narrow(end) ? is_short : b.both(is_ordered, is_short),
+            [&] { b.loop(b.i64(0), count, b.i64(1), add_term); },
+            [&] { b.branch(is_ordered, [&] { add_blocks(count); }); }, ir::usually);
+    }
+
+    /// The `end` in a count of `max(end, begin) - begin`.
+    Value end_of(const Span& span) {
+        const auto bare = [](Value value) { return value->is(Op::Cast) ? value->operands[0] : value; };
+        Value top = span.count->is(Op::Sub) ? bare(span.count->operands[0]) : span.count;
+        for (size_t k = 0; k < 2 && top->is(Op::Max); ++k)
+            if (b.cast(top->operands[k], Scalar::I64) == span.begin) return b.cast(top->operands[1 - k], Scalar::I64);
+        return nullptr;
     }
 
     /// Where code is differentiated, a short loop is unrolled, so that its subscripts can be solved.
@@ -312,6 +365,10 @@ private:
             int64_t terms = 0;
             Value from = d == first && lane ? lane : b.i64(0);
             Value step = d == first && lane ? lanes : b.i64(1);
+            if (is_scalar_sum && count > terms_in_a_block) {
+                add_on_core(span, trip, totals[0], running[0]);
+                return terms;
+            }
             if (sums_floats() && d + 1 == depth && count > terms_in_a_block) {
                 const bool is_ragged =
                     !node.binders.empty() && node.binders[d].range && !cx.on_host && !hoist(cx, span.count);
@@ -398,6 +455,9 @@ private:
         Value ranges = nullptr;
         run_on_host(cx, [&] { ranges = b.product(extents); });
         Value lanes = lanes_for(cx, {stage, alone, span, ranges});
+        is_scalar_sum = !lanes && settings.target.traits().machine(settings.target).has_cores() && sums_floats() &&
+                        node.binders.size() == 1 && span.step->integer() == 1 && !is_half(type->scalar) &&
+                        leaves_of(cx, expr->type).size() == 1 && cx.differentiated == 0;
         if (!lanes) return std::nullopt;
         stage.ragged = true;
         Values leaves = serial(0, {}, cx.kernel.add_index(stage, lanes), lanes);

@@ -4,6 +4,7 @@
 #include "compiler/codegen/llvm/linker.hpp"
 #include "compiler/targets/cpu/imports.hpp"
 #include "compiler/targets/cpu/math.hpp"
+#include "compiler/targets/cpu/selects.hpp"
 #include "compiler/targets/families.hpp"
 
 #include <krn/error.hpp>
@@ -68,7 +69,10 @@ public:
         return cpu::emit_extreme(builder, instr.op, operands[0], operands[1]);
     }
 
-    void legalise(llvm::Module& module) override { cpu::route_imports(module, level); }
+    void legalise(llvm::Module& module) override {
+        cpu::route_imports(module, level);
+        if (job.settings.optimise && (level == 2 || level == 3)) cpu::blend_shared_selects(module);
+    }
 
     std::string image(std::string output) override {
         return link_shared_object(output, {"--no-undefined", "-Bsymbolic", "-z", "noexecstack"});

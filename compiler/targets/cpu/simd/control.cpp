@@ -3,17 +3,33 @@
 #include "compiler/codegen/llvm/source_lines.hpp"
 #include "compiler/ir/likelihood.hpp"
 
+#include <llvm/IR/MDBuilder.h>
+
 namespace krn::codegen::simd {
 namespace {
 
 /// A side of a branch that is this short is run with no test for an empty mask.
 constexpr size_t most_speculated = 16;
+/// With much longer odds, LLVM spills the registers of the loops on the rare side.
+constexpr uint32_t usual_odds = 200;
+/// A short loop of scalars is a fifth slower if it lies across two of the blocks in which a core fetches code.
+constexpr uint64_t fetched_bytes = 64;
 
 /// Whether the trip after `index` is in the range too. `index` is below `end`.
 llvm::Value* goes_on(Builder& builder, const Instr* loop, llvm::Value* index, llvm::Value* end, llvm::Value* step) {
     if (!loop->plain && loop->operands[2]->integer() != 1)
         return builder.CreateICmpUGT(builder.CreateSub(end, index), step);
     return builder.CreateICmpSLT(builder.CreateAdd(index, step, "", false, !index->getType()->isVectorTy()), end);
+}
+
+/// A `number` of 1 is left out.
+void add_hint(llvm::Instruction* latch, const char* name, uint64_t number) {
+    llvm::LLVMContext& context = latch->getContext();
+    llvm::SmallVector<llvm::Metadata*, 2> hint = {llvm::MDString::get(context, name)};
+    if (number > 1) hint.push_back(llvm::ConstantAsMetadata::get(Builder(context).getInt32(number)));
+    llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, llvm::MDNode::get(context, hint)});
+    loop->replaceOperandWith(0, loop);
+    latch->setMetadata(llvm::LLVMContext::MD_loop, loop);
 }
 
 /// A loop of more trips than this, with those of the loops inside it, counts as long.
@@ -176,7 +192,10 @@ private:
     void uniform_branch(const Instr* instr) {
         llvm::BasicBlock* otherwise = subgroup.new_block("else");
         llvm::BasicBlock* end = subgroup.new_block("if.end");
-        subgroup.leave_if(builder.CreateNot(subgroup.value(instr->operands[0])), otherwise, instr->text == ir::usually);
+        subgroup.leave_if(builder.CreateNot(subgroup.value(instr->operands[0])), otherwise);
+        if (instr->text == ir::usually)
+            builder.GetInsertBlock()->getSinglePredecessor()->getTerminator()->setMetadata(
+                llvm::LLVMContext::MD_prof, llvm::MDBuilder(builder.getContext()).createBranchWeights(1, usual_odds));
         block(instr->blocks[0]);
         builder.CreateBr(end);
         builder.SetInsertPoint(otherwise);
@@ -320,18 +339,12 @@ void emit_uniform_for(Subgroup& subgroup, const Instr* loop, llvm::BasicBlock* a
     llvm::BasicBlock* latch = builder.GetInsertBlock();
     index->addIncoming(builder.CreateNSWAdd(index, step), latch);
     subgroup.leave_if(goes_on(builder, loop, index, end, step), head);
+    if (subgroup.function.threads == 1) add_hint(latch->getTerminator(), "llvm.loop.align", fetched_bytes);
     set_unrolling(latch->getTerminator(), loop->number);
 }
 
 void set_unrolling(llvm::Instruction* latch, uint64_t count) {
-    if (count == 0) return;
-    llvm::LLVMContext& context = latch->getContext();
-    llvm::SmallVector<llvm::Metadata*, 2> hint = {
-        llvm::MDString::get(context, count == 1 ? "llvm.loop.unroll.disable" : "llvm.loop.unroll.count")};
-    if (count > 1) hint.push_back(llvm::ConstantAsMetadata::get(Builder(context).getInt32(count)));
-    llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, llvm::MDNode::get(context, hint)});
-    loop->replaceOperandWith(0, loop);
-    latch->setMetadata(llvm::LLVMContext::MD_loop, loop);
+    if (count != 0) add_hint(latch, count == 1 ? "llvm.loop.unroll.disable" : "llvm.loop.unroll.count", count);
 }
 
 } // namespace krn::codegen::simd
