@@ -216,8 +216,8 @@ class Body:
                 lines += self.choices.pick(forms)()
         return lines
 
-    def whole(self, most: int) -> list[str]:
-        lines = self.block(2, most)
+    def whole(self, depth: int, most: int) -> list[str]:
+        lines = self.block(depth, most)
         latest = f"{self.matrices[-1]}[i, j] + {self.rows[-1]}[j] * {self.columns[-1]}[i]"
         return [*lines, f"y[i, j] = {latest};", f"e = {self.scalars[-1]} * sum({self.recent(self.matrices)}) / f64(m * n);"]
 
@@ -230,10 +230,12 @@ def generate(choices: Choices, budget: int) -> Program:
     random = np.random.default_rng(choices.seed)
     sizes = {"m": choices.pick([2, 1, 3, 9, 40]), "n": choices.pick([3, 1, 2, 5, 8, 33, 64])}
     active = [name for name in INPUTS if not choices.chance(0.2)] + list(RESULTS)
+    # A short program costs a quarter as much to compile, and one kink spoils less of it.
+    depth, most = (2, 5) if choices.chance(0.2) else (1, 2)
     if choices.chance(0.15):
-        kernels = kernel("inner", Body(choices).whole(2)) + kernel("forward", choices.pick(SECOND_ORDER))
+        kernels = kernel("inner", Body(choices).whole(depth, most // 2)) + kernel("forward", choices.pick(SECOND_ORDER))
     else:
-        kernels = kernel("forward", Body(choices).whole(5))
+        kernels = kernel("forward", Body(choices).whole(depth, most))
 
     def numbers(name: str) -> Data:
         return random.uniform(-1, 1, [sizes[size] for size in (INPUTS | RESULTS)[name].split(", ") if size])

@@ -127,8 +127,10 @@ class Trial:
 
     def settings(self, seed: int) -> list[Setting]:
         names: list[str] = self.options.device
-        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders", "gradients"):
+        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders"):
             return [Setting(name) for name in names]
+        if self.options.kind == "gradients":  # The optimiser doubles the time, and runs after the differentiation.
+            return [Setting(name, optimise=name != "cpu" or seed % 8 == 0) for name in names]
         if self.options.kind in ("overlaps", "checks", "sums", "reductions", "steps", "swaps"):
             return [Setting(name) for name in names] + [Setting(name, False) for name in names if name == "cpu"]
         if self.options.kind == "arrays":
