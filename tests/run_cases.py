@@ -25,6 +25,7 @@ from pathlib import Path
 
 SKIPPED = 77
 ASSEMBLED: set[int] = set()
+REFUSED: list["Case"] = []
 TOLERANCE = {"want": 0.0, "near": 1e-5}
 
 
@@ -135,7 +136,7 @@ def compile_for_intel(code: str, folder: str, timeout: float) -> None:
 
 def compile_case(case: Case, options: argparse.Namespace) -> None:
     target = options.target
-    ending = {"sm_": "ptx", "gfx": "hsaco", "spi": "spv", "cpu": "so"}[target[:3]]
+    ending = {"sm_": "ptx", "gfx": "hsaco", "spi": "spv", "wgs": "wgsl", "cpu": "so"}[target[:3]]
     with tempfile.TemporaryDirectory() as folder:
         code = f"{folder}/case.{ending}"
         command = [options.krn, "compile", str(case.path), *case.arguments, "--target", target, "-o", code]
@@ -151,6 +152,8 @@ def compile_case(case: Case, options: argparse.Namespace) -> None:
         elif ending == "spv":
             execute(["spirv-val", code], 0, options.timeout)
             compile_for_intel(code, folder, options.timeout)
+        elif ending == "wgsl":
+            execute([str(Path(__file__).parent / "simulators/wgpu/dawn"), code], 0, options.timeout)
         elif ending != "ptx" and Path(code).read_bytes()[:4] != b"\x7fELF":
             raise Mismatch("the result is not an ELF file")
 
@@ -159,6 +162,9 @@ def passes(case: Case, options: argparse.Namespace) -> bool:
     try:
         (compile_case if options.target else run_case)(case, options)
     except Mismatch as mismatch:
+        if options.may_refuse and re.search(rf"error: .*({options.may_refuse})", str(mismatch)):
+            REFUSED.append(case)
+            return True
         print(f"FAIL {case}\n    " + str(mismatch).rstrip().replace("\n", "\n    ") + "\n", end="", flush=True)
         return False
     return True
@@ -181,6 +187,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="leave out the big cases")
     parser.add_argument("--skip-if-absent", action="store_true", help=f"give status {SKIPPED} with no such device")
     parser.add_argument("--flags", type=shlex.split, default=[], help="more flags for krn, as --flags='--no-fuse'")
+    parser.add_argument("--may-refuse", metavar="PATTERN", help="errors that name a limit of the device, and are no fault")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one case")
     parser.add_argument("-k", "--only", default="", help="only cases whose file or arguments match this pattern")
     parser.add_argument("--share", default="0/1", metavar="K/N", help="every Nth case from the Kth, unless KRN_SLOW_TESTS is set")
@@ -209,7 +216,8 @@ def main() -> int:
         results = list(pool.map(lambda case: passes(case, options), [case for case in cases if not case.big]))
     # Big cases run alone, so that their memory does not add up.
     results += [passes(case, options) for case in cases if case.big and not options.quick]
-    print(f"{results.count(True)} passed, {results.count(False)} failed")
+    refused = f", {len(REFUSED)} refused" * bool(REFUSED)
+    print(f"{results.count(True) - len(REFUSED)} passed, {results.count(False)} failed{refused}")
     return 0 if results and all(results) else 1
 
 

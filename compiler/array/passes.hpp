@@ -11,6 +11,8 @@ void round_products(Kernel& kernel);
 void differentiate(Kernel& kernel);
 /// Fails at a write in a `forall` or `groups` that is sure to race.
 void refuse_races(Kernel& kernel);
+/// On a target with no 64-bit atomics, checks that each one whose two words must change together changes only the low.
+void guard_wide_atomics(Kernel& kernel);
 /// Under `trap_nan`, checks each operation that may make a NaN from numbers.
 void trap_nans(Kernel& kernel);
 /// Makes one stage of the three by which a loop swaps two whole arrays.
@@ -68,6 +70,7 @@ constexpr Pass fusion_passes[] = {
     {"round_products", round_products},
     {"differentiate", differentiate},
     {"refuse_races", refuse_races},
+    {"guard_wide_atomics", guard_wide_atomics},
     {"trap_nans", trap_nans},
     {"find_exchanges", find_exchanges},
     {"sort_steps", sort_steps},

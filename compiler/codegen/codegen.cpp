@@ -136,18 +136,25 @@ std::string fingerprint(const abi::Settings& settings) {
 }
 
 abi::Image compile(const Job& job) {
+    if (const auto write = family_of(job.settings.target.family).write) return write(job);
     Compilation compilation(job, false);
     compilation.optimise();
     return compilation.image();
 }
 
 ir::Rows list_rows(const Job& job, Listing listing) {
+    if (const auto list = family_of(job.settings.target.family).list) {
+        ir::Rows rows = list(job);
+        if (listing == Listing::Assembly) return rows;
+        return {{"; " + job.settings.target.name + " is written without LLVM", ir::Row::Kind::Aside}};
+    }
     Compilation compilation(job, true);
     if (listing != Listing::Llvm) compilation.optimise();
     return listing == Listing::Assembly ? compilation.assembly() : compilation.llvm_text();
 }
 
 std::vector<Resources> measure(const Job& job) {
+    if (family_of(job.settings.target.family).write != nullptr) return std::vector<Resources>(job.functions.size());
     Compilation compilation(job, false);
     compilation.optimise();
     return compilation.resources();

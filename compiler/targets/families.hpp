@@ -10,5 +10,6 @@ Family cpu_family();
 Family nvptx_family();
 Family amdgpu_family();
 Family spirv_family();
+Family wgsl_family();
 
 } // namespace krn::codegen

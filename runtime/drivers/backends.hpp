@@ -10,13 +10,14 @@ Backend cuda_backend();
 Backend hsa_backend();
 Backend level_zero_backend();
 Backend opencl_backend();
+Backend webgpu_backend();
 
 /// In order of preference.
 inline std::vector<Backend> all_backends() {
-    return {cuda_backend(), hsa_backend(), level_zero_backend(), opencl_backend(), cpu_backend()};
+    return {cuda_backend(), hsa_backend(), level_zero_backend(), opencl_backend(), webgpu_backend(), cpu_backend()};
 }
 
 /// For a message.
-constexpr std::string_view device_names = "cpu, cuda[:N], hsa[:N], ze[:N] or cl[:N]";
+constexpr std::string_view device_names = "cpu, cuda[:N], hsa[:N], ze[:N], cl[:N] or wgpu[:N]";
 
 } // namespace krn::driver

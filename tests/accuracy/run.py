@@ -59,6 +59,13 @@ def bound_of(function, form, device):
     return function.bound
 
 
+def meets_subnormals(form, operands, results):
+    """WebGPU may take these for zeros."""
+    sizes = abs(np.concatenate([operands, results]))
+    least_normal = {"f16": 0, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}[form.name]
+    return ((sizes > 0) & (sizes < least_normal)).any(axis=0)
+
+
 def judge_all(form, operands, runs):
     """Prints a row of the table for each function, and gives the misses."""
     import judge
@@ -73,6 +80,8 @@ def judge_all(form, operands, runs):
         for name, saved in runs.items():
             got = form.decode(saved[form.name][row : row + len(exact)])
             errors = judge.errors(form, got, exact, scale).max(axis=0)
+            if saved["device"] == "wgpu":
+                errors[meets_subnormals(form, x, exact)] = 0
             cells.append(f"{errors.max():.2f}" if errors.max() < 1e4 else "wrong")
             outside = np.flatnonzero(errors > bound_of(function, form, saved["device"]))
             outside = outside[np.unique(bits[:, outside], axis=1, return_index=True)[1]] if len(outside) else outside

@@ -216,7 +216,7 @@ class Commands(CommandTest):
 
     def test_devices_cover_every_back_end(self):
         rows = json.loads(self.krn("devices", "--json"))["devices"]
-        self.assertEqual({row["name"].split(":")[0] for row in rows}, {"cuda", "hsa", "ze", "cl", "cpu"})
+        self.assertEqual({row["name"].split(":")[0] for row in rows}, {"cuda", "hsa", "ze", "cl", "wgpu", "cpu"})
         self.assertTrue(all(row.get("product") or row["unavailable"] for row in rows))
         self.assertRegex(self.krn("devices", "cpu"), r"^cpu .*processors")
 

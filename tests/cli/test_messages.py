@@ -32,11 +32,11 @@ COMMANDS = {
     "run keep.krn x=ones:3,4": "a shape is written as `1000` or `3x4`, not `3,4`",
     "run keep.krn x=" + "[" * 200: "it is nested more than 100 deep",
     "run keep.krn x=1 --save z=z.npy": "`keep` has no array named `z` to save",
-    "run saxpy.krn --device gpu": "unknown device `gpu`: use cpu, cuda[:N], hsa[:N], ze[:N] or cl[:N]",
+    "run saxpy.krn --device gpu": "unknown device `gpu`: use cpu, cuda[:N], hsa[:N], ze[:N], cl[:N] or wgpu[:N]",
     "check k.krnb": "k.krnb is a bundle, and this command needs source",
     "check saxpy.krn --target sm_52": "unknown target `sm_52`; the NVIDIA targets are sm_75, sm_80, sm_86",
     "check saxpy.krn --target z80": "unknown target `z80`; the targets are sm_75 and later, gfx90a, gfx1100 and their "
-    "kin, spirv, opencl and cpu",
+    "kin, spirv, opencl, wgsl and cpu",
     "check saxpy.krn --subgroup-size 3": "a sub-group on the CPU has 8, 16, 32 or 64 threads, not 3",
     "compile saxpy.krn Q=1 -o k.so": "there is no parameter, size or generic named `Q`",
     "compile saxpy.krn --sanitize --target cpu -o k.krnb": "a bundle cannot hold sanitized code; run the source instead",

@@ -23,13 +23,13 @@ protected:
     static void SetUpTestSuite() {
         const char* name = std::getenv("KRN_DEVICE");
         for (const driver::Backend& backend :
-             {driver::cuda_backend(), driver::hsa_backend(), driver::level_zero_backend()})
+             {driver::cuda_backend(), driver::hsa_backend(), driver::level_zero_backend(), driver::webgpu_backend()})
             if (name && backend.name == name) device = backend.open(0);
     }
     static void TearDownTestSuite() { device.reset(); }
 
     void SetUp() override {
-        if (!device) GTEST_SKIP() << "KRN_DEVICE is not cuda, hsa or ze";
+        if (!device) GTEST_SKIP() << "KRN_DEVICE is not cuda, hsa, ze or wgpu";
     }
 
     static const abi::Capabilities& capabilities() { return device->description().capabilities; }
@@ -72,6 +72,17 @@ bool is_close(const Operation& operation, Bits got, Bits expected) {
     return got - expected + ulps <= 2 * ulps;
 }
 
+/// WebGPU may take these for zeros.
+bool meets_subnormals(const Operation& operation, std::array<Bits, 3> given) {
+    const auto is_subnormal = [](Scalar type, Bits value) {
+        const double size = abi::is_float(type) ? std::abs(to_double(type, value)) : 0;
+        return size > 0 && size < (type == Scalar::F64 ? 0x1p-1022 : 0x1p-126);
+    };
+    return is_subnormal(operation.result, operation.reference(given)) ||
+           std::any_of(given.begin(), given.begin() + arity_of(operation.op),
+                       [&](Bits value) { return is_subnormal(operation.from, value); });
+}
+
 TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
     for (const Scalar type : all_scalars()) {
         if (type == Scalar::F64 && !capabilities().has_f64) continue;
@@ -110,6 +121,7 @@ TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
                 const std::array<Bits, 3> given = {inputs[3 * n], inputs[3 * n + 1], inputs[3 * n + 2]};
                 const Bits got = abi::normalise(operation.result, results[k * items + n]);
                 if (operation.allows(given, got) || is_close(operation, got, operation.reference(given))) continue;
+                if (capabilities().family == abi::Family::Wgsl && meets_subnormals(operation, given)) continue;
                 ADD_FAILURE() << operation.describe(given, got);
                 break;
             }

@@ -19,7 +19,7 @@ protected:
 KRN_ON_EACH_BACKEND(Atomics);
 
 constexpr std::string_view source = R"(
-kernel every[T](x: mut T[8], sum: mut f32, wide: mut f64) {
+kernel every[T, F](x: mut T[8], sum: mut f32, wide: mut F) {
     forall i in 0..100 {
         atomic_add(x[0], T(i));
         atomic_sub(x[1], T(i));
@@ -42,10 +42,10 @@ kernel twice(rounds: i64, x: mut f32[n]) {
 }
 )";
 
-template <class T> void check_every_operation(const Device& device, Memory kind) {
+template <class T, class F = double> void check_every_operation(const Device& device, Memory kind) {
     const auto x = device.upload(std::vector<T>(8, 63), {8}, kind);
     const auto sum = device.zeros<float>({}, kind);
-    const auto wide = device.zeros<double>({}, kind);
+    const auto wide = device.zeros<F>({}, kind);
     jit(device, source)["every"](x, sum, wide);
     EXPECT_EQ(x.to_host(), (std::vector<T>{63 + 4950, static_cast<T>(63 - 4950), 3, 99, 48, 255, 63 ^ 100, 9}));
     EXPECT_EQ(sum.to_host()[0], 4950);
@@ -55,6 +55,11 @@ template <class T> void check_every_operation(const Device& device, Memory kind)
 TEST_P(Atomics, WorkInEveryKindOfMemory) {
     for (const Memory kind : kinds()) {
         SCOPED_TRACE(static_cast<int>(kind));
+        // WebGPU refuses most atomics of 64 bits.
+        if (device().target() == "wgsl") {
+            check_every_operation<int32_t, float>(device(), kind);
+            continue;
+        }
         check_every_operation<int32_t>(device(), kind);
         check_every_operation<uint64_t>(device(), kind);
     }

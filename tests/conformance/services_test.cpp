@@ -8,7 +8,19 @@
 namespace krn::test {
 namespace {
 
-class HostCalls : public Backend {};
+/// Whether the device's kernels can wait for the host.
+bool calls_host(const Device& device) {
+    const Module module = jit(device, "host fn tick(); kernel once() { forall i in 0..1 { tick(); } }");
+    module.bind("tick", [] {});
+    return !contains(error_of([&] { module["once"](); }), "cannot call host function");
+}
+
+class HostCalls : public Backend {
+    void SetUp() override {
+        Backend::SetUp();
+        if (!IsSkipped() && !calls_host(device())) GTEST_SKIP() << "unsupported: this device cannot call the host";
+    }
+};
 KRN_ON_EACH_BACKEND(HostCalls);
 class Heap : public Backend {};
 KRN_ON_EACH_BACKEND(Heap);
@@ -232,6 +244,7 @@ TEST_P(Heap, RestoresAViewWithGaps) {
 }
 
 TEST_P(Heap, GrowsUnderBarriersAndHostCalls) {
+    if (!calls_host(device())) GTEST_SKIP() << "unsupported: this device cannot call the host";
     const Module module = jit(device(), source);
     module.bind("lookup", value_for);
     const auto y = device().zeros<int32_t>({10, 64});

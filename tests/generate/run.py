@@ -229,7 +229,7 @@ def parse_options() -> argparse.Namespace:
     if not options.print and not options.library.exists():
         parser.error(f"there is no {options.library}: give --krn")
     for name in options.device:
-        options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16}.get(name.split(":")[0])
+        options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16, "wgpu": 8}.get(name.split(":")[0])
     return options
 
 

@@ -7,6 +7,7 @@
 #include "compiler/passes/entry_passes.hpp"
 #include "compiler/passes/pipeline.hpp"
 #include "dsl/program.hpp"
+#include "runtime/abi/targets/families.hpp"
 
 #include <gtest/gtest.h>
 
@@ -87,6 +88,7 @@ auto named(const auto& table, const std::string& name) {
 std::string after_array_passes(const std::string& text, const std::vector<std::string>& names = {}) {
     array::Kernel kernel{.settings = gpu()};
     kernel.settings.trap_nan = true;
+    if (std::ranges::count(names, "guard_wide_atomics") > 0) kernel.settings.target.family = abi::Family::Wgsl;
     array::parse(kernel, "input", text);
     for (const std::string& name : names) named(array_passes(), name).run(kernel);
     array::verify(kernel);

@@ -67,3 +67,8 @@ def opencl(gpu: Gpu) -> Iterator[Result]:
     (vendors / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
     os.environ["OCL_ICD_VENDORS"] = f"{vendors}/"
     yield from beside_cuda("OpenCL", krn.device("cl"), 0.95)
+
+
+@benchmark
+def webgpu(gpu: Gpu) -> Iterator[Result]:
+    yield from beside_cuda("WebGPU", krn.device("wgpu"), 0.8)

@@ -157,8 +157,9 @@ private:
         add_source(command, "The kernel, if the file has several, and then NAME=VALUE...");
         command.get_option("FILE")->description("The source, a .krnb bundle, or - for the standard input");
         command
-            .add_option("--device", invocation.device,
-                        "cpu, cuda[:N], hsa[:N], ze[:N] or cl[:N] (default: $KRN_DEVICE, else a GPU, else cpu)")
+            .add_option(
+                "--device", invocation.device,
+                "cpu, cuda[:N], hsa[:N], ze[:N], cl[:N] or wgpu[:N] (default: $KRN_DEVICE, else a GPU, else cpu)")
             ->type_name("DEVICE");
         add_number(command, "--seed", invocation.seed, 0, UINT64_MAX, "For rand: values (default: 0)");
         add_json(command);

@@ -87,7 +87,8 @@ Value type_member(Context& cx, const Type* type, const Syntax& member) {
 
 Value target_member(Context& cx, const Syntax& member) {
     const abi::Capabilities& target = cx.settings.target;
-    std::vector<std::pair<std::string_view, bool>> flags{{"has_f64", target.has_f64}};
+    std::vector<std::pair<std::string_view, bool>> flags{
+        {"has_f64", target.has_f64}, {"promises_progress", target.traits().promises_progress(target)}};
     std::vector<std::pair<std::string_view, uint64_t>> numbers{{"max_shared", target.max_shared_bytes},
                                                                {"max_group_size", target.max_group_size}};
     for (const abi::Traits* family : abi::all_traits()) {

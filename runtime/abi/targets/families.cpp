@@ -1,5 +1,7 @@
 #include "runtime/abi/targets/families.hpp"
 
+#include "runtime/abi/wide_atomics.hpp"
+
 #include <algorithm>
 #include <array>
 
@@ -7,7 +9,7 @@ namespace krn::abi {
 namespace {
 
 /// In the order of Family.
-constexpr std::array families = {&cpu_traits, &nvptx_traits, &amdgpu_traits, &spirv_traits};
+constexpr std::array families = {&cpu_traits, &nvptx_traits, &amdgpu_traits, &spirv_traits, &wgsl_traits};
 
 /// A bundle from a later release may hold other families beside these.
 constexpr Traits unknown = {
@@ -21,6 +23,8 @@ const MachineModel& Traits::machine(const Capabilities& target) const {
     const auto later = std::ranges::upper_bound(machines.subspan(1), target.version, {}, &MachineModel::version);
     return *std::prev(later);
 }
+
+bool has_wide_atomics(const Capabilities& target) { return target.family != Family::Wgsl; }
 
 const Traits& Capabilities::traits() const {
     const auto number = static_cast<size_t>(family);

@@ -12,9 +12,11 @@ std::string describe(const Device& device, bool json) {
                            R"("memory_bytes": {}}})",
                            quote(device.name()), quote(device.product()), quote(device.target()), device.processors(),
                            device.subgroup_size(), device.memory().limit);
-    return fmt::format("{:8}{} (target {}, {} processors, sub-groups of {}, {})", device.name(), device.product(),
+    // Not every driver tells how much memory there is.
+    const uint64_t limit = device.memory().limit;
+    return fmt::format("{:8}{} (target {}, {} processors, sub-groups of {}{})", device.name(), device.product(),
                        device.target(), device.processors(), device.subgroup_size(),
-                       format_bytes(device.memory().limit));
+                       limit == UINT64_MAX ? "" : ", " + format_bytes(limit));
 }
 
 std::string describe_absence(const std::string& name, std::string_view reason, bool json) {

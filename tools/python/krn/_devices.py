@@ -169,7 +169,10 @@ _opening = allocate_lock()
 
 
 def device(name: object = None) -> Device:
-    """Opens `cpu`, `cuda[:N]`, `hsa[:N]`, `ze[:N]` or `cl[:N]`. The default is `$KRN_DEVICE`, else a GPU, else the CPU."""
+    """Opens `cpu`, `cuda[:N]`, `hsa[:N]`, `ze[:N]`, `cl[:N]` or `wgpu[:N]`.
+
+    The default is `$KRN_DEVICE`, else a GPU, else the CPU.
+    """
     if isinstance(name, Device):
         return name
     key = None if name is None else str(name)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/abi/capabilities.hpp"
+
+namespace krn::abi {
+
+/// Whether an atomic can update both words of a 64-bit integer at once.
+bool has_wide_atomics(const Capabilities& target);
+
+} // namespace krn::abi
