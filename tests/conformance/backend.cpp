@@ -9,7 +9,7 @@ const char* chosen() { return std::getenv("KRN_TEST_DEVICE"); }
 
 std::vector<std::string> device_names() {
     if (chosen() != nullptr) return {chosen()};
-    return {"cpu", "cuda", "hsa", "ze", "wgpu"};
+    return {"cpu", "cuda", "hsa", "ze", "cl", "wgpu"};
 }
 
 void Backend::SetUp() {

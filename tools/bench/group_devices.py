@@ -49,7 +49,7 @@ def beside_cuda(label: str, device: krn.Device, target: float) -> Iterator[Resul
         timers, errors = [], []
         for each in (device, krn.device("cuda")):
             stream, y = each.stream(), krn.zeros(tuple(wanted.shape), krn.f32, each)
-            call = partial(module[kernel], krn.array(on_host, device=each), y, stream=stream)
+            call = partial(module[kernel].on(stream), krn.array(on_host, device=each), y)
             call()
             stream.synchronize()
             errors.append(distance(torch.tensor(y.__array__()), wanted))

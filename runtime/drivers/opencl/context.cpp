@@ -16,7 +16,10 @@ bool is_out_of_room(cl_int result) {
 Context::Context(Device chosen)
     : device(std::move(chosen)),
       handle(create("open the device", api().clCreateContext, nullptr, 1, &device.handle, nullptr, nullptr)),
-      mapping(device.maker == Device::Maker::Nvidia ? create_queue() : nullptr) {}
+      mapping(device.maker == Device::Maker::Nvidia ? create_queue() : nullptr) {
+    // PoCL's usual way to run a group's threads by turns miscompiles barriers in loops. Nothing else picks its other.
+    if (device.maker == Device::Maker::PoclCpu) setenv("POCL_WORK_GROUP_METHOD", "cbs", 1);
+}
 
 QueueHandle Context::create_queue() const {
     const cl_queue_properties timed[] = {CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE, 0};

@@ -38,8 +38,9 @@ struct Facts {
 Device::Maker maker_of(const Facts& facts) {
     if (facts.number<cl_uint>(CL_DEVICE_VENDOR_ID) == nvidia && facts.has("cl_nv_device_attribute_query"))
         return Device::Maker::Nvidia;
-    const bool is_cpu = facts.has_bits(CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU);
-    return is_cpu && facts.has("cl_intel_vec_len_hint") ? Device::Maker::IntelCpu : Device::Maker::Other;
+    if (!facts.has_bits(CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU)) return Device::Maker::Other;
+    if (facts.lists(CL_DEVICE_VERSION, "PoCL")) return Device::Maker::PoclCpu;
+    return facts.has("cl_intel_vec_len_hint") ? Device::Maker::IntelCpu : Device::Maker::Other;
 }
 
 /// NVIDIA's driver takes no SPIR-V, but it takes PTX as a binary.

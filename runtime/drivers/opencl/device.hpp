@@ -8,7 +8,7 @@ namespace krn::driver::opencl {
 
 struct Device {
     /// Whose driver it is, where that changes how code is loaded.
-    enum class Maker : uint8_t { Other, Nvidia, IntelCpu };
+    enum class Maker : uint8_t { Other, Nvidia, IntelCpu, PoclCpu };
 
     cl_device_id handle = nullptr;
     Maker maker = Maker::Other;
