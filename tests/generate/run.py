@@ -54,6 +54,8 @@ GENERATORS = {family.__name__: family.generate for family in FAMILIES}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
 LOCATED = re.compile(r"[^\n]*:\d+:\d+: error: (?!internal)")
+# The atomics that WebGPU cannot make right.
+LIMIT_OF_DEVICE = re.compile(r"[^\n]*:\d+:\d+: error: (WebGPU has no atomics of f64|WebGPU's atomics|this device has no 64-bit)")
 
 
 def differs(got: Data, wanted: Data, signed_zeros: bool) -> Data:
@@ -149,7 +151,7 @@ class Trial:
         outcomes = self.runner.run(program, setting)
         results = [each for each in outcomes if not isinstance(each, str)]
         for failure in (each for each in outcomes if isinstance(each, str)):
-            if not (LOCATED.match(failure) and "`no_grad`" in failure):
+            if not (LOCATED.match(failure) and "`no_grad`" in failure or LIMIT_OF_DEVICE.match(failure)):
                 return failure
             self.refused.add(program.source)
             self.calls["were refused: " + failure.splitlines()[0].partition("error: ")[2]] += 1
@@ -166,6 +168,9 @@ class Trial:
         if self.options.kind == "gradients":
             return self.gradient_fault(program, setting)
         for call, right, got in zip(program.calls, self.wanted(program, setting), self.runner.run(program, setting)):
+            if isinstance(got, str) and LIMIT_OF_DEVICE.match(got):
+                self.refused.add(program.source)
+                continue
             if program.may_be_refused and isinstance(got, str) and LOCATED.match(got) and not FAILED_CHECK.search(got):
                 self.refused.add(program.source)
                 continue
@@ -229,7 +234,8 @@ def parse_options() -> argparse.Namespace:
     if not options.print and not options.library.exists():
         parser.error(f"there is no {options.library}: give --krn")
     for name in options.device:
-        options.subgroup_size = options.subgroup_size or {"cuda": 32, "hsa": 64, "ze": 16, "wgpu": 8}.get(name.split(":")[0])
+        sizes = {"cuda": 32, "hsa": 64, "ze": 16, "wgpu": 8}
+        options.subgroup_size = options.subgroup_size or sizes.get(name.split(":")[0])
     return options
 
 
