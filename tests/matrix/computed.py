@@ -79,6 +79,18 @@ def for_weights(scale):
         yield {"dy": dy, "x": x}, einsum("bijo,bijeuv->ouve", dy, sliding_window_view(x, (3, 3), (1, 2))[:, ::2, ::2])
 
 
+def for_weights_first(scale):
+    for n, c, outputs, oh, ow in [(3 * scale, 8 * scale, 24 * scale, 5, 8), (2, 16, 17 * scale, 7 * scale, 7)]:
+        dy, x = whole(n, outputs, oh, ow), spoiled(whole(n, c, oh + 2, ow + 2))
+        yield {"dy": dy, "x": x}, einsum("boij,beijuv->oeuv", dy, sliding_window_view(x, (3, 3), (2, 3)))
+
+
+def gated(scale):
+    for s, m, k, n in [(2, 21 * scale**3, 264, 40 * scale**3), (1, 45 * scale**3, 328, 35 * scale**3), (3, 7, 301, 19)]:
+        x, (gate, up), rest = whole(s, m, k), whole(2, n, k), spoiled(whole(s, m, n))
+        yield {"x": x, "gate": gate, "up": up, "rest": rest}, np.maximum(x @ gate.T, 0) * (x @ up.T) + rest
+
+
 def experts(scale):
     for m, k, n in [(21 * scale, 72, 43 * scale), (9, 35, 20)]:
         x, w, pick = spoiled(whole(3, m, k)), whole(4, n, k), np.array([3, 0, 3], np.int32)
@@ -167,7 +179,7 @@ FLOATS = ["bf16", "f16", "f32"]
 FORMS = {
     channels_last: [{"T": each} for each in FLOATS] + [{"T": "f64", "A": "f64"}],
     **{form: [{"T": each} for each in FLOATS]
-       for form in [channels_first, volume, for_input, for_weights, experts, masked, given]},
+       for form in [channels_first, volume, for_input, for_weights, for_weights_first, gated, experts, masked, given]},
     byte_weights: [{}],
     nibbles: [{"T": "f16"}, {"T": "f32"}],
     codebook: [{}],
@@ -179,7 +191,7 @@ FORMS = {
     half_real: [{}],
     conjugate: [{"T": "c64"}, {"T": "c128"}],
 }
-RESULTS = {for_input: "dx", for_weights: "df"}
+RESULTS = {for_input: "dx", for_weights: "df", for_weights_first: "df"}
 
 
 def failures():

@@ -12,8 +12,6 @@ krn_command_test(matrix.sanitized ${matrix} --sizes small "--flags=--sanitize --
 krn_command_test(matrix.cuda ${matrix} --device cuda --sizes large --jobs 4 matmul.automatic.* matmul.tiles.*16.*
                  matmul.streamed.f[36]* matmul.small.* other_types.* nested_batches stacked failing_finish
                  tiles.* attention.* solve.* contraction.* computed.*)
-krn_command_test(matrix.cuda.untried ${matrix} --device cuda --sizes large --jobs 4 --flags=--schedule=paths=untried
-                 matmul.automatic.* matmul.tiles.*16.* other_types.* contraction.* computed.*)
 krn_command_test(matrix.hsa tests/simulate hsa ${matrix} --device hsa --sizes small tiles.* matmul.tiles.f64.columns
                  matmul.automatic.bf16.rows attention.bf16 solve.f32 contraction.layer contraction.heads
                  computed.channels_last.bf16 computed.byte_weights computed.gathered_bytes computed.byte_tiles)

@@ -14,10 +14,12 @@ namespace {
 using ir::Block;
 
 /// How the library goes through an operand, as in stdlib/linalg/computed/forms.krn.
-enum Form : uint8_t { AlongTerms = 0, Across = 1, AlongLines = 2, Copied = 4 };
+enum Form : uint8_t { AlongTerms = 0, Across = 1, AlongLines = 2, Copied = 4, Matrix = 8 };
 
 /// Of packed integers that become floats, so that a load is wide even so.
 constexpr int64_t longest_run = 16;
+/// Of a matrix that a copy engine fetches.
+constexpr int64_t longest_stride = int64_t{1} << 38;
 /// On the CPU a step stays within a block.
 constexpr int64_t longest_step = 4096;
 
@@ -135,6 +137,42 @@ private:
         return reader;
     }
 
+    /// Of a factor that is a copy. Null unless its lines and its terms are each evenly spaced, and no two of its
+    /// elements are one. Otherwise, a Bool of the host's that says that its strides are positive.
+    Value is_matrix(size_t side, bool along_lines) {
+        Value load = factor(side);
+        while (load->is(Op::Cast) || added_to_zero(load))
+            load = load->is(Op::Cast) ? load->operands[0] : added_to_zero(load);
+        if (load->kind != Kind::Load || formula.guard(load)->integer() != 1 ||
+            load->operands[1]->kind != Kind::Subscript)
+            return nullptr;
+        const Values& subscripts = load->operands[1]->operands;
+        const Values strides = Layout::of(subscripts[0]).strides;
+        Values slopes(stage.indices.size(), b.i64(0));
+        for (size_t d = 0; d < strides.size(); ++d) {
+            Value index = subscripts[d + 1];
+            if (formula.is_host(index)) continue;
+            if (index->kind != Kind::Argument) return nullptr;
+            slopes[index->number] = b.add(slopes[index->number], strides[d]);
+        }
+        const Layout dense{nullptr, nullptr, stage.extents(), slopes};
+        if (!follow_on(dense, batch) || !follow_on(dense, lines[side]) || !follow_on(dense, terms)) return nullptr;
+        Value pitch = slopes[(along_lines ? terms : lines[side]).back()];
+        Value apart = batch.empty() ? b.i64(0) : slopes[batch.back()];
+        return b.both(b.both(b.lt(b.i64(0), pitch), b.le(b.i64(0), apart)),
+                      b.lt(b.max(pitch, apart), b.i64(longest_stride)));
+    }
+
+    /// Whether these indices go through the layout as one would.
+    bool follow_on(const Layout& layout, const Positions& indices) {
+        Polynomials polynomials;
+        for (size_t d = 1; d < indices.size(); ++d) {
+            Value next = b.mul(layout.strides[indices[d]], layout.shape[indices[d]]);
+            if ((polynomials.of(layout.strides[indices[d - 1]]) - polynomials.of(next)).constant() != 0) return false;
+        }
+        return true;
+    }
+
     /// Runs that the last index never cuts. One along the lines is good only if it is a wide load.
     Reader by_whole_runs(size_t side, bool may_follow_lines = true) {
         const bool along_terms = is_dense_along(side, terms);
@@ -154,6 +192,10 @@ private:
         if (const Values source = again.locate(factor(side), type); !source.empty()) {
             locate->give(source);
             reader.form |= Copied;
+            if (Value holds = is_matrix(side, along_lines)) {
+                reader.form |= Matrix;
+                reader.conditions = b.both(reader.conditions, holds);
+            }
             reader.locate = std::move(locate);
         } else if (run.is_wide(load)) {
             locate->give({again.address_of(load), locate->b.constant(Scalar::U64, 0)});
@@ -207,9 +249,7 @@ private:
             if (indices.empty()) continue;
             Values extents = picked(result.shape, indices);
             Values strides = picked(result.strides, indices);
-            bool follow_on = true;
-            for (size_t d = 1; d < indices.size(); ++d) follow_on &= strides[d - 1] == b.mul(strides[d], extents[d]);
-            if (follow_on) {
+            if (follow_on(result, indices)) {
                 extents = {count(indices)};
                 strides = {strides.back()};
             }
@@ -224,11 +264,11 @@ private:
     Value has_runs() {
         const Layout result = Layout::of(store->operands[1]->operands[0]);
         const auto is_whole = [&](Value value) { return b.eq(b.rem(value, b.i64(finished_run)), b.i64(0)); };
-        Value dense = b.i64(1);
-        size_t outer = result.shape.size();
-        while (outer > lines[1].front() && result.strides[outer - 1] == dense)
-            dense = b.mul(dense, result.shape[--outer]);
-        Value holds = b.both(is_whole(dense), is_whole(result.offset));
+        Positions dense = lines[1];
+        while (!follow_on(result, dense)) dense.erase(dense.begin());
+        const size_t outer = dense.front();
+        Value holds =
+            b.both(b.eq(result.strides.back(), b.i64(1)), b.both(is_whole(count(dense)), is_whole(result.offset)));
         for (size_t d = 0; d < outer; ++d) holds = b.both(holds, is_whole(result.strides[d]));
         return holds;
     }

@@ -98,7 +98,8 @@ Values Run::elements(Value term, Scalar type) {
         for (size_t e = 0; e < points.size(); ++e)
             made.push_back(b.select(values(term->operands[0])[e], yes[e], no[e]));
     } else if (is_own && term->is(Op::Cast) && abi::is_float(type) && !abi::is_float(term->operands[0]->type)) {
-        for (Value integer : values(term->operands[0])) made.push_back(small_to_float(integer, type));
+        for (Value integer : values(term->operands[0]))
+            made.push_back(small_to_float(integer, plain_range(term->operands[0]), type));
     } else {
         for (Value value : values(term)) made.push_back(b.cast(value, type));
     }
@@ -106,14 +107,18 @@ Values Run::elements(Value term, Scalar type) {
 }
 
 // GPUs convert at a fraction of the rate at which they add. From 1.5 times a power of two on, floats count in ones.
-Value Run::small_to_float(Value integer, Scalar type) {
+Value Run::small_to_float(Value integer, Interval range, Scalar type) {
     if (kernel.settings.target.traits().runs_on_host || type == Scalar::F64 || integer->type == Scalar::Bool)
         return b.cast(integer, type);
     const bool is_f16 = type == Scalar::F16;
     const Scalar real = is_f16 ? Scalar::F16 : Scalar::F32;
     const Scalar word = is_f16 ? Scalar::U16 : Scalar::U32;
-    Value base = b.real(real, is_f16 ? 0x600 : 0xc00000);
-    Value shifted = b.add(b.cast(integer, word), b.convert(Op::Bitcast, base, word));
+    // Counted from its least value, an integer that was unpacked from a byte only has to be joined to the exponent.
+    Value base = b.real(real, is_f16 ? 0x600 - static_cast<double>(range.low) : 0xc00000);
+    Value shifted =
+        is_f16 && integer->type == Scalar::I8 && range.low == INT8_MIN
+            ? b.compute(Op::Xor, {b.cast(b.cast(integer, Scalar::U8), word), b.convert(Op::Bitcast, base, word)})
+            : b.add(b.cast(integer, word), b.convert(Op::Bitcast, base, word));
     Value exact = b.sub(b.convert(Op::Bitcast, shifted, real), base);
     if (type != Scalar::BF16) return exact;
     Value top = b.compute(Op::Shr, {b.convert(Op::Bitcast, exact, word), b.constant(word, 16)});
@@ -150,7 +155,7 @@ Value Run::compute(Value term, Values operands) {
     b.where = term->where;
     if (term->op == Op::Cast && abi::is_float(term->type) && abi::is_integer(operands[0]->type) &&
         plain_range(term->operands[0]).within({-256, 256}))
-        return small_to_float(operands[0], term->type);
+        return small_to_float(operands[0], plain_range(term->operands[0]), term->type);
     const int64_t constant = term->type == Scalar::I64 && operands.size() == 2 ? operands[1]->integer().value_or(0) : 0;
     Value simpler = nullptr;
     if (constant > 0 && constant < INT32_MAX) {

@@ -57,7 +57,7 @@ private:
     Value compute(Value term, Values operands);
     Value divide(Op op, Value dividend, int64_t divisor);
     Value value_of(const Polynomial& sum);
-    Value small_to_float(Value integer, Scalar type);
+    Value small_to_float(Value integer, Interval range, Scalar type);
     Positions positions(Value load);
     Values load(Value term);
     Copy copy_of(Value term, Scalar type);

@@ -6,6 +6,7 @@
 #include "compiler/targets/nvptx/chips.hpp"
 #include "compiler/targets/nvptx/clusters.hpp"
 #include "compiler/targets/nvptx/libclc.hpp"
+#include "compiler/targets/nvptx/pairs.hpp"
 #include "compiler/targets/nvptx/repairs.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
 #include "runtime/abi/status.hpp"
@@ -184,6 +185,7 @@ public:
         for (llvm::Function& function : module) {
             nvptx::spell_out_atomics(function, job.settings.target.version);
             nvptx::mask_chosen_shifts(function);
+            nvptx::compute_in_pairs(function);
             lift_cluster_size(function);
         }
     }
