@@ -46,6 +46,7 @@ constexpr EntryPass entry_passes[] = {
     {"hoist_checks", on_function<hoist_checks>, optimises},
     {"version_loops", on_function<version_loops>, optimises_scalars},
     {"remove_dead_code", drop_dead_code, optimises},
+    {"overlap_trips", on_function<overlap_trips>, optimises},
     {"unroll_loops", on_function<unroll_loops>,
      [](const EntryCode& code) { return optimises(code) && code.traits().unrolls_loads; }},
     {"merge_accesses", on_function<merge_accesses>,

@@ -1,4 +1,5 @@
 #include "compiler/ir/cloner.hpp"
+#include "compiler/ir/marks.hpp"
 #include "compiler/ir/prover.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -103,7 +104,7 @@ private:
         const auto is_left = [&](const Instr* instr) {
             return instr->kind == Kind::Check && std::ranges::count(checks, instr) == 0;
         };
-        if (checks.empty() || ir::contains(body, is_left)) return false;
+        if (checks.empty() || (loop->text != lanes_share && ir::contains(body, is_left))) return false;
         // What was proved inside the loop need not hold before it.
         for (Instr* instr : arithmetic) instr->plain = false;
 
@@ -131,6 +132,12 @@ private:
         std::erase_if(body, [&](const Instr* instr) { return std::ranges::count(checks, instr) != 0; });
         b.append(loop);
         b.branch(b.lt(stop, end), [&] {
+            // A division would take more registers than the loop.
+            if (!step->integer()) {
+                b.loop(begin, end, step, [&](Value index) { at_index(arithmetic, loop, index).copy(checks); })->number =
+                    1;
+                return;
+            }
             Value next = b.add(begin, b.mul(b.cdiv(b.max(b.sub(stop, begin), b.i64(0)), step), step));
             b.branch(b.lt(next, end), [&] { at_index(arithmetic, loop, next).copy(checks); });
         });
@@ -154,8 +161,47 @@ private:
     }
 };
 
+/// If the index's only use is to be added to the start of its range, makes the loop count that sum, which its checks
+/// then bound.
+void rebase(Builder& b, Instr* loop) {
+    Block& body = loop->blocks[0];
+    Values users;
+    ir::walk(body, [&](Instr* instr) {
+        if (std::ranges::count(instr->operands, loop) != 0) users.push_back(instr);
+    });
+    if (users.size() != 1 || !users[0]->is(Op::Add)) return;
+    Value sum = users[0];
+    Value start = sum->operands[sum->operands[0] == loop ? 1 : 0];
+    if (start == loop || ir::contains(body, [&](const Instr* instr) { return instr == start; })) return;
+    // Only then can the sums not overflow.
+    Value count = loop->operands[1];
+    const auto is_length = [&](Value value) { return value->is(Op::Sub) && value->operands[1] == start; };
+    if (!is_length(count) && !(count->is(Op::Min) && std::ranges::any_of(count->operands, is_length))) return;
+    loop->operands[0] = b.add(start, b.min(loop->operands[0], count));
+    loop->operands[1] = is_length(count) ? count->operands[0] : b.add(start, count);
+    ir::walk(body, [&](Instr* instr) { std::ranges::replace(instr->operands, sum, loop); });
+}
+
+void rebase_shares(Builder& b, Block& block) {
+    Block rebuilt;
+    b.inside(rebuilt, [&] {
+        for (Instr* instr : block) {
+            for (Block& inner : instr->blocks) rebase_shares(b, inner);
+            if (instr->kind == Kind::For && instr->text == lanes_share) rebase(b, instr);
+            b.append(instr);
+        }
+    });
+    block = std::move(rebuilt);
+}
+
 } // namespace
 
-void hoist_checks(ir::Function& function) { Hoister(function).rebuild(function.body); }
+void hoist_checks(ir::Function& function) {
+    if (ir::contains(function.body, [](const Instr* instr) { return instr->text == lanes_share; })) {
+        Builder b(function);
+        rebase_shares(b, function.body);
+    }
+    Hoister(function).rebuild(function.body);
+}
 
 } // namespace krn::passes

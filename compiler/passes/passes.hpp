@@ -17,6 +17,8 @@ void hoist_checks(ir::Function& function);
 void flatten_branches(ir::Function& function);
 /// Gives a short loop a copy without the checks on its index, which runs if they hold in its first and last trips.
 void version_loops(ir::Function& function);
+/// Makes a lane load the terms of several trips of its share before it adds the first.
+void overlap_trips(ir::Function& function);
 /// Asks for short loops that wait on global memory to be unrolled, so that several loads are in flight.
 void unroll_loops(ir::Function& function);
 /// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.

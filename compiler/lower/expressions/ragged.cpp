@@ -1,10 +1,9 @@
 #include "compiler/lower/expressions/ragged.hpp"
 
-#include "compiler/ir/cloner.hpp"
+#include "compiler/ir/marks.hpp"
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace krn::lower {
 namespace {
@@ -24,7 +23,6 @@ constexpr int64_t threads_in_a_device = 1 << 18;
 constexpr int64_t long_range = 2048;
 constexpr int64_t few_ranges = 8192;
 constexpr int64_t lanes_in_a_group = 256;
-constexpr int64_t trips_at_once = 4;
 
 bool reads(const Instr* instr) { return instr->kind == Kind::Load || instr->kind == Kind::Element; }
 
@@ -155,30 +153,7 @@ Value lanes_for(Context& cx, const RaggedRange& range) {
 void overlap_trips(Context& cx, Instr* loop) {
     const abi::Capabilities& target = cx.kernel.settings.target;
     if (target.traits().machine(target).has_cores()) return;
-    const Saved saved(cx);
-    Builder& b = cx.b;
-    const bool fast = b.fast;
-    const ir::Block body = std::exchange(loop->blocks[0], {});
-    const auto adding = std::ranges::find_if(body, [](const Instr* instr) {
-        return instr->kind == Kind::Variable || instr->kind == Kind::Get || instr->kind == Kind::Set;
-    });
-    Value step = loop->operands[2];
-    run_on_host(cx, [&] { loop->operands[2] = b.mul(step, b.i64(trips_at_once)); });
-    b.inside(loop->blocks[0], [&] {
-        std::vector<ir::Cloner> trips(trips_at_once, ir::Cloner(b));
-        Values wanted{b.boolean(true)};
-        // A trip past the end repeats the first, and adds nothing.
-        for (int64_t k = 1; k < trips_at_once; ++k) {
-            Value trip = b.add(loop, b.mul(step, b.i64(k)));
-            wanted.push_back(b.lt(trip, loop->operands[1]));
-            trips[k].copies[loop] = b.select(wanted.back(), trip, loop);
-        }
-        for (auto instr = body.begin(); instr != adding; ++instr)
-            for (ir::Cloner& trip : trips) trip.copy(*instr);
-        for (int64_t k = 0; k < trips_at_once; ++k)
-            b.branch(wanted[k], [&] { trips[k].copy(ir::Block(adding, body.end())); });
-    });
-    b.fast = fast;
+    if (loop->text.empty()) loop->text = ir::lanes_share;
 }
 
 } // namespace krn::lower

@@ -17,8 +17,8 @@ Value lanes_for(Context& cx, const RaggedRange& range);
 /// If `element` always reads a `let` that follows a product of matrices point by point, with `index` and each of `row`
 /// among its subscripts, gives its size along `index`. Otherwise null.
 Value row_of_scores(const Kernel& kernel, const ir::Block& element, Value index, const Values& row);
-/// On a GPU, makes a lane's loop load the terms of several trips before it adds the first. Its body has no blocks or
-/// effects, and its step is the host's.
+/// On a GPU, asks that a lane's loop load the terms of several trips before it adds the first. Its body has no blocks
+/// or effects.
 void overlap_trips(Context& cx, Instr* loop);
 
 } // namespace krn::lower

@@ -225,7 +225,9 @@ private:
         Instr* inner = nullptr;
         ir::Block blocks;
         b.inside(blocks, [&] {
-            b.loop(trips.begin, trips.count, reach, [&](Value begin) {
+            // With a plain start, LLVM would keep each of a lane's many sums of it in registers.
+            const bool is_shared = is_ragged && trips.step->integer() != 1;
+            b.loop(is_shared ? b.min(trips.begin, trips.count) : trips.begin, trips.count, reach, [&](Value begin) {
                 inner = b.loop(begin, b.min(b.add(begin, reach), trips.count), trips.step, add);
                 if (cx.differentiated != 0) inner->text = in_blocks;
                 end_block();
