@@ -23,6 +23,7 @@ public:
     const abi::Plan& plan() const override { return lowered.plan(); }
     std::shared_ptr<const abi::Image> image(uint32_t entry) override;
     abi::Specialisation& callee(uint32_t index) override;
+    abi::Specialisation& tailored(uint32_t index, std::span<const abi::Bits> keys) override;
     void prepare(std::span<const Wanted> entries) override;
     abi::StepFacts explain(uint32_t step) const override {
         return guarded([&] { return lowered.explain(step); });
@@ -146,6 +147,10 @@ abi::Specialisation& Specialisation::callee(uint32_t index) {
     return *guarded([&] { return &provider.of(lowered.callee(index)); });
 }
 
+abi::Specialisation& Specialisation::tailored(uint32_t index, std::span<const abi::Bits> keys) {
+    return *guarded([&] { return &provider.of(lowered.tailored(index, keys)); });
+}
+
 void Specialisation::prepare(std::span<const Wanted> entries) {
     if (entries.size() < 2) return;
     std::atomic<size_t> next = 0;
@@ -180,6 +185,7 @@ Module load_on_demand(const std::shared_ptr<const Unit>& unit, const Device& dev
                             fmt::format("{} has no sub-groups of {} threads; it has {}", runner.name(),
                                         target.subgroup_size, fmt::join(description.subgroup_sizes, ", ")));
     abi::Settings settings = unit->settings_for(target);
+    settings.compiles_late = true;
     if (named_option(options, "lines").empty()) settings.lines = tools_want_lines();
     std::erase_if(settings.subgroup_sizes,
                   [&](uint32_t size) { return std::ranges::count(description.subgroup_sizes, size) == 0; });

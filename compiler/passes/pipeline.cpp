@@ -10,6 +10,7 @@
 #include "compiler/passes/entry_passes.hpp"
 #include "compiler/plan/explain.hpp"
 
+#include <fmt/ranges.h>
 #include <mutex>
 #include <utility>
 
@@ -106,6 +107,17 @@ const Lowered& Lowered::callee(uint32_t index) const {
         if (!call->samples[0] && other.samples[0] && other.callee.key == call->callee.key) call = &other;
     auto lowered = std::make_unique<State>(call->callee.lower, kernel.settings, kernel.locate, call->samples);
     known.reset(new Lowered(callees, std::move(lowered)));
+    return *known;
+}
+
+const Lowered& Lowered::tailored(uint32_t index, std::span<const abi::Bits> keys) const {
+    const Kernel& kernel = state->kernel;
+    const Callee& callee = kernel.calls.at(index).callee;
+    const std::lock_guard lock(callees.mutex);
+    std::unique_ptr<Lowered>& known = callees.by_key[fmt::format("{} {}", callee.key, fmt::join(keys, " "))];
+    const auto lower = [&](Kernel& empty) { callee.tailor(empty, keys); };
+    if (!known)
+        known.reset(new Lowered(callees, std::make_unique<State>(lower, kernel.settings, kernel.locate, Samples())));
     return *known;
 }
 

@@ -26,6 +26,8 @@ public:
     /// What the kernel's call `index` runs, which is lowered now if it must be. It is one object for all the calls of
     /// one instance, and lives as long as the kernel that the host calls. Calls may form a cycle.
     const Lowered& callee(uint32_t index) const;
+    /// Likewise, for a call whose `keys` pick the instance.
+    const Lowered& tailored(uint32_t index, std::span<const abi::Bits> keys) const;
     /// Also lowers the deferred callees that are given the user's functions, to find the mistakes in those.
     void lower_users_code() const;
 

@@ -133,7 +133,8 @@ private:
         const KernelCall& call = kernel.calls[instr->number];
         step(StepKind::Call, instr);
         plan.steps.back().index = static_cast<uint32_t>(plan.kernel_calls.size());
-        plan.kernel_calls.push_back({static_cast<uint32_t>(instr->number), call.site, call.callee.deferred});
+        plan.kernel_calls.push_back(
+            {static_cast<uint32_t>(instr->number), call.site, call.callee.deferred, call.callee.keys});
     }
 
     void write_variable(const Instr* instr) {
@@ -177,6 +178,7 @@ private:
             case Kind::Zero: step(StepKind::Zero, instr); break;
             case Kind::Release: step(StepKind::Release, instr); break;
             case Kind::Room: step(StepKind::Room, instr); break;
+            case Kind::Repeat: step(StepKind::Repeat, instr); break;
             case Kind::Overlaps: step(StepKind::Overlaps, instr); break;
             case Kind::Snapshot: step(StepKind::Snapshot, instr); break;
             case Kind::Launch: step(StepKind::Launch, instr); break;

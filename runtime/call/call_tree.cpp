@@ -47,14 +47,15 @@ CallTree::CallTree(Programs& programs, abi::Specialisation& specialisation)
     }
 }
 
-Visit& CallTree::resolve(Visit& caller, const abi::Step& step) {
+Visit& CallTree::resolve(Visit& caller, const abi::Step& step, std::span<const abi::Bits> keys) {
     const abi::Plan& plan = caller.program.plan;
     const abi::KernelCall& call = plan.kernel_calls[step.index];
-    Program& callee = programs.of(caller.program.specialisation.callee(call.callee));
+    abi::Specialisation& source = caller.program.specialisation;
+    Program& callee = programs.of(keys.empty() ? source.callee(call.callee) : source.tailored(call.callee, keys));
     const auto require = [&](bool holds, std::string_view fault) {
         if (!holds) abi::fail("the launch plan of `", plan.signature.kernel, "` is not valid: ", fault);
     };
-    require(abi::reserved_registers + step.operands.size() <= callee.registers.size(),
+    require(abi::reserved_registers + step.operands.size() - keys.size() <= callee.registers.size(),
             "a callee has too few registers");
     require((is_attended || !callee.is_attended) &&
                 (callee.plan.host_calls.empty() || std::ranges::count(host_callers, &callee.plan) > 0),
@@ -65,7 +66,9 @@ Visit& CallTree::resolve(Visit& caller, const abi::Step& step) {
     const abi::Excerpt& where = caller.place_of(call.site);
     const std::lock_guard lock(mutex);
     Visit& visit = visits.try_emplace({&callee, &where}, callee, where).first->second;
-    caller.callees[step.index].store(&visit, std::memory_order_release);
+    auto& newest = caller.callees[step.index];
+    caller.kept.push_back({{keys.begin(), keys.end()}, &visit, newest});
+    newest.store(&caller.kept.back(), std::memory_order_release);
     return visit;
 }
 

@@ -28,7 +28,11 @@ public:
 
     const abi::Excerpt& place_of(uint32_t site) const { return shown_at(program.plan.sites[site], where); }
     /// Null until `CallTree::resolve` has been asked for it.
-    Visit* known_callee(uint32_t call) const { return callees[call].load(std::memory_order_acquire); }
+    Visit* known_callee(uint32_t call, std::span<const abi::Bits> keys) const {
+        for (const Callee* each = callees[call].load(std::memory_order_acquire); each != nullptr; each = each->next)
+            if (std::ranges::equal(each->keys, keys)) return each->visit;
+        return nullptr;
+    }
 
     Program& program;
     const abi::Excerpt& where;
@@ -36,7 +40,14 @@ public:
 
 private:
     friend class CallTree;
-    std::vector<std::atomic<Visit*>> callees; ///< One for each of the plan's kernel calls.
+    struct Callee {
+        std::vector<abi::Bits> keys;
+        Visit* visit = nullptr;
+        const Callee* next = nullptr;
+    };
+    /// For each of the plan's kernel calls, a list that only grows, so that calls search it with no lock.
+    std::vector<std::atomic<const Callee*>> callees;
+    std::list<Callee> kept;
 };
 
 /// A specialisation that the host calls, with the callees that are known so far.
@@ -46,7 +57,7 @@ public:
     CallTree(Programs& programs, abi::Specialisation& specialisation);
 
     /// What a call step of `caller` runs. A deferred callee may be lowered now.
-    Visit& resolve(Visit& caller, const abi::Step& step);
+    Visit& resolve(Visit& caller, const abi::Step& step, std::span<const abi::Bits> keys);
 
     Program& program;
     const abi::Signature& signature;

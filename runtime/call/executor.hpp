@@ -34,6 +34,11 @@ public:
         stream.device.pool.give(std::move(block));
     }
 
+    /// Starts a round of a loop, and gives whether the device might repeat it.
+    virtual bool begin_round() { return false; }
+    /// Has the device repeat the work since then until the word at `stop` is not 0. False if it cannot.
+    virtual bool repeat_round(Address /*stop*/) { return false; }
+
     /// Queues whatever it has held back.
     virtual void flush() {}
     /// The stream, with all the work so far in it, for a step that the host must take part in.

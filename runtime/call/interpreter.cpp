@@ -123,10 +123,10 @@ void Interpreter::rehearse(size_t at) {
     }
 }
 
-Visit& Interpreter::resolve(const Step& step) {
+Visit& Interpreter::resolve(const Step& step, std::span<const Bits> keys) {
     if (rehearsal == nullptr) rehearse(&step - program.plan.steps.data());
     try {
-        return tree.resolve(visit, step);
+        return tree.resolve(visit, step, keys);
     } catch (const Error&) {
         if (rehearsal != nullptr) rehearsal->mistake = std::current_exception();
         throw;
@@ -138,8 +138,11 @@ void Interpreter::call(const Step& step) {
     if (depth == abi::max_call_depth)
         abi::fail_at(visit.place_of(program.plan.kernel_calls[step.index].site), "calls of kernels nest more than ",
                      abi::max_call_depth, " deep here");
-    Visit* const known = visit.known_callee(step.index);
-    Visit& callee = known != nullptr ? *known : resolve(step);
+    const auto arguments =
+        std::span(step.operands).first(step.operands.size() - program.plan.kernel_calls[step.index].keys);
+    const std::span<const Bits> keys = gather(std::span(step.operands).subspan(arguments.size()));
+    Visit* const known = visit.known_callee(step.index, keys);
+    Visit& callee = known != nullptr ? *known : resolve(step, keys);
 
     if (!frame.callee) frame.callee = std::make_unique<Frame>();
     Frame& inner = *frame.callee;
@@ -148,7 +151,7 @@ void Interpreter::call(const Step& step) {
     inner.registers[abi::status_register] = frame.registers[abi::status_register];
     // The serial number is the whole call's.
     inner.registers[abi::tag_register] = frame.registers[abi::tag_register] >> plan_bits << plan_bits | callee.tag;
-    std::ranges::transform(step.operands, inner.registers.begin() + abi::reserved_registers,
+    std::ranges::transform(arguments, inner.registers.begin() + abi::reserved_registers,
                            [&](abi::Register r) { return frame.registers[r]; });
 
     Interpreter within(tree, callee, inner, executor);
@@ -339,7 +342,7 @@ void Interpreter::perform(const Step& step) {
         require_sound();
         break;
     }
-    case Step::Kind::Repeat: break;
+    case Step::Kind::Repeat: result = values.empty() ? executor.begin_round() : executor.repeat_round(values[0]); break;
     case Step::Kind::Room: {
         const MemoryStatistics memory = program.device.pool.statistics();
         result = std::min<uint64_t>(memory.limit - std::min(memory.used, memory.limit), INT64_MAX);

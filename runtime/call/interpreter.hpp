@@ -44,7 +44,7 @@ private:
     std::optional<Compiling> begin_compiling() const;
     void wait(const abi::Step& step, const auto& action);
     void call(const abi::Step& step);
-    Visit& resolve(const abi::Step& step);
+    Visit& resolve(const abi::Step& step, std::span<const abi::Bits> keys);
     driver::Function& load(const abi::Step& step);
     abi::Bits evaluate(const abi::Step& step) const;
     void perform(const abi::Step& step);

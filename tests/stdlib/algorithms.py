@@ -329,6 +329,23 @@ def fft_in_groups(device):
             assert_near(got, fft(part, True))
 
 
+def fft_tailored(device):
+    """Each has enough points to get code for its own lengths."""
+    kinds = [(np.float32, 2, (30, 18, 120))]
+    more = [(np.float64, 1, (450, 75)), (np.float32, 3, (12, 60, 96)), (np.float32, 2, (2, 34, 1000))]
+    more += [(np.float32, 1, (9, 4000)), (np.float32, 1, (20000, 4)), (np.float64, 2, (2187, 31)), (np.float32, 1, (300, 122))]
+    for dtype, axes, shape in device.slowly(device.pick([], kinds), more):
+        x = rng.standard_normal(shape).astype(dtype)
+        half, back = device.run("tailored_grid", "half back", AXES=axes, x=x)
+        assert_near(half, np.fft.rfftn(x.astype(np.float64), axes=range(-axes, 0)))
+        assert_near(back, x)
+    for shape in device.slowly([], [(1, 60_000, 1), (1, 17, 2000), (2, 12_000, 3), (40, 1001, 1)]):
+        x = signal_of(np.complex64, *shape)
+        y, turned = device.run("tailored_middle", "y turned", x=x)
+        assert_near(y, np.fft.ifft(x.astype(np.complex128), axis=1))
+        assert_near(turned.swapaxes(1, 2), y)
+
+
 def fft_ranks_and_strides(device):
     for shape in device.pick([(64, 3, 32)], [(128,), (37, 512), (20, 2, 3, 24)]):
         x = signal_of(np.complex64, *shape)

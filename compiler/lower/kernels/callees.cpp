@@ -5,6 +5,7 @@
 #include "compiler/lower/kernels/interface.hpp"
 #include "compiler/lower/kernels/source.hpp"
 #include "compiler/lower/values/operands.hpp"
+#include "dsl/library.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -194,6 +195,30 @@ Instr* emit(Kernel& kernel, Builder& b, Callee callee, Instance instance, Outgoi
     return b.emit(Kind::Call, Scalar::Void, std::move(outgoing.operands), kernel.calls.size() - 1);
 }
 
+/// Makes an instance for the values of the first arguments, by checking the kernel anew with those as its generics.
+auto tailor_of(const Function& function, const Kernel& caller, Instance instance) {
+    std::string module = caller.locate(function.where).path;
+    module.erase(module.rfind('.'));
+    std::ranges::replace(module, '/', '.');
+    LibraryCall general{.module = std::move(module), .kernel = function.name, .where = instance.call};
+    for (const Parameter& parameter : function.parameters) {
+        const Type* type = parameter.variable->type;
+        general.arguments.emplace_back(LibraryCall::Data{describe(*type->element_or_self()), type->shape});
+    }
+    return [general, instance = std::move(instance), &function](Kernel& empty, std::span<const abi::Bits> keys) {
+        LibraryCall call = general;
+        for (size_t k = 0; k < keys.size(); ++k)
+            call.generics[function.parameters[k].variable->name.substr(1)] = std::to_string(keys[k]);
+        const auto source = std::make_shared<Source>(instantiate_library(call, empty.settings, empty.locate));
+        Instance made = instance;
+        made.source = [source] { return source; };
+        made.function = &*std::ranges::find_if(source->program->functions,
+                                               [](const Function& each) { return each.attributes.tailored > 0; });
+        made.precise = nullptr;
+        lower_instance(empty, made);
+    };
+}
+
 } // namespace
 
 void emit_call(Context& cx, const Function& function, const std::vector<Given>& given,
@@ -222,14 +247,20 @@ void emit_call(Context& cx, const Function& function, const std::vector<Given>& 
     Outgoing outgoing = describe(!function.is_recursive);
     if (!function.is_recursive && !may_be_exact(cx, function, outgoing.interface.key())) outgoing = describe(false);
     const Survey::Facts& facts = cx.source->survey.of(function);
-    emit(cx.kernel, cx.b,
-         {.name = function.name,
-          .key = fmt::format("{} {} ", cx.source->key, fmt::ptr(&function)),
-          .deferred = function.in_library && !facts.needs_host,
-          .runs_users_code = facts.runs_users_code,
-          .asserts = facts.asserts,
-          .is_observable = facts.is_observable},
-         std::move(instance), std::move(outgoing), std::move(written));
+    Callee callee{.name = function.name,
+                  .key = fmt::format("{} {} ", cx.source->key, fmt::ptr(&function)),
+                  .deferred = function.in_library && !facts.needs_host,
+                  .runs_users_code = facts.runs_users_code,
+                  .asserts = facts.asserts,
+                  .is_observable = facts.is_observable,
+                  .keys = function.attributes.tailored};
+    if (callee.keys > 0) {
+        instance.call = cx.b.where;
+        instance.interface = outgoing.interface;
+        callee.tailor = tailor_of(function, cx.kernel, instance);
+        for (size_t k = 0; k < callee.keys; ++k) outgoing.operands.push_back(passed[k].leaves.at(0));
+    }
+    emit(cx.kernel, cx.b, std::move(callee), std::move(instance), std::move(outgoing), std::move(written));
     note_product(cx.kernel.calls.back(), function, given);
 }
 

@@ -122,6 +122,7 @@ bool would_round(Context& cx, const Given& given) {
 }
 
 bool stays_a_call(Context& cx, const Function& function, const std::vector<Given>& all) {
+    if (function.attributes.tailored > 0) return true;
     if (cx.differentiated != 0 && !function.is_recursive && carries_derivatives(cx, all)) return false;
     return cx.source->survey.stays_a_call(function, std::ranges::any_of(all, is_computed)) &&
            (function.is_recursive ||

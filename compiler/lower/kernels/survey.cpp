@@ -160,7 +160,7 @@ void Survey::find_open_loops(const Function& kernel, bool within) {
 }
 
 bool Survey::stays_a_call(const Function& kernel, bool computed) const {
-    if (kernel.is_recursive) return true;
+    if (kernel.is_recursive || kernel.attributes.tailored > 0) return true;
     const Facts& known = of(kernel);
     if (computed && known.whole_size < huge_size) return false;
     if (known.may_run_ahead && kernel.in_library) return false;

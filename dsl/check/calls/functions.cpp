@@ -19,6 +19,15 @@ namespace {
 
 using ItemKind = syntax::Item::Kind;
 
+/// How many of its first generics have a parameter in the same place, as `N` has in `_N`.
+uint32_t late_generics(const syntax::Item& item) {
+    uint32_t count = 0;
+    while (count < std::min(item.generics.size(), item.parameters.size()) &&
+           item.parameters[count].name->text == fmt::format("_{}", item.generics[count].name->text))
+        ++count;
+    return count;
+}
+
 std::string level_key(const Level& level) {
     return fmt::format("{},{},{};", level.device, level.group_size, level.subgroup_size);
 }
@@ -205,6 +214,7 @@ const Function& instance(Context& cx, const syntax::Item& item, const std::vecto
         function.where = item.where;
         function.in_library = in_library(item.where);
         function.attributes = attributes(cx, item.attributes);
+        if (function.in_library && item.kind == ItemKind::Kernel) function.attributes.tailored = late_generics(item);
         if (item.kind == ItemKind::Kernel) adopt_subgroup_size(cx, function.attributes.subgroup_size);
         function.attributes.subgroup_size = 0;
         const std::vector<stmt::Let> defaults = declare_parameters(cx, item, patterns, actuals, function);
