@@ -53,6 +53,9 @@ private:
             if (instr->type == Scalar::Pointer)
                 for (Value pointer : operands) touch(pointer, true);
             break;
+        case Kind::Scope: // Of a gate.
+            if (!operands.empty()) touch(operands[0], false);
+            break;
         case Kind::Product:
             for (Value factor : operands)
                 if (factor->kind == Kind::Array) touch(factor->operands[0], false);
@@ -72,6 +75,7 @@ private:
             break;
         case Kind::Exit: effects.is_barrier |= on_host && !regions.contains(instr->target); break;
         case Kind::Call: note_call(instr); break;
+        case Kind::Repeat:
         case Kind::Print:
         case Kind::HostCall:
         case Kind::Extern:

@@ -375,6 +375,8 @@ private:
         case Kind::Allocate: return allocate(instr);
         case Kind::Snapshot: return snapshot(instr);
         case Kind::Load: return step_at_line(instr, "wait for the device, and read " + name(operands[0]));
+        case Kind::Repeat:
+            return operands.empty() ? Lines() : step_at_line(instr, "ask the device to repeat it until the loop ends");
         case Kind::Print: return step_at_line(instr, "print");
         case Kind::Zero:
         case Kind::Release:

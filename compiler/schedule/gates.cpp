@@ -1,5 +1,6 @@
 #include "compiler/schedule/gates.hpp"
 
+#include "compiler/ir/marks.hpp"
 #include "compiler/schedule/emit/emitter.hpp"
 
 #include <algorithm>
@@ -21,6 +22,7 @@ void add_gate(Builder& b, const Gate& gate, Instr* launch, Entry& entry) {
     entry.launch.emit = [stop, emit = std::move(entry.launch.emit)](Emitter& e) {
         Builder& code = e.b;
         Value last = code.load(Scalar::I64, e.function.parameters[stop], code.i64(0));
+        last->text = ir::gate;
         e.when(code.either(code.eq(last, code.i64(0)), code.lt(e.function.parameters[0], last)), [&] { emit(e); });
     };
 }

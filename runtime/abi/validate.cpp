@@ -155,7 +155,7 @@ private:
         case Step::Kind::Overlaps: return require_count(count >= 2 * least_view_operands);
         case Step::Kind::Snapshot: return require_count(count >= 1 + least_view_operands);
         case Step::Kind::Call: return require(step.index < plan.kernel_calls.size(), "its callee does not exist");
-        case Step::Kind::Repeat: break;
+        case Step::Kind::Repeat: return require_count(count <= 1);
         }
         require(false, "its kind is unknown");
     }

@@ -1,10 +1,13 @@
 #include "runtime/call/batcher.hpp"
 
+#include "runtime/queue/device.hpp"
+
 namespace krn::detail {
 namespace {
 
 /// Loops of 1 to 6 steps, and of many other lengths, repeat exactly from one batch to the next.
 constexpr size_t largest_batch = 120;
+constexpr size_t largest_round = 1024;
 constexpr size_t smallest_graph = 8;
 constexpr size_t remembered_batches = 16;
 
@@ -12,25 +15,66 @@ constexpr size_t remembered_batches = 16;
 
 Batcher::~Batcher() { release_held(); }
 
-void Batcher::flush() {
-    const std::span<const driver::Command> commands(storage.data(), std::exchange(count, 0));
-    const bool may_report = std::exchange(reports, false);
-    if (commands.size() < smallest_graph) return issue(stream, errand, commands, may_report);
+/// Makes it the most recent.
+Replay* Batcher::find(std::span<const driver::Command> commands) {
     auto& recent = batches.recent;
     const auto known = std::ranges::find_if(recent, [&](const Replay& replay) {
         return &replay.stream == &stream && std::ranges::equal(replay.commands(), commands);
     });
-    if (known != recent.end()) {
-        recent.splice(recent.begin(), recent, known);
-        return known->run(errand, may_report);
+    if (known == recent.end()) return nullptr;
+    recent.splice(recent.begin(), recent, known);
+    return &*known;
+}
+
+Replay& Batcher::remember(std::span<const driver::Command> commands) {
+    auto& recent = batches.recent;
+    // A round needs its graph at once, and an old one may only need other arguments.
+    if (recent.size() == remembered_batches && is_in_round && &recent.back().stream == &stream) {
+        recent.splice(recent.begin(), recent, std::prev(recent.end()));
+    } else {
+        if (recent.size() == remembered_batches) recent.pop_back();
+        recent.emplace_front(stream);
     }
+    recent.front().assign({commands.begin(), commands.end()});
+    return recent.front();
+}
+
+void Batcher::flush() {
+    is_in_round = false;
+    const std::span<const driver::Command> commands(storage.data(), std::exchange(count, 0));
+    const bool may_report = std::exchange(reports, false);
+    if (commands.size() < smallest_graph) return issue(stream, errand, commands, may_report);
+    if (Replay* known = find(commands)) return known->run(errand, may_report);
     issue(stream, errand, commands, may_report);
-    if (recent.size() == remembered_batches) recent.pop_back();
-    recent.emplace_front(stream).assign({commands.begin(), commands.end()});
+    remember(commands);
+}
+
+// A profile, and a display of progress, follow the trips.
+bool Batcher::begin_round() {
+    if (errand.tracker != nullptr || stream.device.driver->relay() == nullptr) return false;
+    flush();
+    return is_in_round = true;
+}
+
+bool Batcher::repeat_round(Address stop) {
+    if (!is_in_round || count >= largest_round) return false;
+    const auto [word, seen] = stream.watch_interrupts();
+    stream.require_uninterrupted(errand);
+    const uint64_t ends[] = {stop, stream.status(), word, seen};
+    launch(*stream.device.driver->relay(), {1, 1, 1}, ends, false);
+    // Whatever happens, the relay is never queued by itself.
+    const std::span<const driver::Command> commands(storage.data(), count--);
+    Replay* const known = find(commands);
+    Replay& replay = known != nullptr ? *known : remember(commands);
+    if (!replay.has_graph()) return false;
+    count = 0;
+    is_in_round = reports = false;
+    replay.run(errand, true);
+    return true;
 }
 
 void Batcher::make_room() {
-    if (count == largest_batch) flush();
+    if (count >= (is_in_round ? largest_round : largest_batch)) flush();
 }
 
 void Batcher::release_held() noexcept {
@@ -46,7 +90,7 @@ std::unique_ptr<Block> Batcher::allocate(uint64_t bytes) {
         held.erase(found);
         return block;
     }
-    if (!held.empty()) {
+    if (!held.empty() && !is_in_round) {
         flush();
         release_held();
     }

@@ -23,6 +23,8 @@ public:
     /// Drops what was not flushed.
     ~Batcher() override;
 
+    bool begin_round() override;
+    bool repeat_round(Address stop) override;
     void flush() override;
 
     std::unique_ptr<Block> allocate(uint64_t bytes) override;
@@ -33,7 +35,11 @@ private:
     void make_room() override;
     void release_held() noexcept;
 
+    Replay* find(std::span<const driver::Command> commands);
+    Replay& remember(std::span<const driver::Command> commands);
+
     Batches& batches;
+    bool is_in_round = false; ///< The commands are all those since `begin_round`.
 };
 
 } // namespace krn::detail

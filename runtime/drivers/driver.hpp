@@ -111,11 +111,6 @@ public:
     virtual void finish() = 0;
     /// Runs a result of `Driver::create_graph`, as one piece of this queue's work.
     virtual void replay(Graph& /*graph*/) {}
-    /// Runs the commands again and again with no host, and `relay` between the rounds. False if it cannot.
-    virtual bool repeat(std::span<const Command> /*commands*/, Function* /*relay*/,
-                        std::span<const uint64_t> /*arguments*/, const std::atomic<bool>& /*stop*/) {
-        return false;
-    }
     /// Whether all its work is done, if it can tell with no wait and no event.
     virtual std::optional<bool> idle() { return std::nullopt; }
     /// Whether a caller's stream is putting its work into a graph of the caller's. Any thread may ask at any time.
@@ -132,6 +127,9 @@ public:
     virtual std::optional<Error> take_finding() { return {}; }
 };
 
+/// What `abi::Status::failed` holds after an interruption.
+constexpr uint32_t interrupted = 2;
+
 /// One open device. It may be used from any thread.
 class Driver {
 public:
@@ -145,6 +143,11 @@ public:
     virtual std::unique_ptr<Event> create_event() = 0;
     /// Null if this driver has nothing faster than queueing the commands one by one.
     virtual std::unique_ptr<Graph> create_graph(std::span<const Command> /*commands*/) { return nullptr; }
+    /// Null if the device cannot loop by itself. A graph that ends with a launch of this, and nothing else may launch
+    /// it, runs again and again. Its arguments are the address of a 64-bit word, that of an `abi::Status`, that of a
+    /// 32-bit word in pinned memory, and a value. The graph ends once the first word or `failed` is not 0. If the other
+    /// word does not have that value, it sets `failed` to `interrupted`.
+    virtual Function* relay() { return nullptr; }
     /// A queue over a caller's own stream, which it leaves open. Null if this driver has no such thing.
     virtual std::unique_ptr<Queue> adopt_queue(void* /*handle*/) { return nullptr; }
     /// Whether a launch's atomics work at this address. They always do in device memory.

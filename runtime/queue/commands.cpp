@@ -47,12 +47,16 @@ void Replay::assign(std::vector<Command> commands) {
     list = std::move(commands);
 }
 
-void Replay::run(Errand& errand, bool reports) {
+bool Replay::has_graph() {
     // A graph only saves time, so commands that the driver will not take as one are queued singly.
     if (!list.empty() && !std::exchange(asked, true))
         ignoring_errors([&] { graph = stream.device.driver->create_graph(list); });
+    return graph != nullptr;
+}
+
+void Replay::run(Errand& errand, bool reports) {
     Tracker* const tracker = errand.tracker;
-    if (!graph || (tracker != nullptr && !tracker->may_replay(list))) return issue(stream, errand, list, reports);
+    if (!has_graph() || (tracker != nullptr && !tracker->may_replay(list))) return issue(stream, errand, list, reports);
     const auto replay = [&] {
         last_run = stream.run(errand, reports, [&](driver::Queue& queue) { queue.replay(*graph); });
     };

@@ -17,6 +17,8 @@ public:
     const std::vector<driver::Command>& commands() const { return list; }
     /// The driver's graph is kept if it can be updated.
     void assign(std::vector<driver::Command> commands);
+    /// Asks the driver for one, unless it has been asked.
+    bool has_graph();
     /// `reports` says that a launch may write the status buffer.
     void run(Errand& errand, bool reports);
 

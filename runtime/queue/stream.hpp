@@ -133,6 +133,8 @@ public:
     uint32_t number(Errand& errand) const;
     /// Safe in a signal handler.
     void interrupt() noexcept;
+    /// The address of a word of the host's that `interrupt` changes, for the device to read, and its value now.
+    std::pair<Address, uint32_t> watch_interrupts();
     void require_uninterrupted(const Errand& errand) const {
         if (interrupts.load(std::memory_order_relaxed) != errand.interrupts) fail_interrupted(errand);
     }
@@ -186,6 +188,7 @@ private:
         abi::Status status;  ///< A copy.
         uint64_t word;       ///< What `read` fetches.
         uint32_t alarm;      ///< See `abi::Status::alarm`.
+        uint32_t interrupts; ///< See `watch_interrupts`.
         Address alarm_place; ///< Its address, for the status buffer to copy.
     };
 
@@ -235,6 +238,7 @@ private:
     std::atomic<bool> is_borrowed = false;
     const bool is_synchronous;
     std::atomic<uint32_t> interrupts = 0;
+    std::atomic<uint32_t*> watched_interrupts = nullptr;
     std::atomic<bool> stopping = false; ///< The CPU's running launch is to end.
 
     StreamMutex staging_mutex; ///< Taken before `mutex`.

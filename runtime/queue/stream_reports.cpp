@@ -8,8 +8,9 @@
 namespace krn::detail {
 namespace {
 
-/// In `Status::failed` on the CPU, where loops then end as they do for a failure. No launch writes this value.
-constexpr uint32_t interrupted = 2;
+/// On the CPU the host writes it, and loops then end as they do for a failure.
+constexpr uint32_t interrupted = driver::interrupted;
+constexpr std::string_view was_interrupted = "the call was interrupted";
 /// A poll fetches the status at least this often, so that serial numbers still tell which call has failed.
 constexpr uint64_t most_unread_tickets = serial_count / 4;
 /// Clearing these forgets a report. Its values are not read until another has been written.
@@ -67,7 +68,9 @@ std::vector<std::string> StreamState::collect() {
     if (failed) {
         const std::shared_ptr<Outcome> found =
             outcome ? outcome : std::make_shared<Outcome>(device.weak_from_this(), this);
-        found->fail(last_sound_ticket(status->tag), device.reporter.failure(*status));
+        found->fail(last_sound_ticket(status->tag), status->failed == interrupted
+                                                        ? abi::error_at("call-failed", {}, was_interrupted)
+                                                        : device.reporter.failure(*status));
         outcome = nullptr;
         keep_failure(found);
     } else if (outcome) {
@@ -245,6 +248,7 @@ void StreamState::keep_failure(std::shared_ptr<Outcome> found) {
 
 void StreamState::interrupt() noexcept {
     ++interrupts;
+    if (uint32_t* word = watched_interrupts) ++std::atomic_ref(*word);
     if (!is_synchronous) return;
     stopping = true;
     uint32_t clear = 0;
@@ -252,8 +256,15 @@ void StreamState::interrupt() noexcept {
         std::atomic_ref(status->failed).compare_exchange_strong(clear, interrupted);
 }
 
+std::pair<Address, uint32_t> StreamState::watch_interrupts() {
+    const std::lock_guard lock(mutex);
+    uint32_t& word = open_mailbox().interrupts;
+    watched_interrupts = &word;
+    return {address_of(word), std::atomic_ref(word).load()};
+}
+
 void StreamState::fail_interrupted(const Errand& errand) {
-    abi::fail_at(errand.where != nullptr ? *errand.where : abi::Excerpt{}, "the call was interrupted");
+    abi::fail_at(errand.where != nullptr ? *errand.where : abi::Excerpt{}, was_interrupted);
 }
 
 /// Gives whether an interruption has left its traces, and clears them.

@@ -63,6 +63,20 @@ class Chips(CommandTest):
         self.refuses("run k.krnb only_special x=ones:32", "k.krn:17:", "is for sm_90a, which sm_100 cannot run")
         self.on(RTX_5090).refuses("run k.krnb tile x=ones:32", "k.krn:2:", "160000 bytes of shared memory", "101376")
 
+    def test_a_loop_is_left_to_the_device(self):
+        # No code runs, so a host that looked for the loop's end would never see it.
+        self.write("loop.krn", """
+            kernel settle(u: mut f32[n], taken: out i64) {
+                var k = 0;
+                while max(u) > 0 {
+                    u[i in 1..n - 1] = u[i - 1] - u[i + 1];
+                    k += 1;
+                }
+                taken = k;
+            }""")
+        self.on(H100).krn("run", "loop.krn", "u=ones:8")
+        self.assertNotIn("read `last k`", self.krn("inspect", "loop.krn", "--target", "sm_90", "--emit", "plan"))
+
     def test_the_best_device_is_not_an_old_gpu(self):
         del self.environment["KRN_DEVICE"]
         self.write("which.krn", 'kernel which() { print("{}", target.sm); }')

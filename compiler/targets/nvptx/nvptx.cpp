@@ -1,6 +1,7 @@
 // NVIDIA GPUs. The image is PTX, which the driver assembles.
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/codegen/llvm/math_library.hpp"
+#include "compiler/ir/marks.hpp"
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
@@ -67,6 +68,15 @@ void lift_cluster_size(llvm::Function& function) {
     }
 }
 
+/// Lets a launch of a loop start while the one before it ends. All that it does depends on the word at `gate`.
+void start_early(llvm::Function& function, llvm::Argument* gate) {
+    llvm::IRBuilder<> builder(&*function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
+    auto* type = llvm::FunctionType::get(gate->getType(), {gate->getType()}, false);
+    llvm::CallInst* later = builder.CreateCall(
+        llvm::InlineAsm::get(type, "griddepcontrol.wait; mov.b64 $0, $1;", "=l,l,~{memory}", true), {gate});
+    gate->replaceUsesWithIf(later, [&](const llvm::Use& use) { return use.getUser() != later; });
+}
+
 class Nvptx final : public GpuTarget {
 public:
     explicit Nvptx(const Job& job) : GpuTarget(job), dialect(nvptx::choose_dialect(job)) {
@@ -84,6 +94,10 @@ public:
     void describe(llvm::Function& kernel, const ir::Function& function) override {
         has_status |= function.status != nullptr;
         has_prints |= prints(function);
+        ir::walk(function.body, [&](const ir::Instr* instr) {
+            if (instr->kind == ir::Kind::Load && instr->text == ir::gate && job.settings.target.version >= 90)
+                gates[kernel.getName().str()] = instr->operands[0]->number;
+        });
         kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
         kernel.addFnAttr("nvvm.reqntid", std::to_string(function.threads));
         if (function.cluster > 1) kernel.addFnAttr("nvvm.cluster_dim", std::to_string(function.cluster) + ",1,1");
@@ -187,6 +201,8 @@ public:
             nvptx::mask_chosen_shifts(function);
             nvptx::compute_in_pairs(function);
             lift_cluster_size(function);
+            if (const auto gate = gates.find(function.getName().str()); gate != gates.end())
+                start_early(function, function.getArg(gate->second));
         }
     }
 
@@ -204,6 +220,7 @@ private:
     bool calls_library = false;
     bool has_status = false;
     bool has_prints = false;
+    std::map<std::string, unsigned> gates; ///< For each kernel that has one, the position of its parameter.
 };
 
 void initialise() {

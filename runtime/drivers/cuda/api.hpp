@@ -81,6 +81,22 @@ struct CopyNode {
     size_t width, height, depth;
 };
 
+struct ConditionalNode {
+    int type;
+    int reserved[3];
+    unsigned long long condition;
+    int kind;
+    unsigned body_count;
+    GraphHandle* bodies;
+    ContextHandle context;
+    long long rest[26];
+};
+
+/// How a node depends on another.
+struct Edge {
+    unsigned char from_port, to_port, type, reserved[5];
+};
+
 // X(our name, CUDA's name, value)
 #define KRN_CUDA_CONSTANTS(X)                                                                                          \
     X(success, CUDA_SUCCESS, 0)                                                                                        \
@@ -107,6 +123,11 @@ struct CopyNode {
     X(capture_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                              \
     X(object_no_destructor_sync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                                 \
     X(object_move, CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                       \
+    X(edge_programmatic, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                     \
+    X(port_programmatic, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                                                    \
+    X(node_conditional, CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                                                            \
+    X(condition_while, CU_GRAPH_COND_TYPE_WHILE, 1)                                                                    \
+    X(condition_assign_default, CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                                                       \
     X(host_portable, CU_MEMHOSTALLOC_PORTABLE, 1)                                                                      \
     X(host_mapped, CU_MEMHOSTALLOC_DEVICEMAP, 2)                                                                       \
     X(attach_global, CU_MEM_ATTACH_GLOBAL, 1)                                                                          \
@@ -179,11 +200,24 @@ KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
     X(graph_launch, cuGraphLaunch, (ExecutableHandle, StreamHandle))                                                   \
     X(executable_destroy, cuGraphExecDestroy, (ExecutableHandle))
 
+// These came with CUDA 12.3, and are null in an older driver.
+#define KRN_CUDA_LATER_FUNCTIONS(X)                                                                                    \
+    X(condition_create, cuGraphConditionalHandleCreate,                                                                \
+      (unsigned long long*, GraphHandle, ContextHandle, unsigned, unsigned))                                           \
+    X(graph_add_edges, cuGraphAddDependencies_v2,                                                                      \
+      (GraphHandle, const NodeHandle*, const NodeHandle*, const Edge*, size_t))                                        \
+    X(graph_add_conditional, cuGraphAddNode_v2,                                                                        \
+      (NodeHandle*, GraphHandle, const NodeHandle*, const Edge*, size_t, ConditionalNode*))
+
 struct Api {
     VendorLibrary library{"libcuda.so.1"};
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
 #define KRN_CUDA_FUNCTION(name, symbol, parameters) Result(*name) parameters = library.require<decltype(name)>(#symbol);
     KRN_CUDA_FUNCTIONS(KRN_CUDA_FUNCTION)
+#undef KRN_CUDA_FUNCTION
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
+#define KRN_CUDA_FUNCTION(name, symbol, parameters) Result(*name) parameters = library.find<decltype(name)>(#symbol);
+    KRN_CUDA_LATER_FUNCTIONS(KRN_CUDA_FUNCTION)
 #undef KRN_CUDA_FUNCTION
 };
 

@@ -67,6 +67,7 @@ struct LoadedFunction final : Function {
     unsigned threads = 1;
     unsigned shared_bytes = 0;
     bool starts_early = false; ///< It waits for the launch before it by itself.
+    bool is_relay = false;     ///< It takes its graph's condition after its arguments.
 };
 
 /// The driver takes a pointer to each argument, and only reads through it.

@@ -5,6 +5,7 @@
 #include "runtime/drivers/cuda/graph.hpp"
 
 #include <dlpack/dlpack.h>
+#include <mutex>
 #include <set>
 
 namespace krn::driver::cuda {
@@ -270,6 +271,15 @@ public:
         graph->build(commands);
         return graph;
     }
+    Function* relay() override {
+        std::call_once(has_sought_relay, [&] {
+            if (context.api.condition_create == nullptr || context.api.graph_add_conditional == nullptr) return;
+            relay_module = load({relay_code});
+            relay_function = relay_module->function({"relay"}, {"relay"});
+            static_cast<LoadedFunction&>(*relay_function).is_relay = true;
+        });
+        return relay_function.get();
+    }
     std::shared_ptr<void> make_current() const override {
         context.check(context.api.context_push(context.handle), "open the device");
         return {context.handle, [&api = context.api](ContextHandle popped) { api.context_pop(&popped); }};
@@ -278,6 +288,9 @@ public:
 private:
     const Description described;
     const Context context;
+    std::once_flag has_sought_relay;
+    std::unique_ptr<Module> relay_module;
+    std::unique_ptr<Function> relay_function;
 };
 
 unsigned count_devices() {

@@ -30,6 +30,9 @@ template <> struct Ours<const CUDA_KERNEL_NODE_PARAMS*> { using type = const cud
 template <> struct Ours<const CUlaunchConfig*> { using type = const cuda::LaunchConfig*; };
 template <> struct Ours<const CUDA_MEMSET_NODE_PARAMS*> { using type = const cuda::MemsetNode*; };
 template <> struct Ours<const CUDA_MEMCPY3D*> { using type = const cuda::CopyNode*; };
+template <> struct Ours<CUgraphNodeParams*> { using type = cuda::ConditionalNode*; };
+template <> struct Ours<const CUgraphEdgeData*> { using type = const cuda::Edge*; };
+template <> struct Ours<CUgraphConditionalHandle*> { using type = unsigned long long*; };
 template <class R, class... Parameters> struct Ours<R (*)(Parameters...)> { using type = ours<R> (*)(ours<Parameters>...); };
 // clang-format on
 
@@ -40,6 +43,7 @@ TEST(CudaDeclarations, FunctionsHaveTheHeadersTypesAndVersions) {
     EXPECT_TRUE((std::is_same_v<decltype(cuda::Api::name), ours<decltype(&::symbol)>>)) << #symbol;                    \
     EXPECT_STREQ(#symbol, KRN_EXPANDED(symbol));
     KRN_CUDA_FUNCTIONS(KRN_CHECK)
+    KRN_CUDA_LATER_FUNCTIONS(KRN_CHECK)
 #undef KRN_CHECK
 }
 
@@ -72,6 +76,13 @@ TEST(CudaDeclarations, StructsHaveTheHeadersLayouts) {
     KRN_SAME(CopyNode, to.device, CUDA_MEMCPY3D, dstDevice);
     KRN_SAME(CopyNode, width, CUDA_MEMCPY3D, WidthInBytes);
     KRN_SAME(CopyNode, depth, CUDA_MEMCPY3D, Depth);
+    EXPECT_EQ(sizeof(cuda::ConditionalNode), sizeof(CUgraphNodeParams));
+    KRN_SAME(ConditionalNode, condition, CUgraphNodeParams, conditional.handle);
+    KRN_SAME(ConditionalNode, kind, CUgraphNodeParams, conditional.type);
+    KRN_SAME(ConditionalNode, bodies, CUgraphNodeParams, conditional.phGraph_out);
+    KRN_SAME(ConditionalNode, context, CUgraphNodeParams, conditional.ctx);
+    EXPECT_EQ(sizeof(cuda::Edge), sizeof(CUgraphEdgeData));
+    KRN_SAME(Edge, type, CUgraphEdgeData, type);
 #undef KRN_SAME
 }
 

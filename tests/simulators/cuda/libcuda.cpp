@@ -301,6 +301,17 @@ CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
     return add_node(node, graph,
                     [f = *fill] { cuMemsetD8Async(f.dst, f.value, f.elementSize * f.width * f.height, nullptr); });
 }
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph, CUcontext, unsigned, unsigned) {
+    return in_context([&] { *handle = 1; });
+}
+/// A loop's body is its graph, and so runs once.
+CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, const CUgraphEdgeData*, size_t,
+                        CUgraphNodeParams* parameters) {
+    if (parameters->type != CU_GRAPH_NODE_TYPE_CONDITIONAL) return CUDA_ERROR_INVALID_VALUE;
+    thread_local CUgraph body;
+    *(parameters->conditional.phGraph_out = &body) = graph;
+    return add_node(node, graph, [] {});
+}
 CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
     return unsafe(nullptr, [&] { *executable = new CUgraphExec_st{*graph}; });
 }

@@ -11,6 +11,7 @@ namespace krn::python {
 namespace {
 
 std::atomic<const krn_stream*> watched = nullptr;
+bool is_in_call = false; ///< Of the main thread.
 /// How many more signals the call survives. A program with a handler of its own may mean to finish its step first.
 std::atomic<int> signals_to_spare = 0;
 bool has_own_handler = false;
@@ -47,12 +48,13 @@ thread_local bool is_main_thread = syscall(SYS_gettid) == getpid();
 [[maybe_unused]] const int after_fork = pthread_atfork(nullptr, nullptr, [] {
     is_main_thread = true;
     watched = nullptr;
+    is_in_call = false;
 });
 
 } // namespace
 
-Interruptible::Interruptible(const krn_stream* stream, bool on_cpu) {
-    if (!is_main_thread || watched.load(std::memory_order_relaxed) != nullptr) return;
+Interruptible::Interruptible(const krn_stream* stream, bool on_cpu) : lingers(!on_cpu) {
+    if (!is_main_thread || is_in_call) return;
     // Looking is a system call, which a run of small launches on a GPU cannot afford each time.
     static std::chrono::steady_clock::time_point next_look;
     if (const auto now = std::chrono::steady_clock::now(); on_cpu || now >= next_look) {
@@ -62,11 +64,19 @@ Interruptible::Interruptible(const krn_stream* stream, bool on_cpu) {
     checked(PyErr_CheckSignals());
     signals_to_spare.store(has_own_handler ? 1 : 0, std::memory_order_relaxed);
     watched.store(stream, std::memory_order_release);
-    is_watching = true;
+    is_watching = is_in_call = true;
 }
 
 Interruptible::~Interruptible() {
-    if (is_watching) watched.store(nullptr, std::memory_order_release);
+    if (!is_watching) return;
+    is_in_call = false;
+    if (!lingers) watched.store(nullptr, std::memory_order_release);
+}
+
+void free_stream(krn_stream* stream) {
+    const krn_stream* expected = stream;
+    watched.compare_exchange_strong(expected, nullptr);
+    krn_stream_free(stream);
 }
 
 } // namespace krn::python

@@ -1,7 +1,7 @@
 // The C API's values, from Python's and back. A handle is a capsule, and a struct is a tuple of its fields.
 #pragma once
 
-#include "tools/python/native/python.hpp"
+#include "tools/python/native/interrupt.hpp"
 
 #include <concepts>
 #include <memory>
@@ -16,7 +16,6 @@ template <class T> struct Kind;
         static constexpr auto free = type##_free;                                                                      \
     }
 KRN_HANDLE(krn_device);
-KRN_HANDLE(krn_stream);
 KRN_HANDLE(krn_event);
 KRN_HANDLE(krn_array);
 KRN_HANDLE(krn_module);
@@ -26,6 +25,10 @@ KRN_HANDLE(krn_program);
 KRN_HANDLE(krn_profiler);
 KRN_HANDLE(krn_profile);
 #undef KRN_HANDLE
+template <> struct Kind<krn_stream> {
+    static constexpr const char* name = "krn_stream";
+    static constexpr auto free = free_stream;
+};
 
 template <class T>
 concept Handle = requires { Kind<T>::name; };

@@ -1,5 +1,8 @@
 // A loop that ends on a device value waits for the device at each trip. Here the test stays on the device, and records
 // the turn at which it first held. The launches of later turns do nothing, so the host need look only now and then.
+// Where the trips' launches repeat, the host hands a round of them to the device, and does not look at all.
+#include "compiler/array/loops/counters.hpp"
+#include "compiler/array/loops/results.hpp"
 #include "compiler/array/passes.hpp"
 #include "compiler/ir/cloner.hpp"
 #include "runtime/abi/traits.hpp"
@@ -13,6 +16,9 @@ namespace {
 constexpr int64_t longest_lead = 48;
 /// Each costs a read after the loop.
 constexpr size_t most_restored = 8;
+/// The trips in a round. Buffers that take turns are back in place after so many, and idle ones cost little.
+constexpr int64_t round_trips = 6;
+constexpr const char* ended = "the device has ended the loop";
 
 class Runner {
 public:
@@ -24,38 +30,30 @@ public:
     /// Appends the loop, with what it needs before and after it, unless it must wait at each trip.
     bool run() {
         if (!find_test() || !may_run_idle(body) || !find_restored()) return false;
-        b.where = test->instr->where;
-        stop = kernel.allocate(b, "last turn", {}, sizeof(int64_t), sizeof(int64_t));
-        b.emit(Kind::Zero, Scalar::Void, {stop});
-        for (Restored& each : restored) {
-            const uint64_t bytes = abi::size_of(each.variable->type);
-            each.memory =
-                kernel.allocate(b, each.variable->text.empty() ? "" : "last " + each.variable->text, {}, bytes, bytes);
-        }
-        for (const auto& [variable, name] :
-             {std::pair(&turn, "turn"), std::pair(&tests, "tests"), std::pair(&due, "due")}) {
-            *variable = b.variable(Scalar::I64, 1, name);
-            b.set(*variable, b.i64(0));
-        }
+        counters.emplace(loop, test->instr, branch->blocks[0]);
+        repeats = may_repeat();
+        Results results(kernel, around, loop, restored);
+        const bool stays_on_device = repeats && results.can_stay_on_device && count_exits() == 1;
+        declare();
+        if (stays_on_device && is_counted() && !restored.empty())
+            b.branch(b.le(loop->operands[1], loop->operands[0]), [&] { store_restored(); }, {}, "it has no trips");
         rebuild_body();
         b.append(loop);
-        kernel.gates.push_back({loop, stop, turn});
+        kernel.gates.push_back({loop, stop, turn, repeats});
         b.where = test->instr->where;
-        if (!restored.empty())
-            if_stopped([&] {
+        if (stays_on_device) {
+            results.keep_on_device(b);
+        } else if (!restored.empty()) {
+            const auto restore = [&] {
                 for (const Restored& each : restored)
                     b.set(each.variable, b.load(each.variable->type, each.memory, b.i64(0)));
-            });
+            };
+            b.branch(b.ne(b.load(Scalar::I64, stop, b.i64(0)), b.i64(0)), restore, {}, ended);
+        }
         return true;
     }
 
 private:
-    /// A variable of the host's that idle trips would change.
-    struct Restored {
-        Value variable;
-        Value memory = nullptr;
-    };
-
     Kernel& kernel;
     Builder& b;
     Instr* loop;
@@ -68,7 +66,10 @@ private:
     Instr* read = nullptr;
     Instr* branch = nullptr;
     std::vector<Restored> restored;
-    Value stop = nullptr;
+    std::optional<Counters> counters;
+    bool repeats = false; ///< The launches may be the same in each round.
+    Value stop = nullptr; ///< Its second word counts the tests, if the device works out the counters.
+    Values saved;         ///< The counters' `others`, as the round began.
     // The host's variables.
     Value turn =
         nullptr; ///< It starts again whenever the host has looked, so that launches repeat and can be replayed.
@@ -157,22 +158,89 @@ private:
                std::ranges::all_of(restored, [](const Restored& each) { return each.variable->number == 1; });
     }
 
-    void if_stopped(const Builder::Body& action) {
-        b.branch(b.ne(b.load(Scalar::I64, stop, b.i64(0)), b.i64(0)), action, {}, "the device has ended the loop");
+    bool may_repeat() const {
+        const auto is_comparable = [](Value variable) {
+            return variable->number == 1 && !abi::is_float(variable->type);
+        };
+        const auto is_set_late = [&](const Restored& each) { return counters->set_after_test.contains(each.variable); };
+        return counters->are_private && std::ranges::all_of(counters->others, is_comparable) &&
+               (loop->kind == Kind::Loop || std::ranges::none_of(restored, is_set_late));
+    }
+
+    /// Whether the test also ends a `for` at its last trip. Each trip then starts with a turn of its own.
+    bool is_counted() const { return repeats && loop->kind == Kind::For; }
+
+    size_t count_exits() const {
+        size_t exits = 0;
+        ir::walk(body, [&](const Instr* instr) { exits += instr->kind == Kind::Exit && instr->target == loop; });
+        return exits;
+    }
+
+    void declare() {
+        b.where = test->instr->where;
+        stop = kernel.allocate(b, "last turn", {b.i64(2)}, sizeof(int64_t), sizeof(int64_t));
+        b.emit(Kind::Zero, Scalar::Void, {stop});
+        for (Restored& each : restored) {
+            const uint64_t bytes = abi::size_of(each.variable->type);
+            each.memory =
+                kernel.allocate(b, each.variable->text.empty() ? "" : "last " + each.variable->text, {}, bytes, bytes);
+        }
+        for (const auto& [variable, name] :
+             {std::pair(&turn, "turn"), std::pair(&tests, "tests"), std::pair(&due, "due")}) {
+            *variable = b.variable(Scalar::I64, 1, name);
+            b.set(*variable, b.i64(0));
+        }
+        if (!repeats) return;
+        counters->begin(b);
+        for (Value variable : counters->others) b.set(saved.emplace_back(b.variable(variable->type)), b.get(variable));
+    }
+
+    void store_restored() {
+        Values values;
+        for (const Restored& each : restored) values.push_back(b.get(each.variable));
+        Stage& stage = kernel.derive_stage(Stage::Role::Update, {}, *test);
+        b.inside(stage.instr->blocks[Stage::Body], [&] {
+            for (size_t k = 0; k < values.size(); ++k) b.store(restored[k].memory, b.i64(0), values[k]);
+        });
+        b.append(stage.instr);
     }
 
     void leave_if_stopped() {
-        if_stopped([&] { b.exit(loop); });
+        Value last = b.load(Scalar::I64, stop, b.i64(0));
+        Value is_over = b.both(b.ne(last, b.i64(0)), is_counted() ? b.le(last, b.get(turn)) : b.boolean(true));
+        b.branch(is_over, [&] { b.exit(loop); }, {}, ended);
+    }
+
+    /// The first trip may differ from the others, so the round starts with the second.
+    void add_rounds() {
+        b.where = branch->where;
+        b.region(Kind::Scope, [&](Instr*) {
+            if (is_counted()) b.set(turn, b.add(b.get(turn), b.i64(1)));
+            const auto begin = [&] {
+                b.set(due, b.select(b.emit(Kind::Repeat, Scalar::Bool), b.i64(round_trips + 2), b.get(due)));
+                for (size_t k = 0; k < saved.size(); ++k) b.set(saved[k], b.get(counters->others[k]));
+            };
+            b.branch(b.le(b.get(tests), b.i64(1)), begin);
+            Value is_round = b.eq(b.get(tests), b.i64(round_trips + 1));
+            for (size_t k = 0; k < saved.size(); ++k)
+                is_round = b.both(is_round, b.eq(b.get(saved[k]), b.get(counters->others[k])));
+            const auto hand_over = [&] {
+                b.branch(b.emit(Kind::Repeat, Scalar::Bool, {stop}), [&] { b.exit(loop); }, {}, "it can");
+            };
+            b.branch(is_round, hand_over, {}, "a round of trips is queued");
+        });
     }
 
     /// `host` gives the value that stands for each of the host's.
     void add_test(const std::function<Value(Value)>& host) {
         std::unordered_map<Value, Value> given;
+        const auto is_counter = [&](Value value) { return repeats && counters->is_followed_by(value); };
         std::unordered_set<Value> own;
         ir::walk(test->body(), [&](Instr* instr) {
             own.insert(instr);
             for (Value operand : instr->operands)
-                if (!own.contains(operand) && !given.contains(operand)) given[operand] = host(operand);
+                if (!own.contains(operand) && !given.contains(operand) && !is_counter(operand))
+                    given[operand] = host(operand);
         });
         // The host compares its own counts, so that the launch's arguments stay the same from trip to trip.
         Block rest;
@@ -189,25 +257,40 @@ private:
             for (Value operand : instr->operands) operands.push_back(given.at(operand));
             given[instr] = Cloner(b).copy_onto(instr, operands);
         }
-        std::unordered_map<Value, Value> last;
+        std::unordered_map<Value, Value> left, held;
         Cloner leaving(b);
-        for (const Instr* instr : branch->blocks[0]) {
-            if (instr->kind == Kind::Compute) leaving.copy(instr);
-            if (instr->kind == Kind::Set) last[instr->operands[0]] = leaving(instr->operands[2]);
+        for (Instr* instr : branch->blocks[0]) {
+            if (instr->kind == Kind::Compute && !is_counter(instr)) leaving.copy(instr);
+            if (instr->kind == Kind::Set) left[instr->operands[0]] = instr->operands[2];
         }
-        for (const Restored& each : restored)
-            if (!last.contains(each.variable)) last[each.variable] = b.get(each.variable);
+        for (const Restored& each : restored) held[each.variable] = b.get(each.variable);
         Value next = b.add(b.get(turn), b.i64(1));
 
         Stage& stage = kernel.derive_stage(Stage::Role::Update, {}, *test);
         stage.inlined = test->inlined;
         b.inside(stage.instr->blocks[Stage::Body], [&] {
+            Value trip = repeats && !counters->is_empty() ? b.load(Scalar::I64, stop, b.i64(1)) : nullptr;
+            if (trip) b.store(stop, b.i64(1), b.add(trip, b.i64(1)));
+            const auto other = [&](Value value) { return host(leaving(value)); };
+            const auto work_out = [&](Value value) { return counters->work_out(b, value, trip, other); };
             Cloner cloner(b);
-            cloner.outside = [&](Value value) { return given.at(value); };
+            cloner.outside = [&](Value value) { return is_counter(value) ? work_out(value) : given.at(value); };
             cloner.copy(rest);
-            Value holds = cloner(result());
-            b.store(stop, b.i64(0), b.select(stops_if_false() ? b.negate(holds) : holds, next, b.i64(0)));
-            for (const Restored& each : restored) b.store(each.memory, b.i64(0), last.at(each.variable));
+            Value ends = stops_if_false() ? b.negate(cloner(result())) : cloner(result());
+            Value otherwise = b.i64(0);
+            if (is_counted()) {
+                Value remaining = b.cast(b.sub(loop->operands[1], work_out(loop)), Scalar::U64);
+                Value is_last = b.le(remaining, b.cast(loop->operands[2], Scalar::U64));
+                otherwise = b.select(is_last, b.add(next, b.i64(1)), otherwise);
+            }
+            b.store(stop, b.i64(0), b.select(ends, next, otherwise));
+            for (const auto& [variable, memory] : restored) {
+                Value value =
+                    repeats && counters->has(variable) ? counters->at_test(b, variable, trip) : held[variable];
+                if (Value set = left[variable])
+                    value = b.select(ends, is_counter(set) ? work_out(set) : leaving(set), value);
+                b.store(memory, b.i64(0), value);
+            }
         });
         remove_dead_code(stage.instr->blocks[Stage::Body]);
         b.append(stage.instr);
@@ -238,14 +321,14 @@ private:
             Value now = b.add(b.get(tests), b.i64(1));
             b.set(tests, now);
             b.set(turn, b.add(b.get(turn), b.i64(1)));
-            Value is_due = b.either(b.le(b.get(due), now), surely_stops(result()));
+            b.branch(surely_stops(result()), [&] { b.exit(loop); }, {}, "the host's part of the test ends it");
             const auto look = [&] {
                 leave_if_stopped();
                 b.set(turn, b.i64(0));
                 Value half = b.compute(Op::Shr, {b.i64(int64_t{1} << 62), b.compute(Op::Clz, {now})});
                 b.set(due, b.add(now, b.min(half, b.i64(longest_lead))));
             };
-            b.branch(is_due, look, {}, "the host has run far enough ahead");
+            b.branch(b.le(b.get(due), now), look, {}, "the host has run far enough ahead");
         });
     }
 
@@ -313,6 +396,7 @@ private:
         };
         Block rebuilt;
         b.inside(rebuilt, [&] {
+            if (repeats) add_rounds();
             for (Instr* step : std::span(body.begin(), first))
                 if (!is_memory(step)) add_step(step, false);
             if (!moves_up) add_harmless_steps();
