@@ -28,8 +28,9 @@ struct Job {
     bool narrow = true;     ///< Its offsets fit 32 bits.
     bool in_pieces = false; ///< Its rows are cut, and its reductions leave their results in `partials`.
     Values partials;
-    bool joins = false;  ///< It reduces such results.
-    bool online = false; ///< It is a group's form with fewer sweeps, or a part of that.
+    bool joins = false;           ///< It reduces such results.
+    bool online = false;          ///< It is a group's form with fewer sweeps, or a part of that.
+    bool has_online_form = false; ///< Such a form takes its rows, if they are too long to hold.
 
     /// The axis that best follows memory, among the reduced ones if there are any, and another that is not reduced.
     size_t across = 0;

@@ -114,6 +114,8 @@ Value pays_to_cut(Job& job) {
         few = b.select(job.down_columns, b.lt(b.i64(1), Columns::wanted_pieces(job)), few);
     Value long_row = b.select(job.down_columns, b.i64(has_cores ? 4096 : 256), b.i64(has_cores ? 65536 : 16384));
     Value pays = b.either(b.both(few, b.lt(long_row, job.length)), b.lt(b.mul(long_row, b.i64(64)), job.length));
+    // A cluster that holds a row is quicker than several launches, however few the rows.
+    if (job.machine.largest_cluster > 1) pays = b.both(pays, b.either(job.down_columns, b.negate(Rows::are_held(job))));
     return b.either(pays, Strips::want_pieces(job));
 }
 

@@ -47,11 +47,7 @@ Value pays_online(Job& job) {
     constexpr int64_t short_row = 256;
     constexpr int64_t short_for_a_core = 65536;
     if (job.machine.has_cores()) return b.lt(b.i64(short_for_a_core), job.length);
-    Value is_held = b.boolean(false);
-    for (const Candidate& each : candidates_for(job))
-        if (const auto* rows = std::get_if<Rows>(&each.schedule); rows && rows->kept != 0)
-            is_held = b.either(is_held, rows->fits(job));
-    return b.both(b.lt(b.i64(short_row), job.length), b.either(job.down_columns, b.negate(is_held)));
+    return b.both(b.lt(b.i64(short_row), job.length), b.either(job.down_columns, b.negate(Rows::are_held(job))));
 }
 
 void launch_group(Selection selection, Menu& menu) {
@@ -65,6 +61,7 @@ void launch_group(Selection selection, Menu& menu) {
     online.online = form.has_value();
     Job online_job = form ? online.job_for(*form) : job;
     if (form) add_candidates(menu, online_job);
+    job.has_online_form = form.has_value();
 
     if (!job.task.reduces()) return selection.launch(job, true);
     // The model picks neither for empty rows, but a tuning might.

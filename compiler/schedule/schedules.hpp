@@ -89,9 +89,10 @@ struct Tiles {
     uint32_t threads = 256;
     uint32_t side = 32;
     uint32_t spans = 1; ///< A side runs through up to this many axes, as memory does.
+    uint32_t skew = 0;  ///< If not 0, each line of stores is moved back to a multiple of this in memory.
 
     static constexpr std::string_view name = "tiles";
-    Fields fields() { return {{"threads", &threads}, {"side", &side}, {"spans", &spans}}; }
+    Fields fields() { return {{"threads", &threads}, {"side", &side}, {"spans", &spans}, {"skew", &skew}}; }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);
     std::string_view refusal(Job& job) const;
@@ -126,6 +127,8 @@ struct Flat {
     std::string_view refusal(Job& job) const;
     ir::Value fits(Job& job) const;
     Launch launch(Job& job) const;
+    /// Whether it takes all the sizes at which Points would have no vectors.
+    static bool takes_odd_rows(Job& job);
 };
 
 /// A thread takes a few points, and a group is a block of such threads.
@@ -212,20 +215,25 @@ struct Rows {
     uint32_t bands = 0;
     uint32_t cluster = 1; ///< So many groups each take a part of a row, and pass their totals to each other.
     uint32_t peels = 0;   ///< Rows need not start on a vector's boundary: the columns at their ends go singly.
+    uint32_t depth = 1;   ///< Rows for each thread, if those are tiny.
 
     /// A group's part of a row is a multiple of this, so that parts start on a cache line.
     static constexpr int64_t vectors_in_a_share = 8;
     static constexpr std::string_view name = "rows";
     Fields fields() {
-        return {{"threads", &threads}, {"team", &team},     {"width", &width},     {"kept", &kept},
-                {"parked", &parked},   {"adapts", &adapts}, {"folds", &folds},     {"cut", &cut},
-                {"online", &online},   {"bands", &bands},   {"cluster", &cluster}, {"peels", &peels}};
+        return {{"threads", &threads}, {"team", &team},   {"width", &width}, {"kept", &kept},     {"parked", &parked},
+                {"adapts", &adapts},   {"folds", &folds}, {"cut", &cut},     {"online", &online}, {"bands", &bands},
+                {"cluster", &cluster}, {"peels", &peels}, {"depth", &depth}};
     }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);
     std::string_view refusal(Job& job) const;
     ir::Value fits(Job& job) const;
     Launch launch(Job& job) const;
+    /// Whether a thread had better take several rows.
+    static ir::Value are_tiny(Job& job);
+    /// Whether one of these would keep each row in registers through several sweeps.
+    static ir::Value are_held(Job& job);
 };
 
 /// The kinds, in the order in which they are tried.

@@ -18,7 +18,7 @@ import numpy as np
 
 SOURCE = Path(__file__).resolve().with_suffix(".krn")
 FLAT = [(1, 1), (0, 5), (3, 0), (2, 3), (5, 8), (67, 9), (260, 4), (33, 64), (3, 130), (36, 68), (2, 1028), (1, 4999), (2, 9000)]
-DEEP = [(1, 1, 1), (0, 4, 4), (2, 3, 5), (3, 36, 68), (2, 70, 33), (70, 5, 8), (9, 2, 700), (1, 11, 300)]
+DEEP = [(1, 1, 1), (0, 4, 4), (2, 3, 5), (3, 36, 68), (2, 70, 33), (70, 5, 8), (9, 2, 700), (1, 301, 70), (1, 11, 300)]
 FIVE = [(1, 1, 1, 1, 1), (2, 0, 3, 2, 2), (2, 3, 5, 7, 3), (3, 35, 2, 3, 33), (5, 9, 8, 11, 13)]
 
 
@@ -70,7 +70,7 @@ POWERS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 CHANGES = {
     "patches": {"threads": POWERS[5:], "width": [1, 2, 8], "depth": [2, 4], "deep": [0, 1], "broad": [0, 1],
                 "lanes": POWERS[:6], "together": [1, 2], "aligned": [0, 1]},
-    "tiles": {"threads": POWERS, "side": POWERS[2:], "spans": [1, 2, 3]},
+    "tiles": {"threads": POWERS, "side": POWERS[2:], "spans": [1, 2, 3], "skew": [0, 8, 16]},
     "flat": {"threads": POWERS[3:], "width": [1, 2, 4, 8], "depth": [1, 2]},
     "chunks": {"threads": POWERS[:6], "longest": POWERS[4:]},
     "points": {"threads": POWERS, "width": [1, 2, 4], "depth": [1, 2, 3, 8], "interleaved": [0, 1]},

@@ -205,7 +205,8 @@ private:
             // A product stores a factor itself where that repays.
             if (use.stage->multiplies_matrices && use.element && value.uses.size() == 1)
                 return value.cost <= cost_if_shared;
-            if (use.depth > stage.indices.size()) return value.cost <= cost_if_broadcast;
+            if (use.depth > stage.indices.size())
+                return value.cost <= cost_if_broadcast || (components_of(use) - 1) * value.cost <= cost_of_repeats;
             return value.cost <= (value.uses.size() == 1 ? cost_if_used_once : cost_if_shared);
         });
         value.inlined = value.inlined && (is_shared || repeats(value) * value.cost <= cost_of_repeats);
@@ -269,6 +270,21 @@ private:
                 for (size_t d = 0; d < halo.size(); ++d) known[d] = std::max(known[d], halo[d]);
             }
         }
+    }
+
+    /// At how many points an assignment reads each element, if those differ only along short dimensions at its end.
+    static size_t components_of(const Use& use) {
+        const Values& indices = use.stage->indices;
+        const auto subscripts = std::span(use.reading->operands).subspan(1);
+        if (use.stage->role != Role::Update || !use.element || subscripts.size() >= indices.size() ||
+            !std::equal(subscripts.begin(), subscripts.end(), indices.begin()))
+            return largest_stencil;
+        size_t count = 1;
+        for (Value extent : std::span(use.stage->extents()).subspan(subscripts.size()))
+            count =
+                std::min<size_t>(count * std::clamp<int64_t>(extent->integer().value_or(INT32_MAX), 1, largest_stencil),
+                                 largest_stencil);
+        return count;
     }
 
     static bool is_pointwise(const Stage& stage, const Use& use) {

@@ -182,7 +182,9 @@ std::string Columns::summary(const Job& /*job*/) const {
 
 void Columns::list(Job& job, Candidates& candidates) {
     if (!job.task.reduces() || job.task.outer_axes == 0) return;
-    const auto pays = [](Job& own) { return own.joins ? always(own) : own.down_columns; };
+    const auto pays = [](Job& own) {
+        return own.joins ? always(own) : own.b.both(own.down_columns, own.b.negate(Rows::are_tiny(own)));
+    };
     Columns best = best_for(job);
     if (best.width > 1) candidates.push_back({best, pays});
     best.width = 1;

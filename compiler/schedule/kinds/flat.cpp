@@ -1,7 +1,7 @@
 // Threads go through all the axes as one run, so that their stores are neighbours, and fill vectors, whatever the
 // lengths of the axes: in a batch of 3 x 3 matrices, say, or in rows of 1001.
 #include "compiler/schedule/emit/run.hpp"
-#include "compiler/schedule/job.hpp"
+#include "compiler/schedule/kinds/tiles.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -11,8 +11,46 @@ namespace krn::schedule {
 namespace {
 
 constexpr int64_t longest_side = 8;
+constexpr uint32_t vector_bytes = 16;
 /// A longer body keeps enough loads in flight by itself.
-constexpr size_t longest_repeated_body = 120;
+constexpr size_t longest_repeated_body = 200;
+/// A sub-group's loads then meet few lines of the cache, each of which its neighbours use too.
+constexpr int64_t shortest_turned_side = 32;
+/// A plane that is read several times over must stay in the cache meanwhile.
+constexpr int64_t largest_plane_bytes = 1 << 20;
+
+size_t size_of(const Job& job) {
+    size_t instructions = 0;
+    for (const Fusion::Member& member : job.task.members) instructions += job.accesses.of(*member.stage).instructions;
+    return instructions;
+}
+
+bool stores_densely(Job& job) {
+    const auto is_scattered = [&](const Access* access) { return access->writes && !job.is_dense(*access); };
+    return !job.machine.has_cores() && Flat().refusal(job).empty() &&
+           std::ranges::none_of(job.in_memory(), is_scattered);
+}
+
+/// With no vectors to load, a thread's neighbours would only spread its loads out, so it takes a word at a time.
+Flat best_for(const Job& job, bool loads_vectors) {
+    uint32_t widest = 2;
+    for (const Access* access : job.in_memory())
+        if (job.is_dense(*access)) widest = std::max(widest, abi::size_of(access->type));
+    const uint32_t threads = job.group_of(block_threads);
+    if (size_of(job) > longest_repeated_body) return {threads};
+    return loads_vectors ? Flat{threads, vector_bytes / widest} : Flat{threads, std::max(4 / widest, 1U), 4};
+}
+
+/// For a permutation of the last two axes.
+Value has_thin_planes(Job& job, const Transposed& found) {
+    Builder& b = job.b;
+    const int64_t size = abi::size_of(found.loads[0]->type);
+    Value columns = job.extent(job.across);
+    Value rows = job.extent(found.down);
+    Value rereads =
+        b.both(b.le(rows, b.i64(vector_bytes / size)), b.le(b.mul(rows, columns), b.i64(largest_plane_bytes / size)));
+    return b.either(b.le(columns, b.i64(shortest_turned_side)), rereads);
+}
 
 /// Whether every axis but the first is short, and each load stays near along those.
 bool has_short_axes(const Job& job) {
@@ -54,17 +92,38 @@ std::string Flat::summary(const Job& /*job*/) const {
     return fmt::format("the axes as one run, {} at a time for each thread", width * depth);
 }
 
+bool Flat::takes_odd_rows(Job& job) {
+    if (!stores_densely(job) || size_of(job) > longest_repeated_body) return false;
+    const auto loops = [&](const Fusion::Member& member) { return job.accesses.of(*member.stage).has_loops; };
+    const auto follows_memory = [&](const Access* access) {
+        const bool moves = (access->depends >> job.task.axes[job.across].index & 1) != 0;
+        return !moves || std::abs(job.step_of(*access, job.across).value_or(0)) == 1;
+    };
+    return job.across + 1 == job.task.axes.size() && std::ranges::none_of(job.task.members, loops) &&
+           std::ranges::all_of(job.in_memory(), follows_memory);
+}
+
 void Flat::list(Job& job, Candidates& candidates) {
-    const Task& task = job.task;
-    if (job.machine.has_cores() || !Flat().refusal(job).empty()) return;
-    const auto is_scattered = [&](const Access* access) { return access->writes && !job.is_dense(*access); };
-    if (std::ranges::any_of(job.in_memory(), is_scattered) || !has_short_axes(job)) return;
-    if (job.across + 1 == task.axes.size() && job.vectors_along(job.across).width > 1) return;
-    size_t instructions = 0;
-    for (const Fusion::Member& member : task.members) instructions += job.accesses.of(*member.stage).instructions;
-    const uint32_t depth = instructions <= longest_repeated_body ? 4 : 1;
-    candidates.push_back({Flat{job.group_of(block_threads), 1, depth}, always});
-    candidates.push_back({Flat{job.group_of(block_threads), 1, 2}});
+    if (!stores_densely(job)) return;
+    const size_t last = job.task.axes.size() - 1;
+    const Vectors vectors = job.vectors_along(job.across);
+    const auto is_vector = [&](const Access* access) {
+        return !access->writes && access->always && job.is_dense(*access);
+    };
+    const Flat best = best_for(job, has_short_axes(job) || std::ranges::any_of(job.in_memory(), is_vector));
+    if (has_short_axes(job)) {
+        if (job.across != last || vectors.width == 1) candidates.push_back({best, always});
+    } else if (const Transposed found = find_transposed(job); !found.loads.empty()) {
+        if (job.across == last && found.down + 1 == last)
+            candidates.push_back({best, [=](Job& own) { return has_thin_planes(own, found); }});
+    } else if (takes_odd_rows(job) && (vectors.width == 1 || !vectors.multiples.empty())) {
+        candidates.push_back({best, [=](Job& own) {
+                                  Value has_vectors =
+                                      own.b.both(own.b.boolean(vectors.width > 1), own.is_aligned(vectors));
+                                  return own.b.negate(own.b.either(has_vectors, suits_shuffled_tiles(own)));
+                              }});
+    }
+    candidates.push_back({Flat{best.threads, best.width, 2}});
 }
 
 std::string_view Flat::refusal(Job& job) const {

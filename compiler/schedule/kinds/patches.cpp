@@ -268,6 +268,10 @@ void Patches::list(Job& job, Candidates& candidates) {
         best.depth = best.together = task.axes.size() > 1 ? 2 : 1;
         best.lanes = 128;
         add(job, candidates, best, 16);
+        if (Flat::takes_odd_rows(job))
+            candidates.back().pays = [best, has_room = candidates.back().pays](Job& own) {
+                return own.b.both(has_room(own), own.is_aligned({best.width, {own.extent(own.across)}}));
+            };
         // With many arrays to write, a thread for each point has accesses enough in flight.
         if (std::ranges::count_if(job.in_memory(), &Access::writes) > 4) candidates.back().pays = {};
     }

@@ -174,6 +174,7 @@ void Points::list(Job& job, Candidates& candidates) {
     const uint32_t width = job.vectors_along(job.across).width;
     if (width > 1) candidates.push_back({Points{threads, width}, always});
     candidates.push_back({Points{threads, 1, job.narrow && is_light(job) ? 4U : 1U}, always});
+    if (width > 1 && Flat::takes_odd_rows(job)) candidates.back().pays = {};
     for (const uint32_t wanted : {128, 512})
         for (const uint32_t depth : {1, 2}) candidates.push_back({Points{job.group_of(wanted), width, depth}});
 }

@@ -1,13 +1,37 @@
-// What the host's side of Rows tells the device's.
+// What the files of Rows share: the choice among its ways, their limits and launches, and the device's code.
 #pragma once
 
+#include "compiler/schedule/emit/run.hpp"
 #include "compiler/schedule/emit/sweeps.hpp"
-#include "compiler/schedule/schedules.hpp"
+#include "compiler/schedule/job.hpp"
 
 namespace krn::schedule {
 
+/// Shared memory that a parked row leaves for joining totals.
+constexpr uint64_t spare_bytes = 4096;
+/// A shorter band moves too many totals for the reads that it saves, and a longer one's plain sums lose accuracy.
+constexpr int64_t shortest_band = 8;
+constexpr int64_t longest_band = 256;
+/// Of a row, in each thread's registers, if a processor is to hold a thousand threads.
+constexpr uint32_t most_held_words = 32;
+
 /// Each set is the loads of one element in several sweeps.
 using RepeatedLoads = std::vector<std::vector<const Instr*>>;
+
+RepeatedLoads repeated_loads(const Job& job);
+/// For each column.
+uint64_t parked_bytes(const Job& job);
+/// The registers in which a thread keeps its share of a row.
+uint32_t held_words(const Job& job, const Rows& rows);
+/// Whether it has so many sweeps, through which a team may hold its row. That reads past the end of the row by
+/// repeating its last element, which must be harmless.
+bool may_hold(const Job& job, size_t least_sweeps = 2);
+/// Whether a thread may hold several rows.
+bool may_deepen(const Job& job);
+/// Whether the groups of a cluster are sure to end together.
+bool may_cluster(const Job& job);
+/// The widest vectors of the dense arrays, if rows that start anywhere can be peeled to fit those.
+uint32_t peeled_width(const Job& job);
 
 struct RowCode {
     Rows schedule;
@@ -16,7 +40,8 @@ struct RowCode {
     Cut cut;
     /// The first of each set leaves its value in shared memory, where the others find it.
     RepeatedLoads parked;
-    size_t repeated = 0;
+    uint32_t registers = 0;
+    std::optional<Run> all_rows; ///< If a thread takes several.
     Value band = nullptr; ///< The host's count of the rows that a team takes, if it keeps the totals of their columns.
     Values partials;      ///< Where it leaves those.
 

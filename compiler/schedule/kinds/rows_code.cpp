@@ -21,12 +21,10 @@ public:
             return park(cloner, load, stage);
         };
         team_bits = code.team_bits ? e.knob(code.team_bits) : b.i64(std::countr_zero(schedule.team));
-        // Two large groups then fit a processor, so that one loads while the other waits or stores.
-        if (schedule.cluster > 1 && schedule.kept * schedule.width * std::max<size_t>(code.repeated, 1) <= 32)
-            e.function.max_registers = 64;
+        if (code.registers != 0) e.function.max_registers = code.registers;
         if (code.band) return run_band();
         if (schedule.cluster > 1) cluster.emplace(e, schedule.cluster, exchanges());
-        locate(cluster ? b.i64(schedule.cluster) : pieces());
+        code.all_rows ? locate_several() : locate(cluster ? b.i64(schedule.cluster) : pieces());
         emit();
     }
 
@@ -60,6 +58,7 @@ private:
     void add_down(const Stage& stage, const std::vector<Point>& points, const std::vector<Values>& terms) override;
 
     void locate(Value pieces);
+    void locate_several();
     void peel();
     Totals at_loose_column(const Values& wanted);
     void run_band();
@@ -93,6 +92,16 @@ void RowSweeps::locate(Value pieces) {
     }
     piece = outer == 0 && cut.pieces ? slot : b.rem(slot, pieces);
     e.unflatten(rows.emplace_back(outer), 0, outer, {}, e.below(b.div(slot, pieces), count));
+}
+
+void RowSweeps::locate_several() {
+    Value count = code.all_rows->length(e);
+    Value first = e.bounded(b.add(b.mul(e.group(0), b.i64(schedule.threads * schedule.depth)), e.thread()), most);
+    for (int64_t k = 0; k < schedule.depth; ++k) {
+        Value row = b.add(first, b.i64(k * schedule.threads));
+        owned.push_back(b.lt(row, count));
+        code.all_rows->place(e, rows.emplace_back(task.outer_axes), e.below(b.min(row, b.sub(count, b.i64(1))), count));
+    }
 }
 
 void RowSweeps::locate_piece() {

@@ -4,14 +4,31 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <utility>
 
 namespace krn::schedule {
 namespace {
 
 // With no more points than this along one side, a tile is mostly padding, and the cache does its work better.
 constexpr int64_t thin_side = 32;
+/// An axis up to this long wastes too much of a tile's side, which had better go on through the next.
+constexpr int64_t short_side = 48;
+/// A shorter side has too few whole tiles to gain by a skew.
+constexpr int64_t long_side = 256;
+constexpr uint32_t sector_bytes = 32;
+/// Points that a thread loads together.
+constexpr int64_t most_at_once = 24;
 
-uint64_t bytes_of(const Transposed& transposed, uint64_t side) { return transposed.bytes * side * (side + 1); }
+/// So that a column of the tile lies in every bank.
+int64_t pitch_of(const std::vector<const Instr*>& loads, int64_t side) {
+    unsigned narrowest = 4;
+    for (const Instr* load : loads) narrowest = std::min(narrowest, abi::size_of(load->type));
+    return side + 4 / narrowest;
+}
+
+uint64_t bytes_of(const Transposed& transposed, uint32_t side, uint32_t skew = 0) {
+    return transposed.bytes * (side + skew) * pitch_of(transposed.loads, side);
+}
 
 /// A larger tile leaves a processor too few groups to hide their barriers.
 uint64_t ideal_bytes(const Job& job) { return std::min<uint64_t>(17000, job.machine.shared_kib * 1024 / 3); }
@@ -93,9 +110,21 @@ std::array<std::vector<size_t>, 2> sides_of(const Job& job, const Transposed& fo
     return sides;
 }
 
+Value is_thick(Job& job, const Transposed& found, uint32_t spans) {
+    Builder& b = job.b;
+    Value holds = b.boolean(true);
+    for (const std::vector<size_t>& side : sides_of(job, found, spans)) {
+        Value length = b.i64(1);
+        for (const size_t axis : side) length = b.mul(length, job.extent(axis));
+        holds = b.both(holds, b.lt(b.i64(thin_side), length));
+    }
+    return holds;
+}
+
 /// A group reads a square with neighbouring threads along the second side, and runs it with them along the first.
 struct TileCode {
     int64_t tile;
+    int64_t skew;
     std::array<Run, 2> sides;
     std::vector<size_t> others; ///< The axes of neither.
     std::vector<const Instr*> loads;
@@ -105,7 +134,7 @@ struct TileCode {
 
 void TileCode::operator()(Emitter& e) const {
     Builder& b = e.b;
-    const int64_t pitch = tile + 1; // So that a column of the tile lies in every bank.
+    const int64_t pitch = pitch_of(loads, tile);
     const int64_t lanes = std::min<int64_t>(e.function.threads, tile);
     const int64_t lines = e.function.threads / lanes;
     Point plane(e.extents.size());
@@ -117,15 +146,23 @@ void TileCode::operator()(Emitter& e) const {
     }
     const Values lengths{sides[0].length(e), sides[1].length(e)};
     Values corner;
-    for (const unsigned side : {0, 1}) corner.push_back(e.below(b.mul(e.group(side), b.i64(tile)), lengths[side]));
+    for (const unsigned side : {0, 1}) corner.push_back(e.bounded(b.mul(e.group(side), b.i64(tile)), e.most));
+    corner[0] = b.sub(corner[0], b.i64(skew));
     Values tiles;
-    for (const Instr* load : loads) tiles.push_back(e.share(tile * pitch * abi::size_of(load->type), "tile"));
+    for (const Instr* load : loads) tiles.push_back(e.share((tile + skew) * pitch * abi::size_of(load->type), "tile"));
 
+    // Where a line's share of the tile starts, so that it starts a sector of a dense array.
+    const auto start_of = [&](Point line) {
+        for (const size_t axis : sides[0].axes) line[axis] = b.i64(0);
+        return b.sub(b.i64(skew), b.both(dense_index(b, e.extents, line), b.i64(skew - 1)));
+    };
     // Calls `body` with the points that this thread takes, their places in the tile, and whether they exist. One past
     // an edge repeats the last, so that no branch stands between the loads.
     using Body = std::function<void(const std::vector<Point>&, const Values& places, const Values& present)>;
     const auto sweep = [&](size_t fast, bool is_whole, const Body& body) {
-        const int64_t together = std::clamp<int64_t>(16 * lanes / tile, 1, tile / lines);
+        const int64_t height = fast == 0 ? tile : tile + skew;
+        int64_t together = std::clamp<int64_t>(most_at_once * lanes / tile, 1, height / lines);
+        while (height / lines % together != 0) --together;
         const auto batch = [&](Value first_line) {
             std::vector<Point> points;
             Values places;
@@ -136,26 +173,28 @@ void TileCode::operator()(Emitter& e) const {
                     at[fast] = b.add(b.rem(e.thread(), b.i64(lanes)), b.i64(first));
                     at[1 - fast] = b.add(b.add(lines > 1 ? b.div(e.thread(), b.i64(lanes)) : b.i64(0), first_line),
                                          b.i64(line * lines));
-                    places.push_back(b.add(b.mul(at[0], b.i64(pitch)), at[1]));
-                    points.push_back(plane);
+                    Point& point = points.emplace_back(plane);
                     Value exists = b.boolean(true);
-                    for (const size_t side : {0, 1}) {
+                    for (const size_t side : {1, 0}) {
+                        if (side == 0 && fast == 0 && skew != 0) at[0] = b.add(at[0], start_of(point));
                         Value position = b.add(corner[side], at[side]);
                         if (!is_whole) {
-                            exists = b.both(exists, b.lt(position, lengths[side]));
-                            position = b.min(position, b.sub(lengths[side], b.i64(1)));
+                            Value nearest = side == 0 && skew != 0 ? b.max(position, b.i64(0)) : position;
+                            nearest = b.min(nearest, b.sub(lengths[side], b.i64(1)));
+                            exists = b.both(exists, b.eq(std::exchange(position, nearest), nearest));
                         }
-                        sides[side].place(e, points.back(), position);
+                        sides[side].place(e, point, position);
                     }
+                    places.push_back(b.add(b.mul(at[0], b.i64(pitch)), at[1]));
                     if (!is_whole) present.push_back(exists);
                 }
             }
             body(points, places, present);
         };
-        if (together * lines == tile)
+        if (together * lines == height)
             e.scoped([&] { batch(b.i64(0)); });
         else
-            e.loop(b.i64(0), b.i64(tile), b.i64(together * lines), batch);
+            e.loop(b.i64(0), b.i64(height), b.i64(together * lines), batch);
     };
     const auto fetch = [&](const std::vector<Point>& points, const Values& places, const Values& /*present*/) {
         for (const Fusion::Member& member : e.task.members) {
@@ -186,8 +225,10 @@ void TileCode::operator()(Emitter& e) const {
         e.run_all(points, present);
         e.replace_load = {};
     };
-    const auto reaches = [&](size_t side) { return b.le(b.add(corner[side], b.i64(tile)), lengths[side]); };
-    Value is_whole = b.both(reaches(0), reaches(1));
+    const auto reaches = [&](size_t side, int64_t size) {
+        return b.le(b.add(corner[side], b.i64(size)), lengths[side]);
+    };
+    Value is_whole = b.both(b.le(b.i64(0), corner[0]), b.both(reaches(0, tile + skew), reaches(1, tile)));
     e.when(is_whole, [&] { sweep(1, true, fetch); }, [&] { sweep(1, false, fetch); });
     b.emit(Kind::Barrier, Scalar::Void);
     e.when(is_whole, [&] { sweep(0, true, finish); }, [&] { sweep(0, false, finish); });
@@ -211,22 +252,54 @@ Value suits_large_tiles(Job& job, size_t down) {
 }
 
 std::string Tiles::summary(const Job& /*job*/) const {
-    return fmt::format("tiles of {0} x {0} through shared memory", side);
+    return fmt::format("{1}tiles of {0} x {0}{2} through shared memory", side, skew != 0 ? "skewed " : "",
+                       spans > 1 ? ", over several axes," : "");
+}
+
+Value suits_shuffled_tiles(Job& job) {
+    Builder& b = job.b;
+    const Transposed found = find_transposed(job).loads.empty() ? find_shuffled(job) : Transposed();
+    if (found.loads.empty() || job.machine.has_cores()) return b.boolean(false);
+    const int64_t longest = 2 * sector_bytes / abi::size_of(found.loads[0]->type);
+    return b.both(b.lt(job.extent(job.across), b.i64(longest)), is_thick(job, found, 2));
 }
 
 void Tiles::list(Job& job, Candidates& candidates) {
-    const Transposed transposed = find_transposed(job);
-    if (transposed.loads.empty()) return;
+    const Transposed found = find_tiled(job);
+    const bool is_shuffle = find_transposed(job).loads.empty();
+    if (found.loads.empty() || (is_shuffle && job.machine.has_cores())) return;
     const uint32_t threads = job.group_of(block_threads);
-    const auto is_thick = [down = transposed.down](Job& own) {
-        return own.b.lt(own.b.i64(thin_side), own.b.min(own.extent(own.across), own.extent(down)));
-    };
-    const auto is_vast = [down = transposed.down](Job& own) { return suits_large_tiles(own, down); };
+    const uint32_t largest = bytes_of(found, 64) <= ideal_bytes(job) ? 64 : 32;
+    if (is_shuffle) return candidates.push_back({Tiles{threads, largest, 2}, suits_shuffled_tiles});
+    const auto shorter = [=](Job& own) { return own.b.min(own.extent(own.across), own.extent(found.down)); };
     if (job.machine.has_cores()) {
         candidates.push_back({Tiles{threads, std::max(threads, 32U)}, always});
     } else {
-        if (bytes_of(transposed, 64) <= ideal_bytes(job)) candidates.push_back({Tiles{threads, 64}, is_vast});
-        candidates.push_back({Tiles{threads, 32}, is_thick});
+        if (job.task.axes.size() > 2)
+            candidates.push_back({Tiles{threads, largest, 2}, [=](Job& own) {
+                                      return own.b.both(own.b.le(shorter(own), own.b.i64(short_side)),
+                                                        is_thick(own, found, 2));
+                                  }});
+        const std::vector<const Access*> all = job.in_memory();
+        if (const auto store = std::ranges::find_if(all, &Access::writes);
+            store != all.end() && job.is_dense(**store)) {
+            const uint32_t sector = sector_bytes / abi::size_of((*store)->type);
+            const auto splits_sectors = [=](Job& own) {
+                Builder& b = own.b;
+                Value columns = own.extent(own.across);
+                return b.both(
+                    b.both(b.ne(b.both(columns, b.i64(sector - 1)), b.i64(0)), b.le(b.i64(long_side), columns)),
+                    is_thick(own, found, 1));
+            };
+            candidates.push_back({Tiles{threads, largest, 1, std::max(sector, threads / largest)}, splits_sectors});
+        }
+        if (largest > 32)
+            candidates.push_back({Tiles{threads, largest}, [=](Job& own) {
+                                      Builder& b = own.b;
+                                      Value wastes = b.eq(b.cdiv(shorter(own), b.i64(32)), b.i64(3));
+                                      return b.both(is_thick(own, found, 1), b.negate(wastes));
+                                  }});
+        candidates.push_back({Tiles{threads, 32}, [=](Job& own) { return is_thick(own, found, 1); }});
     }
     for (const uint32_t side : {16, 32, 64}) candidates.push_back({Tiles{threads, side}});
 }
@@ -237,7 +310,9 @@ std::string_view Tiles::refusal(Job& job) const {
     if (!is_power_of_two(side, 8, 128) || side * side < threads || side > 32 * threads)
         return "`side` must be a power of two from 8 to 128, and give each thread some points";
     if (spans < 1 || spans > 4) return "`spans` must be from 1 to 4";
-    if (bytes_of(transposed, side) + 16 * transposed.loads.size() > job.target.max_shared_bytes)
+    if (skew != 0 && !is_power_of_two(skew, std::max(threads / side, 2U), side))
+        return "`skew` must be a power of two, from `threads` / `side` up to `side`";
+    if (bytes_of(transposed, side, skew) + 16 * transposed.loads.size() > job.target.max_shared_bytes)
         return "the tiles do not fit in shared memory";
     return job.refusal(threads);
 }
@@ -249,13 +324,15 @@ Launch Tiles::launch(Job& job) const {
     const Transposed found = find_tiled(job);
     const auto sides = sides_of(job, found, spans);
     Launch launch{.threads = threads, .groups = Values(3, b.i64(1))};
-    TileCode code{side, {Run(job, sides[0], launch), Run(job, sides[1], launch)}, {}, found.loads};
+    TileCode code{side, skew, {Run(job, sides[0], launch), Run(job, sides[1], launch)}, {}, found.loads};
     for (size_t axis = 0; axis < job.task.axes.size(); ++axis) {
         const auto has_it = [&](const std::vector<size_t>& axes) { return std::ranges::count(axes, axis) != 0; };
         const auto dimension = std::ranges::find_if(sides, has_it) - sides.begin();
         launch.groups[dimension] = b.mul(launch.groups[dimension], job.extent(axis));
         if (dimension == 2) code.others.push_back(axis);
     }
+    if (skew != 0)
+        launch.groups[0] = b.add(launch.groups[0], b.mul(b.min(launch.groups[0], b.i64(1)), b.i64(skew - 1)));
     for (const size_t dimension : {0, 1}) launch.groups[dimension] = b.cdiv(launch.groups[dimension], b.i64(side));
     launch.emit = code;
     return launch;

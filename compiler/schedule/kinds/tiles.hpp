@@ -14,5 +14,7 @@ struct Transposed {
 Transposed find_transposed(const Job& job);
 /// Whether few tiles of 64 x 64 would be cut short by an edge.
 Value suits_large_tiles(Job& job, size_t down);
+/// Whether tiles take a permutation that keeps its last axis, since that is short.
+Value suits_shuffled_tiles(Job& job);
 
 } // namespace krn::schedule
