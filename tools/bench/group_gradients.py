@@ -106,44 +106,52 @@ def layer(name: str, gpu: Any) -> Iterator[Result]:
     yield gpu.race(f"{name}, forward and backward", ours, dict(peers), target, error, "gradients")
 
 
-def llama_loss(tokens: Any, targets: Any, heads: int, embedding: Any, gains: Any, attention: Any, mlp: Any) -> Any:
-    def normalised(x: Any, gain: Any) -> Any:
-        return functional.rms_norm(x, gain.shape, gain, 1e-6)
+def normalised(x: Any, gain: Any) -> Any:
+    return functional.rms_norm(x, gain.shape, gain, 1e-6)
 
-    def rotated(x: Any) -> Any:
-        pairs = x.float().reshape(*x.shape[:-1], -1, 2)
-        place, pair = torch.arange(x.shape[-2], device=x.device), torch.arange(0, x.shape[-1], 2, device=x.device)
-        angle = place[:, None] * 10000 ** (-pair / x.shape[-1])
-        first, second = pairs.unbind(-1)
-        turned = first * angle.cos() - second * angle.sin(), second * angle.cos() + first * angle.sin()
-        return torch.stack(turned, -1).flatten(-2).to(x.dtype)
 
-    x = functional.embedding(tokens, embedding)
-    for k, (weights, (gate, up, down)) in enumerate(zip(attention, mlp)):
-        h = normalised(x, gains[2 * k])
-        q, keys, v = ((h @ each.T).view(*tokens.shape, heads, -1).transpose(1, 2) for each in weights[:3])
-        mixed = functional.scaled_dot_product_attention(rotated(q), rotated(keys), v, is_causal=True)
-        x = x + mixed.transpose(1, 2).flatten(-2) @ weights[3].T
-        h = normalised(x, gains[2 * k + 1])
-        x = x + (functional.silu(h @ gate.T) * (h @ up.T)) @ down
-    return functional.cross_entropy((normalised(x, gains[-1]) @ embedding.T).flatten(0, 1).float(), targets.flatten().long())
+def rotated(x: Any, cosines: Any, sines: Any) -> Any:
+    first, second = x.float().reshape(*x.shape[:-1], -1, 2).unbind(-1)
+    turned = torch.stack((first * cosines - second * sines, second * cosines + first * sines), -1)
+    return turned.flatten(-2).to(x.dtype)
+
+
+def llama_layer(x: Any, turns: tuple[Any, Any], heads: int, gains: list[Any], attention: list[Any], mlp: list[Any]) -> Any:
+    h = normalised(x, gains[0])
+    q, k, v = ((h @ each.T).view(*x.shape[:2], heads, -1) for each in attention[:3])
+    q, k, v = (each.transpose(1, 2) for each in (rotated(q, *turns), rotated(k, *turns), v))
+    x = x + functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(-2) @ attention[3].T
+    h = normalised(x, gains[1])
+    return x + (functional.silu(h @ mlp[0].T) * (h @ mlp[1].T)) @ mlp[2]
+
+
+def llama_head(x: Any, gain: Any, embedding: Any, targets: Any) -> Any:
+    return functional.cross_entropy((normalised(x, gain) @ embedding.T).flatten(0, 1).float(), targets.flatten().long())
 
 
 def training_step(gpu: Any) -> Iterator[Result]:
-    """The example model with 109 million parameters. The losses of its first steps are compared."""
+    """The example model with 109 million parameters. The losses of its first steps are compared.
+
+    The peer has a tensor for each matrix, and compiles its layer once for all twelve.
+    """
     import krn
 
     model = krn.jit_file(EXAMPLES / "llama.krn")
     words, width, heads, hidden, layers = 32000, 768, 12, 2048, 12
     text = torch.randint(words, (16, 1025), dtype=torch.int32)
     tokens, targets = text[:, :-1].contiguous(), text[:, 1:].contiguous()
-    weights = [normal(words, width, scale=0.02), torch.ones(2 * layers + 1, width, dtype=torch.bfloat16).requires_grad_(),
+    weights = [normal(words, width, scale=0.02), torch.ones(2 * layers + 1, width, dtype=torch.bfloat16),
                normal(layers, 4, width, width, scale=0.02), normal(layers, 3, hidden, width, scale=0.02)]
-    copies = [each.detach().clone() for each in weights]
+    copies = [each.detach() for each in weights]
     gradients, moments = [torch.zeros_like(each) for each in copies], [torch.zeros(2, *each.shape) for each in copies]
     counts = iter(range(1, 1 << 30))
-    optimiser = torch.optim.Adam(weights, 3e-4, (0.9, 0.99), fused=True)
-    compiled = torch.compile(llama_loss, dynamic=False, fullgraph=True)
+    (embedding,), gains, attention, mlp = leaves = [
+        [part.clone().requires_grad_() for part in parts]
+        for parts in ([copies[0]], copies[1], copies[2].flatten(0, 1), copies[3].flatten(0, 1))]
+    optimiser = torch.optim.Adam([each for parts in leaves for each in parts], 3e-4, (0.9, 0.99), fused=True)
+    layer, head = (torch.compile(each, dynamic=False, fullgraph=True) for each in (llama_layer, llama_head))
+    angles = torch.arange(tokens.shape[1])[:, None, None] * 10000 ** (-torch.arange(0, width // heads, 2) / (width // heads))
+    turns = angles.cos(), angles.sin()
 
     def ours() -> Any:
         loss, count = model.gradients(tokens, targets, heads, *copies, *gradients), next(counts)
@@ -153,7 +161,10 @@ def training_step(gpu: Any) -> Iterator[Result]:
 
     def theirs() -> Any:
         optimiser.zero_grad()
-        loss = compiled(tokens, targets, heads, *weights)
+        x = functional.embedding(tokens, embedding)
+        for k in range(layers):
+            x = layer(x, turns, heads, gains[2 * k:2 * k + 2], attention[4 * k:4 * k + 4], mlp[3 * k:3 * k + 3])
+        loss = head(x, gains[-1], embedding, targets)
         loss.backward()
         optimiser.step()
         return loss.detach()

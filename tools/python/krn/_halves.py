@@ -16,12 +16,14 @@ MOST_REMEMBERED = 256
 
 
 class Halves(NamedTuple):
-    """Each takes `size` bytes as its last argument. They are for a gradient that comes from all of `results`."""
+    """Each takes `size` bytes as its last argument. They are for the gradients of `inputs` from all of `results`."""
 
     forward: Kernel
     backward: Kernel
+    inputs: list[int]
     results: list[int]
     size: int
+    device: Any
 
 
 def measure(kernel: Kernel, values: list[Any], keywords: dict[str, Any], wanted: list[int]) -> Halves | None:
@@ -36,7 +38,7 @@ def measure(kernel: Kernel, values: list[Any], keywords: dict[str, Any], wanted:
     except Error:  # The plain call reports what is wrong with it, and the backward pass what has no gradient.
         return None
     is_worth_it = 0 < size <= MOST_KEPT * sum(dtype.size * torch.Size(shape).numel() for dtype, shape in arrays)
-    return Halves(forward, backward, results, size) if is_worth_it else None
+    return Halves(forward, backward, wanted, results, size, call.like.device) if is_worth_it else None
 
 
 def halves_for(kernel: Kernel, values: list[Any], keywords: dict[str, Any], wanted: list[int]) -> Halves | None:

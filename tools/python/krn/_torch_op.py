@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import _devices, _native, _types
 from ._autograd import differentiable_call, needs_gradients
@@ -124,7 +125,7 @@ def declared_operator(kernel: Kernel, more: Sequence[str]) -> Any:
 
 
 def call_operator(call: Call) -> Any:
-    for parameter, value in zip(call.parameters, call.values):
+    for parameter, value in zip(call.parameters, call.values) if forward_ad._current_level >= 0 else ():
         if isinstance(value, torch.Tensor):
             with call.blaming(parameter.name):
                 refuse_tangent(value)

@@ -3,6 +3,7 @@
 #include "compiler/array/gradients/reverse/solve.hpp"
 
 #include <map>
+#include <utility>
 
 namespace krn::array {
 namespace {
@@ -11,6 +12,10 @@ using Form = Axis::Form;
 
 /// Each gather copies the body, so past this many instructions in all the rest use atomics.
 constexpr size_t most_copied = 400'000;
+/// A gather of this many instructions takes longer than loading its terms, which one stage can make for all the reads.
+constexpr size_t dear_gather = 300;
+/// Each is an array with an element for each point.
+constexpr size_t most_stored_terms = 32;
 /// Later passes keep a set of a stage's indices in 32 bits.
 constexpr size_t most_indices = 30;
 
@@ -37,6 +42,7 @@ struct Reads {
     bool in_loop = false;
 
     std::optional<Solution> solution;
+    std::optional<size_t> stored; ///< The first of its results among the stored terms.
     const Stage* shares = nullptr;
 };
 
@@ -75,6 +81,7 @@ public:
                 for (const auto& [read, channel] : reads.channel_of) scattered.insert(read);
         }
         std::erase_if(all, [](const Reads& reads) { return !reads.solution; });
+        store_terms();
         std::vector<Reads*> plain;
         for (Reads& reads : all) {
             if (reads.solution->assumes->integer() == 1) {
@@ -94,18 +101,22 @@ public:
         if (!scattered.empty()) scatter();
     }
 
+    /// The one seed is the same along the stage's indices from `outer` on.
+    bool has_row_seed = false;
+
 private:
     Shadows& shadows;
     Kernel& kernel;
     Builder& b;
     const Stage& stage;
-    const Seeds seeds;
+    Seeds seeds;
     const OtherFactor* other_factor;
     Subscripts subscripts;
     std::vector<Reads> all;
     std::unordered_set<const Instr*> scattered;
     std::unordered_map<const Instr*, Value> arrays; ///< Over the gradient of each Extract that is scattered.
     size_t size = 0;
+    const Stage* stored_terms = nullptr;
 
     void survey(const Block& block, bool in_loop) {
         for (const Instr* instr : block) {
@@ -226,6 +237,43 @@ private:
         return same;
     }
 
+    /// Where each gather would go back through a long body, one stage does that for all the reads outside its loops.
+    void store_terms() {
+        if (other_factor || stage.outer != stage.indices.size()) return;
+        std::unordered_map<const Instr*, size_t> result_of;
+        std::vector<std::pair<Reads*, size_t>> chosen;
+        std::vector<Scalar> types;
+        for (Reads& reads : all) {
+            if (reads.in_loop || reads.solution->has(Form::Compared) || reads.solution->assumes->integer() != 1 ||
+                types.size() + reads.channels.size() > most_stored_terms)
+                continue;
+            chosen.emplace_back(&reads, types.size());
+            for (const auto& [read, channel] : reads.channel_of) result_of[read] = types.size() + channel;
+            for (const Channel& channel : reads.channels) types.push_back(channel.type());
+        }
+        const auto terms_for = [&](const std::function<bool(const Instr*)>& is_active) -> const Stage& {
+            return emit_value(kernel, b, stage.extents(), "slopes", [&](const Values& point) {
+                Values sums;
+                for (const Scalar type : types) b.set(sums.emplace_back(b.variable(type)), b.constant(type, 0));
+                pull_back_at(point, is_active, [&](const Instr* read, const Values&, Derivative gradient) {
+                    Value sum = sums[result_of.at(read)];
+                    b.set(sum, b.add(b.get(sum), gradient.value));
+                });
+                for (Value& sum : sums) sum = b.get(sum);
+                return sums;
+            });
+        };
+        if (chosen.size() < 2 || size * 8 < dear_gather) return;
+        Block trial;
+        const Reads& typical = *chosen[chosen.size() / 2].first;
+        b.inside(trial, [&] { terms_for([&](const Instr* read) { return typical.channel_of.contains(read); }); });
+        size_t length = 0;
+        ir::walk(trial, [&](const Instr*) { ++length; });
+        if (length < dear_gather + 3 * types.size()) return;
+        stored_terms = &terms_for([&](const Instr* read) { return result_of.contains(read); });
+        for (const auto& [reads, first] : chosen) reads->stored = first;
+    }
+
     Values terms_at(const Reads& reads, const Values& at) {
         Values sums;
         for (const Channel& channel : reads.channels)
@@ -242,7 +290,12 @@ private:
                 is_first[k] = false;
             };
             const auto is_active = [&](const Instr* read) { return reads.channel_of.contains(read); };
-            b.branch(holds, [&] { pull_back_at(point, is_active, add); });
+            b.branch(holds, [&] {
+                if (!reads.stored) return pull_back_at(point, is_active, add);
+                const Values terms = elements_of(b, *stored_terms, point);
+                for (size_t k = 0; k < sums.size(); ++k)
+                    b.set(sums[k], b.add(b.get(sums[k]), terms[*reads.stored + k]));
+            });
             if (other_factor) factor = other_factor->at(point, holds, reads.solution->worked_out);
         });
         for (Value& sum : sums) sum = b.get(sum);
@@ -251,6 +304,36 @@ private:
             sums.push_back(factor);
         }
         return sums;
+    }
+
+    /// If each share has just one seed, the dimension of the shares for each index that the seed follows.
+    std::optional<std::vector<size_t>> row_of_shares(const Solution& solution) const {
+        if (!has_row_seed || solution.has(Form::Solved) || solution.has(Form::Compared)) return std::nullopt;
+        std::vector<size_t> row(stage.outer, SIZE_MAX);
+        for (const Axis& axis : solution.axes)
+            for (size_t k = 0; axis.form == Form::Direct && k < axis.indices.size(); ++k)
+                if (axis.indices[k] < row.size()) row[axis.indices[k]] = axis.first + k;
+        return std::ranges::count(row, SIZE_MAX) == 0 ? std::optional(row) : std::nullopt;
+    }
+
+    /// The sum then need not wait for the seed, and so joins an earlier sweep, as that for a variance's mean does.
+    void make_scaled_shares(Reads& reads, const std::string& name, const std::vector<size_t>& row) {
+        const Solution& solution = *reads.solution;
+        const Seeds given = std::exchange(seeds, [&](const Values&) {
+            return std::vector<Derivative>{{b.real(derivative_type(stage.instr->results[0]), 1)}};
+        });
+        const Stage& sum = emit_reduction(kernel, b, Operation::Sum, solution.extents, solution.outer, name,
+                                          [&](const Values& at) { return terms_at(reads, at); });
+        seeds = given;
+        const Values shape(solution.extents.begin(), solution.extents.begin() + static_cast<ptrdiff_t>(solution.outer));
+        reads.shares = &emit_value(kernel, b, shape, name, [&](const Values& at) {
+            Values point;
+            for (const size_t d : row) point.push_back(at[d]);
+            const Derivative seed = seeds(point)[0];
+            Values shares = elements_of(b, sum, at);
+            for (Value& share : shares) share = times(b, seed, share);
+            return shares;
+        });
     }
 
     void make_shares(Reads& reads) {
@@ -262,6 +345,7 @@ private:
             reads.shares = &emit_value(kernel, b, solution.extents, name, terms);
             return;
         }
+        if (const auto row = row_of_shares(solution)) return make_scaled_shares(reads, name, *row);
         Values extents = solution.extents;
         if (solution.outer == extents.size()) extents.push_back(b.i64(1));
         Stage& sum =
@@ -377,7 +461,11 @@ private:
 
 } // namespace
 
-void gather(Shadows& shadows, const Stage& stage, const Seeds& seeds) { Gatherer(shadows, stage, seeds).run(); }
+void gather(Shadows& shadows, const Stage& stage, const Seeds& seeds, bool has_row_seed) {
+    Gatherer gatherer(shadows, stage, seeds);
+    gatherer.has_row_seed = has_row_seed;
+    gatherer.run();
+}
 
 bool gather_window(Shadows& shadows, const Stage& stage, const Seeds& seeds, const OtherFactor& other) {
     Gatherer gatherer(shadows, stage, seeds, &other);

@@ -10,8 +10,9 @@ namespace krn::array {
 /// The gradients of a body's results at a point. It writes device code.
 using Seeds = std::function<std::vector<Derivative>(const Values& point)>;
 
-/// Adds to the gradients of all that the stage's body reads. The body ends in a Yield.
-void gather(Shadows& shadows, const Stage& stage, const Seeds& seeds);
+/// Adds to the gradients of all that the stage's body reads. The body ends in a Yield. With `has_row_seed` there is one
+/// seed, which uses only the stage's outer indices.
+void gather(Shadows& shadows, const Stage& stage, const Seeds& seeds, bool has_row_seed = false);
 
 /// What makes the shares of a gather sums of products.
 struct OtherFactor {

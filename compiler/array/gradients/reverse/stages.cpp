@@ -43,19 +43,23 @@ private:
     }
 
     /// `slope` makes the gradient of term `k` from that of its result.
-    void gather_terms(const Stage& terms, const std::function<Value(const Values& point, size_t k, Value)>& slope) {
-        gather(shadows, terms, [&](const Values& point) {
+    void gather_terms(const Stage& terms, const std::function<Value(const Values& point, size_t k, Value)>& slope,
+                      bool has_row_seed = false) {
+        const Seeds all = [&](const Values& point) {
             std::vector<Derivative> seeds(gradients.size());
             // An element that nothing reads has a gradient of 0, whatever its slope is.
             for (size_t k = 0; k < seeds.size(); ++k)
                 if (gradients[k])
                     seeds[k] = {slope(point, k, gradients[k]->load(b, arrays[k], row_of(point))[0]), true};
             return seeds;
-        });
+        };
+        gather(shadows, terms, all, has_row_seed);
     }
 
     void of_sum(const Stage& terms) {
-        gather_terms(terms, [](const Values&, size_t, Value gradient) { return gradient; });
+        gather_terms(
+            terms, [](const Values&, size_t, Value gradient) { return gradient; },
+            stage.role == Stage::Role::Reduce && gradients.size() == 1);
     }
 
     /// The terms of a sum of products, as a stage that stands in no block.

@@ -211,6 +211,11 @@ Derivative times_slope(Builder& b, const Instr* operation, const Values& operand
     return {product, derivative.masked || slope.only_if};
 }
 
+Value times(Builder& b, Derivative gradient, Value slope) {
+    Value given = b.cast(gradient.value, slope->type);
+    return without_false_nan(b, b.mul(given, slope), given, {}, Mode::Reverse);
+}
+
 Derivative plus(Builder& b, Derivative left, Derivative right) {
     if (!left.value || !right.value) return left.value ? left : right;
     return {b.add(left.value, right.value), left.masked || right.masked};

@@ -24,6 +24,8 @@ bool has_slope(const ir::Instr* operation, size_t operand);
 /// `derivative` times the slope of a Compute at `operands`, along one of them.
 Derivative times_slope(ir::Builder& b, const ir::Instr* operation, const ir::Values& operands, size_t operand,
                        Derivative derivative, Mode mode);
+/// A gradient of 0 stays 0, whatever the slope is.
+ir::Value times(ir::Builder& b, Derivative gradient, ir::Value slope);
 Derivative plus(ir::Builder& b, Derivative left, Derivative right);
 /// The derivative of a scalar of this type as a value, even if it is 0.
 ir::Value or_zero(ir::Builder& b, Derivative derivative, ir::Scalar type);
