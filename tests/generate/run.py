@@ -14,6 +14,7 @@
   steps    loops that update an array in place, fused and not, against NumPy
   swaps    loops that swap arrays, with tuples, defaults and structs of views, against NumPy
   reductions dependent, ragged and crossing reductions, and those of small vectors, against NumPy
+  lengths  plain statements at sizes of every length and alignment, against NumPy
   orders   independent statements in several orders, which must all make as many launches
   gradients `backward` and `tangent` against each other and finite differences
 """
@@ -33,6 +34,7 @@ import chains
 import checks
 import device
 import gradients
+import lengths
 import numpy as np
 import orders
 import overlaps
@@ -49,7 +51,7 @@ from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
 FAMILIES = [arrays, windows, stencils, device, overlaps, checks, sums, reductions, products, scatters, steps, orders]
-FAMILIES += [chains, swaps, gradients]
+FAMILIES += [lengths, chains, swaps, gradients]
 GENERATORS = {family.__name__: family.generate for family in FAMILIES}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
@@ -129,7 +131,7 @@ class Trial:
 
     def settings(self, seed: int) -> list[Setting]:
         names: list[str] = self.options.device
-        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders"):
+        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders", "lengths"):
             return [Setting(name) for name in names]
         if self.options.kind == "gradients":  # The optimiser doubles the time, and runs after the differentiation.
             return [Setting(name, optimise=name != "cpu" or seed % 8 == 0) for name in names]
