@@ -62,7 +62,7 @@ class Maker:
         by_row = self.choices.chance(0.5)
         at = self.random.integers(n, size=m if by_row else n)
         self.parameters.add("at", "i32", "m" if by_row else "n", at)
-        body.insert(1, f"let picked[i] = {'f32(w[at[i]])' if by_row else 'max(f32(w[at[j]]) + 0 * f32(i) for j)'};")
+        body.insert(1, f"let picked[i in 0..m] = {'f32(w[at[i]])' if by_row else 'max(f32(w[at[j]]) + 0 * f32(i) for j)'};")
         picked = w[at][:, None] if by_row else w[at].max()
         calls = self.giving("m, n", result + picked)
         failing = self.parameters.failing("index", "at", np.append(at[:-1], n))
