@@ -13,6 +13,11 @@ void differentiate(Kernel& kernel);
 void refuse_races(Kernel& kernel);
 /// On a target with no 64-bit atomics, checks that each one whose two words must change together changes only the low.
 void guard_wide_atomics(Kernel& kernel);
+/// Under `--fp portable`, takes away the choices that would change bits: a sum of float products becomes a sum of
+/// rounded ones, which no library will take, and a math function is marked `plain`, so that no copy of it is folded.
+void fix_rounding(Kernel& kernel);
+/// Likewise, turns atomic additions of floats into ones of integers, whose order does not matter.
+void bin_atomics(Kernel& kernel);
 /// Under `trap_nan`, checks each operation that may make a NaN from numbers.
 void trap_nans(Kernel& kernel);
 /// Makes one stage of the three by which a loop swaps two whole arrays.
@@ -71,6 +76,9 @@ constexpr Pass fusion_passes[] = {
     {"differentiate", differentiate},
     {"refuse_races", refuse_races},
     {"guard_wide_atomics", guard_wide_atomics},
+    // No later pass may make a sum of products or an atomic sum.
+    {"fix_rounding", fix_rounding},
+    {"bin_atomics", bin_atomics},
     {"trap_nans", trap_nans},
     {"find_exchanges", find_exchanges},
     {"sort_steps", sort_steps},

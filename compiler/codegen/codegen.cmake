@@ -29,6 +29,9 @@ function(krn_embed_bitcode name user source pattern)
   set_property(SOURCE ${user} APPEND PROPERTY COMPILE_OPTIONS -Wa,-I,${generated})
 endfunction()
 
+find_file(KRN_LIBCLC nvptx64--.bc PATHS /usr/lib/clc /usr/share/clc REQUIRED)
+krn_embed_bitcode(libclc ${CMAKE_CURRENT_LIST_DIR}/math/libclc.cpp ${KRN_LIBCLC} "^_Z[0-9]NAME(f+|d+)$")
+
 # Each target.cmake adds to `back_ends`, and to `llvm_libraries` what it needs beside the code generator.
 set(back_ends "")
 set(llvm_libraries LLVMPasses LLVMLinker LLVMLTO LLVMDTLTO LLVMOption)

@@ -3,7 +3,9 @@
 #include "compiler/codegen/foreign/foreign.hpp"
 #include "compiler/codegen/gpu/atomic_arguments.hpp"
 #include "compiler/codegen/llvm/back_end.hpp"
+#include "compiler/codegen/llvm/math_library.hpp"
 #include "compiler/codegen/llvm/source_lines.hpp"
+#include "compiler/codegen/math/libclc.hpp"
 
 #include <krn/error.hpp>
 
@@ -132,7 +134,9 @@ abi::Capabilities lesser_target(const abi::Needs& needs, const abi::Capabilities
 }
 
 std::string fingerprint(const abi::Settings& settings) {
-    return "LLVM " LLVM_VERSION_STRING " " + family_of(settings.target.family).fingerprint();
+    const bool is_portable = settings.floats == abi::FloatMode::Portable;
+    return "LLVM " LLVM_VERSION_STRING " " + family_of(settings.target.family).fingerprint() +
+           (is_portable ? " libclc " + digest_of(embedded_libclc()) : "");
 }
 
 abi::Image compile(const Job& job) {

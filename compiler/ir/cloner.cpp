@@ -35,6 +35,15 @@ void Cloner::copy(const Instr* instr) {
 }
 
 Value Cloner::copy_onto(const Instr* instr, Values operands) {
+    // The host's answer may differ from the device's in the last place.
+    if (instr->kind == Kind::Compute && instr->plain && abi::is_approximate(instr->op) &&
+        std::ranges::all_of(operands, [](Value operand) { return operand->kind == Kind::Constant; })) {
+        Instr* kept = b.function.create(Kind::Compute, instr->type, std::move(operands), b.where);
+        kept->op = instr->op;
+        kept->plain = true;
+        b.append(kept);
+        return kept;
+    }
     if (instr->kind == Kind::Compute) {
         const size_t first_new = b.function.size();
         b.fast = instr->fast;

@@ -65,7 +65,9 @@ private:
     void visit(Instr* instr) {
         const Values& operands = instr->operands;
         switch (instr->kind) {
-        case Kind::Compute: instr->plain = abi::is_integer(instr->type) && is_plain(instr); break;
+        case Kind::Compute:
+            if (!abi::is_approximate(instr->op)) instr->plain = abi::is_integer(instr->type) && is_plain(instr);
+            break;
         case Kind::Shuffle:
             instr->plain = prover.at_least(operands[1], 0) && prover.below(operands[1], function.subgroup_size);
             break;

@@ -37,7 +37,7 @@ std::string item_of(const std::vector<std::string>& items, size_t index, std::st
 
 krn::Options options_of(const krn_options* given) {
     if (given == nullptr) return {};
-    if (given->fp > KRN_FP_FAST) krn::abi::fail("there is no floating-point mode with code ", given->fp);
+    if (given->fp > KRN_FP_PORTABLE) krn::abi::fail("there is no floating-point mode with code ", given->fp);
     krn::Options options;
     options.fp = static_cast<krn::FloatMode>(given->fp);
     options.unchecked = given->unchecked != 0;

@@ -29,9 +29,7 @@ abi::Settings Unit::settings_for(const abi::Capabilities& target) const {
     if (options.sanitize && !target.traits().has_sanitizer)
         throw abi::error_at("bad-option", {}, "the sanitizer works only on the CPU, not on " + target.name);
     return {.target = target,
-            .floats = options.fp == FloatMode::Strict ? abi::FloatMode::Strict
-                      : options.fp == FloatMode::Fast ? abi::FloatMode::Fast
-                                                      : abi::FloatMode::Default,
+            .floats = static_cast<abi::FloatMode>(options.fp),
             .unchecked = options.unchecked,
             .sanitize = options.sanitize,
             .fuse = options.fuse,

@@ -52,6 +52,8 @@ constexpr EntryPass entry_passes[] = {
     {"merge_accesses", on_function<merge_accesses>,
      [](const EntryCode& code) { return optimises(code) && code.traits().merges_accesses; }},
     {"narrow_indices", [](EntryCode& code) { narrow_indices(code.function, code.narrow); }, optimises},
+    {"settle_nans", on_function<settle_nans>,
+     [](const EntryCode& code) { return code.settings.floats == abi::FloatMode::Portable; }},
     {"expand_prints", on_function<expand_prints>},
     {"expand_allocs", on_function<expand_allocs>, [](const EntryCode& code) { return code.allocates; }},
     {"expand_host_calls", [](EntryCode& code) { expand_host_calls(code.function, code.settings); },

@@ -25,6 +25,8 @@ void unroll_loops(ir::Function& function);
 void merge_accesses(ir::Function& function);
 /// Computes in 32 bits what is known to fit. With `small_offsets`, so does every index into global memory.
 void narrow_indices(ir::Function& function, bool small_offsets);
+/// Gives every NaN that arithmetic makes the same bits.
+void settle_nans(ir::Function& function);
 /// Turns each Print into writes to the status buffer, and drops each Assume.
 void expand_prints(ir::Function& function);
 /// Adds a parameter for the `abi::Heap`, and turns each Alloc into a run of its bytes.

@@ -236,8 +236,32 @@ struct Rows {
     static ir::Value are_held(Job& job);
 };
 
+/// Neighbouring terms meet first, then neighbouring pairs, and so on. No field changes the bits of a result.
+struct Tree {
+    uint32_t threads = 256;
+    uint32_t team = 1;
+    uint32_t width = 1; ///< Neighbours for each thread.
+    uint32_t depth = 1; ///< Such runs that a thread loads together.
+    uint32_t held = 0;  ///< Those make up the whole row, which stays in registers through every sweep.
+    uint32_t cut = 0;   ///< As in Rows.
+
+    static constexpr std::string_view name = "tree";
+    Fields fields() {
+        return {{"threads", &threads}, {"team", &team}, {"width", &width},
+                {"depth", &depth},     {"held", &held}, {"cut", &cut}};
+    }
+    std::string summary(const Job& job) const;
+    static void list(Job& job, Candidates& candidates);
+    std::string_view refusal(Job& job) const;
+    ir::Value fits(Job& job) const;
+    Launch launch(Job& job) const;
+    /// Whether no other kind may run the job.
+    static bool is_required(const Job& job);
+};
+
 /// The kinds, in the order in which they are tried.
-using Schedule = std::variant<Groups, Owners, Tallies, Patches, Flat, Tiles, Chunks, Points, Strips, Columns, Rows>;
+using Schedule =
+    std::variant<Groups, Owners, Tallies, Patches, Flat, Tiles, Chunks, Points, Strips, Columns, Rows, Tree>;
 
 /// Calls `visit` with the default value of each kind.
 template <size_t K = 0> void for_each_kind(const auto& visit) {

@@ -14,6 +14,8 @@ size_t count_loads(Accesses& accesses, std::span<const Fusion::Member> members, 
 }
 
 std::string_view refusal_of(const Schedule& schedule, Job& job) {
+    if (Tree::is_required(job) && !std::holds_alternative<Tree>(schedule))
+        return "under `--fp portable`, only `tree` keeps the order of this reduction";
     if (has(schedule, "online") && !job.online) return "none of its sums can share an earlier sweep";
     return std::visit([&](const auto& kind) { return kind.refusal(job); }, schedule);
 }
@@ -27,7 +29,9 @@ bool has(Schedule schedule, std::string_view field) {
 
 Candidates candidates_for(Job& job) {
     Candidates all;
-    if (job.task.crosswise_leaves() > 0)
+    if (Tree::is_required(job))
+        Tree::list(job, all);
+    else if (job.task.crosswise_leaves() > 0)
         Rows::list(job, all);
     else
         for_each_kind([&](auto kind) { kind.list(job, all); });

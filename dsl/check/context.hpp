@@ -21,6 +21,7 @@ struct Level {
     bool device = false;
     int64_t group_size = 0; ///< 0 outside `groups`.
     uint32_t subgroup_size = 0;
+    bool is_pinned = false; ///< The program has chosen that size.
 };
 
 /// An index of the statement being checked. If it has no range, it collects the sizes that it subscripts.

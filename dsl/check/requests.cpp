@@ -148,7 +148,7 @@ bool check_item(Context& cx, const syntax::Item& item) {
     }
     // A `fn` is checked as if called from where it may do the most.
     constexpr int64_t typical_group = 256;
-    if (item.kind != ItemKind::Kernel) cx.frame->level = {true, typical_group, cx.frame->level.subgroup_size};
+    if (item.kind != ItemKind::Kernel) cx.frame->level = {true, typical_group, cx.frame->level.subgroup_size, true};
     instance(cx, item, patterns, actuals, item.where);
     return true;
 }

@@ -51,7 +51,8 @@ const TypeClass* type_class(const Module& module, const syntax::Expr& choice) {
 }
 
 std::vector<std::string_view> target_members() {
-    std::vector<std::string_view> names{"processors", "has_f64", "promises_progress", "max_shared", "max_group_size"};
+    std::vector<std::string_view> names{"processors", "has_f64",        "promises_progress",
+                                        "max_shared", "max_group_size", "portable"};
     for (const abi::Traits* family : abi::all_traits()) {
         names.push_back(family->name);
         if (!family->version_name.empty()) names.push_back(family->version_name);

@@ -1,5 +1,7 @@
 #include "runtime/abi/scalar.hpp"
 
+#include "runtime/abi/functions.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -61,6 +63,9 @@ double from_float8(Scalar type, Bits value) {
                                   : 256 * to_double(Scalar::F16, (value & 0x80) << 8 | (value & 0x7f) << 7);
 }
 
+/// Processors differ in the NaNs that they make, so arithmetic here makes only one.
+Bits result_of(Scalar type, double value) { return round_to(type, std::isnan(value) ? std::nan("") : value); }
+
 Bits cast(Scalar to, Scalar from, Bits a) {
     if (!has_fraction(from)) {
         if (to == Scalar::Bool) return a != 0;
@@ -69,7 +74,7 @@ Bits cast(Scalar to, Scalar from, Bits a) {
     }
     const double value = to_double(from, a);
     if (to == Scalar::Bool) return value != 0;
-    if (has_fraction(to)) return round_to(to, value);
+    if (has_fraction(to)) return result_of(to, value);
     if (std::isnan(value)) return 0;
     if (value <= static_cast<long double>(static_cast<int64_t>(lowest(to)))) return lowest(to);
     if (value >= static_cast<long double>(highest(to))) return highest(to);
@@ -153,40 +158,6 @@ double extreme(bool want_low, double a, double b) {
     return a_is_low == want_low ? a : b;
 }
 
-double approximate(Op op, double a, double b) {
-    int sign = 0;
-    switch (op) {
-    case Op::Rsqrt: return static_cast<double>(1 / std::sqrt(static_cast<long double>(a)));
-    case Op::Cbrt: return std::cbrt(a);
-    case Op::Hypot: return std::hypot(a, b);
-    case Op::Exp: return std::exp(a);
-    case Op::Exp2: return std::exp2(a);
-    case Op::Expm1: return std::expm1(a);
-    case Op::Log: return std::log(a);
-    case Op::Log2: return std::log2(a);
-    case Op::Log10: return std::log10(a);
-    case Op::Log1p: return std::log1p(a);
-    case Op::Pow: return std::pow(a, b);
-    case Op::Sin: return std::sin(a);
-    case Op::Cos: return std::cos(a);
-    case Op::Tan: return std::tan(a);
-    case Op::Asin: return std::asin(a);
-    case Op::Acos: return std::acos(a);
-    case Op::Atan: return std::atan(a);
-    case Op::Atan2: return std::atan2(a, b);
-    case Op::Sinh: return std::sinh(a);
-    case Op::Cosh: return std::cosh(a);
-    case Op::Tanh: return std::tanh(a);
-    case Op::Asinh: return std::asinh(a);
-    case Op::Acosh: return std::acosh(a);
-    case Op::Atanh: return std::atanh(a);
-    case Op::Erf: return std::erf(a);
-    case Op::Erfc: return std::erfc(a);
-    case Op::Lgamma: return lgamma_r(a, &sign);
-    default: return std::tgamma(a);
-    }
-}
-
 // The product of two narrower floats is exact in a double. Rounding the sum to odd lets it be rounded a second time.
 double fma_rounded_to_odd(double a, double b, double c) {
     const double product = a * b;
@@ -235,7 +206,7 @@ double float_operation(Op op, Scalar type, double a, double b, double c) {
     case Op::Trunc: return std::trunc(a);
     case Op::Round: return std::nearbyint(a);
     case Op::Copysign: return std::copysign(a, b);
-    default: return approximate(op, a, b);
+    default: return to_double(type, nearest_result(op, type, a, b));
     }
 }
 
@@ -313,7 +284,7 @@ Bits evaluate(Op op, Scalar result, Scalar from, Bits a, Bits b, Bits c) {
     if (op == Op::IsNan) return std::isnan(x);
     if (op == Op::IsInf) return std::isinf(x);
     if (is_comparison(op)) return compare(op, x, to_double(from, b));
-    return round_to(result, float_operation(op, from, x, to_double(from, b), to_double(from, c)));
+    return result_of(result, float_operation(op, from, x, to_double(from, b), to_double(from, c)));
 }
 
 } // namespace krn::abi

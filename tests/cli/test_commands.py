@@ -22,7 +22,7 @@ class Usage(CommandTest):
             ("rnu saxpy.krn", "there is no command `rnu`; did you mean `run`?"),
             ("run", "FILE"),
             ("run saxpy.krn --jsno", "there is no option `--jsno`; did you mean `--json`?"),
-            ("run saxpy.krn --fp quick", "`strict` and `fast`"),
+            ("run saxpy.krn --fp quick", "`fast` and `portable`"),
             ("run saxpy.krn --seed -1", "--seed"),
             ("run saxpy.krn a=1 x", "`x` is not NAME=VALUE; the kernel's name comes first, and a value with spaces or "
              "braces needs quotes"),

@@ -74,13 +74,19 @@ int main(int count, char** arguments) {
 """
 
 
-def hottest(size, steps):
+def plate(size, steps):
     i, j = np.indices((size, size))
     u = np.pad(i * (j + 3) % 101, ((1, 1), (0, 0))).astype(float)
     for _ in range(steps):
         u[1:-1, 1:-1] = 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
         u[:, [0, -1]] = 0
-    return u.max()
+    return u[1:-1]
+
+
+def in_pairs(terms):
+    while len(terms) > 1:
+        terms = np.pad(terms, (0, len(terms) % 2)).reshape(-1, 2).sum(1)
+    return terms[0]
 
 
 class Mpi(PackageTest):
@@ -93,7 +99,8 @@ class Mpi(PackageTest):
         heat = ["heat/heat_mpi", "37", "20"]
         # These all start on one empty cache.
         wanted = self.mpirun(16, *heat).stdout
-        self.assertIn(f"hottest {hottest(37, 20):.17g},", wanted)
+        u = plate(37, 20)
+        self.assertIn(f"hottest {u.max():.17g}, total {in_pairs(u.ravel()):.17g},", wanted)
         for staged in "01":
             self.environment["KRN_MPI_STAGED"] = staged
             for ranks in 1, 2, 4:

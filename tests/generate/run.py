@@ -16,6 +16,7 @@
   reductions dependent, ragged and crossing reductions, and those of small vectors, against NumPy
   lengths  plain statements at sizes of every length and alignment, against NumPy
   orders   independent statements in several orders, which must all make as many launches
+  portable any floats under `--fp portable`: the same bits on each device, for each layout, and near the default's
   gradients `backward` and `tangent` against each other and finite differences
 """
 
@@ -38,6 +39,7 @@ import lengths
 import numpy as np
 import orders
 import overlaps
+import portable
 import products
 import reductions
 import scatters
@@ -51,7 +53,7 @@ from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
 FAMILIES = [arrays, windows, stencils, device, overlaps, checks, sums, reductions, products, scatters, steps, orders]
-FAMILIES += [lengths, chains, swaps, gradients]
+FAMILIES += [lengths, chains, swaps, gradients, portable]
 GENERATORS = {family.__name__: family.generate for family in FAMILIES}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
@@ -131,6 +133,8 @@ class Trial:
 
     def settings(self, seed: int) -> list[Setting]:
         names: list[str] = self.options.device
+        if self.options.kind == "portable":
+            return portable.settings(names, seed)
         if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders", "lengths"):
             return [Setting(name) for name in names]
         if self.options.kind == "gradients":  # The optimiser doubles the time, and runs after the differentiation.
@@ -166,7 +170,18 @@ class Trial:
         self.calls["gave results"] += 1
         return found and f"{found}\n{describe(program.calls[1])}"
 
+    def portable_fault(self, program: Program, setting: Setting) -> str | None:
+        """The first device to run a program decides its bits."""
+        outcomes = self.runner.run(program, setting)
+        if self.known is None or self.known[0] is not program:
+            first = self.settings(0)[0]
+            self.known = program, outcomes if setting == first else self.runner.run(program, first)
+            self.calls["gave results"] += len(outcomes)
+        return portable.judge(program, outcomes, self.known[1][0], setting)
+
     def fault(self, program: Program, setting: Setting) -> str | None:
+        if self.options.kind == "portable":
+            return self.portable_fault(program, setting)
         if self.options.kind == "gradients":
             return self.gradient_fault(program, setting)
         for call, right, got in zip(program.calls, self.wanted(program, setting), self.runner.run(program, setting)):
@@ -215,6 +230,8 @@ class Trial:
             if (fault := self.fault(program, setting)) is not None:
                 self.report(choices, setting, fault)
                 return False
+        if self.options.digests and self.known is not None:
+            print(seed, portable.digest(program.calls[0], self.known[1][0]), flush=True)
         return True
 
 
@@ -230,6 +247,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--patience", type=float, default=300, help="seconds after which a program has hung")
     parser.add_argument("--points", type=int, default=300_000, help="the most points in one statement")
     parser.add_argument("--subgroup-size", type=int, help="by default the device's, and each in turn on the CPU")
+    parser.add_argument("--digests", action="store_true", help="print one for each result, to compare with another machine")
     parser.add_argument("--print", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
     options.library = Path(shutil.which(options.krn) or options.krn).resolve().parents[1] / "lib" / "libkrn_jit.so"

@@ -20,9 +20,11 @@ class Setting:
     fuse: bool = True
     optimise: bool = True
     subgroup_size: int = 0
+    fp: str = "default"
 
     def __str__(self) -> str:
-        return self.device + " --no-fuse" * (not self.fuse) + " --no-optimise" * (not self.optimise)
+        flags = " --no-fuse" * (not self.fuse) + " --no-optimise" * (not self.optimise)
+        return self.device + flags + f" --fp {self.fp} --subgroup-size {self.subgroup_size}" * (self.fp != "default")
 
 
 def run_call(krn: Any, device: Any, kernel: Any, call: Call) -> Outcome:
@@ -56,7 +58,7 @@ def run_call(krn: Any, device: Any, kernel: Any, call: Call) -> Outcome:
 def run_program(krn: Any, program: Program, setting: Setting) -> list[Outcome]:
     device = krn.device(setting.device)
     options = {"subgroup_size": setting.subgroup_size, "fuse": setting.fuse, "optimise": setting.optimise}
-    kernel = krn.jit(program.source, device=device, cache=False, **options).main
+    kernel = krn.jit(program.source, device=device, cache=False, fp=setting.fp, **options).main
     outcomes: list[Outcome] = []
     for call in program.calls:
         try:

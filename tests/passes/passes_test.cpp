@@ -89,6 +89,8 @@ std::string after_array_passes(const std::string& text, const std::vector<std::s
     array::Kernel kernel{.settings = gpu()};
     kernel.settings.trap_nan = true;
     if (std::ranges::count(names, "guard_wide_atomics") > 0) kernel.settings.target.family = abi::Family::Wgsl;
+    if (std::ranges::count(names, "fix_rounding") + std::ranges::count(names, "bin_atomics") != 0)
+        kernel.settings.floats = abi::FloatMode::Portable;
     array::parse(kernel, "input", text);
     for (const std::string& name : names) named(array_passes(), name).run(kernel);
     array::verify(kernel);

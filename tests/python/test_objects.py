@@ -32,7 +32,7 @@ def test_modules(ops, tmp_path):
     for make, phrase in [
         (lambda: krn.jit("\nkernel {"), "<source>:2:"),
         (lambda: krn.jit("kernel k() {}\0 kernel"), "the source holds a zero byte"),
-        (lambda: krn.jit("", fp="quick"), "`fp` is one of default, strict, fast, not 'quick'"),
+        (lambda: krn.jit("", fp="quick"), "`fp` is one of default, strict, fast, portable, not 'quick'"),
         (lambda: krn.jit("", colour="red"), "there is no option named `colour`; the named options are: schedule"),
         (lambda: krn.jit("", schedule="\0"), "an option holds a zero byte"),
         (lambda: krn.jit("", subgroup_size=-1), "there are no sub-groups of -1 threads"),

@@ -137,8 +137,10 @@ private:
     void add_compiler_options(CLI::App& command) {
         Options& options = invocation.options;
         add_list(command, "-I", options.include_folders, "DIR", "Also look for imports here");
-        add_choice(command, "--fp", options.fp, {{"strict", FloatMode::Strict}, {"fast", FloatMode::Fast}},
-                   "Never fuse a multiply and an add, or allow reordering and approximation");
+        add_choice(command, "--fp", options.fp,
+                   {{"strict", FloatMode::Strict}, {"fast", FloatMode::Fast}, {"portable", FloatMode::Portable}},
+                   "Never fuse a multiply and an add, allow reordering and approximation, or give the same bits on "
+                   "every device");
         command.add_flag("--unchecked", options.unchecked, "Leave out the bounds and division checks");
         command.add_flag("--sanitize", options.sanitize, "Look for races and unwritten reads, on the CPU");
         command.add_flag_callback(

@@ -315,7 +315,8 @@ private:
 void choose_chains(Kernel& kernel, const CallSweep& call_sweep) {
     const abi::Settings& settings = kernel.settings;
     if (!settings.optimise || !settings.fuse || settings.sanitize || settings.trap_nan ||
-        settings.floats == abi::FloatMode::Strict || std::ranges::none_of(kernel.stages, &Stage::sums_products))
+        settings.floats == abi::FloatMode::Strict || settings.floats == abi::FloatMode::Portable ||
+        std::ranges::none_of(kernel.stages, &Stage::sums_products))
         return;
     Chooser chooser(kernel, call_sweep);
     chooser.rebuild(kernel.host.body, false);

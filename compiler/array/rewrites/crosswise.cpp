@@ -78,6 +78,7 @@ const Stage& turned(Kernel& kernel, Builder& b, const Stage& stage, const Values
 std::optional<Crossing> cross(Kernel& kernel, Builder& b, Accesses& accesses, const Fusion& rows, const Fusion& columns,
                               bool rows_come_first) {
     if (!kernel.settings.fuse || !kernel.settings.optimise || kernel.settings.sanitize) return {};
+    if (kernel.settings.floats == abi::FloatMode::Portable) return {};
     if (!columns.reduces() || columns.outer == 0 || runs_alone(*columns.members[0].stage)) return {};
     Values extents = columns.extents;
     std::ranges::rotate(extents, extents.begin() + static_cast<ptrdiff_t>(columns.outer));

@@ -316,7 +316,9 @@ bool loses_elements(const Kernel& kernel, Accesses& accesses, const Fusion& grou
 } // namespace
 
 std::optional<Fusion> in_fewer_sweeps(Kernel& kernel, Builder& b, Accesses& accesses, const Fusion& group) {
-    if (!group.reduces() || kernel.settings.floats == abi::FloatMode::Strict || !kernel.settings.optimise) return {};
+    const abi::FloatMode floats = kernel.settings.floats;
+    if (floats == abi::FloatMode::Strict || floats == abi::FloatMode::Portable) return {};
+    if (!group.reduces() || !kernel.settings.optimise) return {};
     std::vector<const Stage*> stages;
     for (size_t k = 0; k < group.members.size(); ++k) {
         const Stage& stage = *stages.emplace_back(group.members[k].stage);

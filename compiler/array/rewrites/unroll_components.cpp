@@ -2,6 +2,7 @@
 // dimension then gives all its components at once, and does only once the work that they share.
 #include "compiler/array/accesses.hpp"
 #include "compiler/array/passes.hpp"
+#include "compiler/array/portable/order.hpp"
 #include "compiler/ir/cloner.hpp"
 #include "runtime/abi/traits.hpp"
 
@@ -218,6 +219,7 @@ private:
     }
 
     bool is_short_reduction(const Stage& stage) {
+        if (needs_fixed_order(kernel, stage)) return false;
         return stage.role == Role::Reduce && may_rebuild(stage) && stage.outer > 0 &&
                stage.indices.size() == stage.outer + 1 && is_tiny(stage.extents().back()) &&
                picks_components(stage.body(), stage.indices.back()) &&

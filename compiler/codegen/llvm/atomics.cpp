@@ -1,5 +1,7 @@
 #include "compiler/codegen/llvm/atomics.hpp"
 
+#include <cmath>
+
 namespace krn::codegen {
 namespace {
 
@@ -110,7 +112,13 @@ private:
 
     Value* updated(Value* old) {
         Value* given = bits_of(operands.back());
-        const auto combine = [&](Op op) { return bits_of(arithmetic.compute(op, type, {value_of(old), operands[0]})); };
+        const auto combine = [&](Op op) {
+            Value* result = arithmetic.compute(op, type, {value_of(old), operands[0]});
+            if (!abi::is_float(type) || arithmetic.target.job.settings.floats != abi::FloatMode::Portable)
+                return bits_of(result);
+            return builder.CreateSelect(arithmetic.compute(Op::IsNan, type, {result}),
+                                        llvm::ConstantInt::get(own, abi::round_to(type, NAN)), bits_of(result));
+        };
         switch (instr.atomic) {
         case AtomicOp::Add: return combine(Op::Add);
         case AtomicOp::Sub: return combine(Op::Sub);

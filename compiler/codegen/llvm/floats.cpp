@@ -1,5 +1,6 @@
 // The operations on f32 and f64.
 #include "compiler/codegen/llvm/arithmetic.hpp"
+#include "compiler/codegen/math/portable.hpp"
 
 #include <cmath>
 
@@ -80,6 +81,8 @@ Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool f
     Value* a = operands[0];
     Value* b = operands.size() > 1 ? operands[1] : nullptr;
     if (abi::is_comparison(op)) return builder.CreateFCmp(predicate(op), a, b);
+    if (abi::is_approximate(op) && target.job.settings.floats == abi::FloatMode::Portable)
+        return portable_math(builder, target, op, operands);
     if (abi::is_approximate(op) || op == Op::Rem) return target.math(builder, op, operands, fast && op != Op::Rem);
     const llvm::FastMathFlags rules = fast ? relaxed_rules() : llvm::FastMathFlags();
     switch (op) {

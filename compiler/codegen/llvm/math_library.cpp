@@ -26,7 +26,7 @@ std::string c_name(Op op) { return op == Op::Rem ? "fmod" : std::string(abi::nam
 
 std::string opencl_name(const std::string& name, Operands operands) {
     return "_Z" + std::to_string(name.size()) + name +
-           std::string(operands.size(), operands[0]->getType()->isFloatTy() ? 'f' : 'd');
+           std::string(operands.size(), operands[0]->getType()->getScalarType()->isFloatTy() ? 'f' : 'd');
 }
 
 llvm::CallInst* call_math(Builder& builder, const std::string& name, Operands operands) {

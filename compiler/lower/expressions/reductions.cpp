@@ -81,6 +81,10 @@ private:
 
     bool sums_floats() const { return node.kind == Which::Sum && abi::is_float(type->scalar); }
 
+    bool has_fixed_order() const {
+        return cx.kernel.settings.floats == abi::FloatMode::Portable && abi::is_float(type->scalar);
+    }
+
     /// Its derivative is the mean over the terms that equal it, which no one step of a loop can tell.
     bool shares_ties() const {
         return cx.differentiated != 0 && (node.kind == Which::Min || node.kind == Which::Max) &&
@@ -442,7 +446,8 @@ private:
     std::optional<Values> shared_among_lanes(Stage& stage, const Point& point) {
         const abi::Settings& settings = cx.kernel.settings;
         if (node.kind == Which::Custom || stage.indices.size() >= most_indices || !settings.fuse ||
-            !settings.optimise || settings.sanitize || cx.placement.has_effects(expr) || shares_ties())
+            !settings.optimise || settings.sanitize || cx.placement.has_effects(expr) || shares_ties() ||
+            has_fixed_order())
             return std::nullopt;
         const Variables names = node.binders.empty() ? Variables() : names_in(node.binders[0]);
         Values extents;
@@ -472,7 +477,7 @@ private:
         const abi::Settings& settings = cx.kernel.settings;
         if (node.binders.size() != 1 || node.kind == Which::Custom || stage.indices.size() >= most_indices ||
             cx.plain || !settings.fuse || !settings.optimise || settings.sanitize || cx.placement.has_effects(expr) ||
-            std::ranges::none_of(cx.kernel.stages, &Stage::sums_products))
+            has_fixed_order() || std::ranges::none_of(cx.kernel.stages, &Stage::sums_products))
             return std::nullopt;
         const Variables names = names_in(node.binders[0]);
         Values row;
@@ -653,7 +658,7 @@ private:
         const abi::Settings& settings = cx.kernel.settings;
         if (settings.floats == abi::FloatMode::Strict && !abi::is_integer(type->scalar)) return;
         const Factors factors(cx.kernel, stage);
-        if (!factors.are_matrices && !cx.plain && factors.hides_matrices(cx.kernel.host))
+        if (!factors.are_matrices && !cx.plain && !has_fixed_order() && factors.hides_matrices(cx.kernel.host))
             stage.note = explain_plain_product(
                 type->kind == Type::Kind::Complex && factors.is_guarded()
                     ? "it is complex, and stands under a condition; a `let` for it allows that"
@@ -670,7 +675,7 @@ private:
                 b.emit(Kind::Yield, Scalar::Void, leaves);
             });
         }
-        if (cx.plain || !settings.optimise || settings.sanitize) return;
+        if (cx.plain || !settings.optimise || settings.sanitize || has_fixed_order()) return;
         const std::string_view obstacle = factors.obstacle();
         stage.multiplies_matrices = obstacle.empty();
         stage.of_library = cx.in_library;

@@ -1,5 +1,7 @@
 #include "compiler/schedule/emit/interior.hpp"
 
+#include "compiler/ir/cloner.hpp"
+
 #include "compiler/ir/limits.hpp"
 
 #include <algorithm>
@@ -259,6 +261,7 @@ Value Interior::copy_out(Value value) {
     if (const auto found = copies.find(value); found != copies.end()) return found->second;
     Values operands;
     for (Value operand : value->operands) operands.push_back(copy_out(operand));
+    if (abi::is_approximate(value->op)) return copies[value] = Cloner(b).copy_onto(value, operands);
     const bool converts = value->op == Op::Cast || value->op == Op::Bitcast;
     return copies[value] = converts ? b.convert(value->op, operands[0], value->type) : b.compute(value->op, operands);
 }

@@ -58,6 +58,8 @@ protected:
     /// If set, those columns are counted from this one, and hold whole vectors.
     Value origin = nullptr;
 
+    std::vector<const Stage*> stages; ///< Of the sweep being built.
+
     void emit();
     /// Finds the columns and lines that the team takes.
     virtual void locate_piece();
@@ -91,8 +93,6 @@ protected:
     int64_t vectors_at_once() const;
 
 private:
-    std::vector<const Stage*> stages; ///< Of the sweep being built.
-
     Values pairwise(const Stage& stage, std::span<const Values> items);
     /// Variables that hold the identities.
     Totals fresh();

@@ -1,5 +1,7 @@
 #include "compiler/schedule/emit/unroller.hpp"
 
+#include "compiler/ir/cloner.hpp"
+
 #include <algorithm>
 #include <utility>
 
@@ -101,6 +103,7 @@ Value Unroller::compute(const Instr* instr) {
     if (instr->op == Op::Cast || instr->op == Op::Bitcast) return b.convert(instr->op, operands[0], instr->type);
     if (Value simpler = has_data ? nullptr : interior.simplify(instr->op, operands)) return simpler;
     if (!is_certain() && abi::is_approximate(instr->op)) ++counts.speculated_functions;
+    if (abi::is_approximate(instr->op)) return Cloner(b).copy_onto(instr, operands);
     b.fast = instr->fast;
     Value result = b.compute(instr->op, operands);
     b.fast = false;

@@ -1,12 +1,12 @@
 // NVIDIA GPUs. The image is PTX, which the driver assembles.
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/codegen/llvm/math_library.hpp"
+#include "compiler/codegen/math/libclc.hpp"
 #include "compiler/ir/marks.hpp"
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/nvptx/atomics.hpp"
 #include "compiler/targets/nvptx/chips.hpp"
 #include "compiler/targets/nvptx/clusters.hpp"
-#include "compiler/targets/nvptx/libclc.hpp"
 #include "compiler/targets/nvptx/pairs.hpp"
 #include "compiler/targets/nvptx/repairs.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
@@ -155,7 +155,7 @@ public:
             return builder.CreateIntrinsic(single ? intrinsic::nvvm_rsqrt_approx_f : intrinsic::nvvm_rsqrt_approx_d,
                                            operands);
         calls_library = true;
-        if (nvptx::libdevice().empty()) return nvptx::call_libclc(builder, op, operands);
+        if (nvptx::libdevice().empty()) return call_libclc(builder, op, operands);
         const char* prefix = fast && single && has_fast_form(op) ? "__nv_fast_" : "__nv_";
         return call_math(builder, prefix + c_name(op) + (single ? "f" : ""), operands);
     }
@@ -188,7 +188,7 @@ public:
     void link(llvm::Module& module) override {
         if (!calls_library) return;
         if (nvptx::libdevice().empty())
-            nvptx::link_libclc(module);
+            link_libclc(module);
         else
             link_library(module, nvptx::libdevice(), "the CUDA toolkit's libdevice");
         answer_reflection(module, job.settings.target.version);
@@ -234,7 +234,7 @@ void initialise() {
 }
 
 std::string fingerprint() {
-    static const std::string text = nvptx::libdevice().empty() ? "libclc " + digest_of(nvptx::embedded_libclc())
+    static const std::string text = nvptx::libdevice().empty() ? "libclc " + digest_of(embedded_libclc())
                                                                : "libdevice " + digest_of(nvptx::libdevice());
     return text;
 }

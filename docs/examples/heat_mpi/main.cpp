@@ -43,9 +43,11 @@ void simulate(const krn::mpi::World& world, int64_t size, int64_t steps) {
     const krn::Array<double> top = world.device().zeros<double>({});
     module["hottest"](u.owned(), top);
     world.all_reduce(top, MPI_MAX);
+    const double heat = u.sum();
     uint64_t hash = 0;
     for (const double value : u.gather()) hash = (std::rotl(hash, 5) ^ std::bit_cast<uint64_t>(value)) * 0x100000001b3;
-    if (world.rank() == 0) std::printf("hottest %.17g, hash %016" PRIx64 "\n", top.to_host()[0], hash);
+    if (world.rank() == 0)
+        std::printf("hottest %.17g, total %.17g, hash %016" PRIx64 "\n", top.to_host()[0], heat, hash);
 }
 
 } // namespace

@@ -29,7 +29,7 @@ uint32_t late_generics(const syntax::Item& item) {
 }
 
 std::string level_key(const Level& level) {
-    return fmt::format("{},{},{};", level.device, level.group_size, level.subgroup_size);
+    return fmt::format("{},{},{},{};", level.device, level.group_size, level.subgroup_size, level.is_pinned);
 }
 
 /// If `callee` leads to one of its callers, marks all the kernels from that one down to here.
@@ -90,7 +90,7 @@ void skim_body(Context& cx, const syntax::Item& item) {
     }
     // The functions are checked as if called from where they may do the most.
     constexpr int64_t typical_group = 256;
-    const Restore in_groups(cx.frame->level, Level{true, typical_group, cx.frame->level.subgroup_size});
+    const Restore in_groups(cx.frame->level, Level{true, typical_group, cx.frame->level.subgroup_size, true});
     for (const syntax::Parameter& parameter : item.parameters) {
         const Value* given = cx.frame->scopes.find(parameter.name->text);
         const Callable* declared = given != nullptr ? declared_in(*given) : nullptr;

@@ -33,6 +33,27 @@ Value global_value(Context& cx, const resolve::Global& global, Location where) {
     return builtin_value(cx, std::get<BuiltinValue>(global), where);
 }
 
+/// The library answers for its own uses of what differs between devices.
+bool must_be_portable(const Context& cx, Location where) {
+    return cx.settings.floats == abi::FloatMode::Portable && !in_library(where);
+}
+
+void require_pinned(Context& cx, std::string_view name, Location where) {
+    if (must_be_portable(cx, where) && !cx.frame->level.is_pinned)
+        fail(cx, where, NotPortable, name,
+             "devices differ in the size of a sub-group; work with the whole group, or fix a `@subgroup_size` that "
+             "the target can run");
+}
+
+Value provided_value(Context& cx, const resolve::Global& global, const Syntax& name) {
+    const std::string_view word = name.text;
+    if (word == "lane" || word == "ballot" || word.starts_with("shuffle") || word.starts_with("subgroup_"))
+        require_pinned(cx, word, name.where);
+    if ((word == "asm" || word == "intrinsic") && must_be_portable(cx, name.where))
+        fail(cx, name.where, NotPortable, word, "other devices do not have it");
+    return global_value(cx, global, name.where);
+}
+
 [[noreturn]] void unknown_name(Context& cx, const Syntax& syntax) {
     std::vector<std::string_view> locals;
     for (const Scopes::Binding& binding : cx.frame->scopes.all()) locals.push_back(binding.name);
@@ -47,13 +68,14 @@ Value global_constant(Context& cx, const syntax::Item& item, Location where) {
     if (!known.value) {
         const Restore started(known.started, true);
         const auto own = new_frame(cx, item.module, where);
-        own->level = {.subgroup_size = cx.frame->level.subgroup_size};
+        own->level = {.subgroup_size = cx.frame->level.subgroup_size, .is_pinned = true};
         const Restore entered(cx.frame, own.get());
         known.value = Value{};
         known.value = constant(cx, item.type, *item.value);
         known.saw_subgroup_size = own->saw_subgroup_size;
     }
     if (known.value->is(Value::Kind::Broken)) throw Abandoned{};
+    if (known.saw_subgroup_size) require_pinned(cx, item.name, where);
     cx.frame->saw_subgroup_size |= known.saw_subgroup_size;
     return known.value->at(where);
 }
@@ -61,6 +83,8 @@ Value global_constant(Context& cx, const syntax::Item& item, Location where) {
 Value module_member(Context& cx, const Module& module, const Syntax& member) {
     auto found = resolve::find_member(module, member);
     if (auto* error = std::get_if<Report>(&found)) fail(cx, std::move(*error));
+    if (must_be_portable(cx, member.where) && in_library({module.source.id}) && module.source.path == "std/matrix.krn")
+        fail(cx, member.where, NotPortable, member.text, "each matrix unit rounds in its own way; write a `sum`");
     return item_value(cx, *std::get<const syntax::Item*>(found), member.where);
 }
 
@@ -96,6 +120,11 @@ Value target_member(Context& cx, const Syntax& member) {
         flags.emplace_back(family->name, is_own);
         if (!family->version_name.empty()) numbers.emplace_back(family->version_name, is_own ? target.version : 0);
     }
+    if (member.text == "portable")
+        return Value::of(truth(cx, cx.settings.floats == abi::FloatMode::Portable, member.where));
+    if (must_be_portable(cx, member.where) && std::ranges::count(resolve::target_members(), member.text) != 0)
+        fail(cx, member.where, NotPortable, "target." + std::string(member.text),
+             "it differs between devices; read it under `const if !target.portable`");
     for (const auto& [word, flag] : flags)
         if (word == member.text) return Value::of(truth(cx, flag, member.where));
     for (const auto& [word, number] : numbers)
@@ -155,7 +184,7 @@ Value name(Context& cx, const Syntax& syntax) {
         return global_value(cx, *declared, syntax.where);
     if (cx.frame->pending != nullptr && std::ranges::count(cx.frame->pending->names, syntax.text) != 0)
         fail(cx, syntax.where, IndexReused, syntax.text, cx.frame->pending->owner);
-    if (const auto provided = resolve::find_provided(syntax.text)) return global_value(cx, *provided, syntax.where);
+    if (const auto provided = resolve::find_provided(syntax.text)) return provided_value(cx, *provided, syntax);
     unknown_name(cx, syntax);
 }
 
@@ -174,7 +203,7 @@ Value callee(Context& cx, const Syntax& syntax, bool statement) {
     if (item != nullptr && item->kind == ItemKind::Const &&
         !cx.constants[{item, cx.frame->level.subgroup_size}].started)
         if (const Value value = item_value(cx, *item, syntax.where); !value.is_data()) return value;
-    if (const auto provided = resolve::find_provided(syntax.text)) return global_value(cx, *provided, syntax.where);
+    if (const auto provided = resolve::find_provided(syntax.text)) return provided_value(cx, *provided, syntax);
     return name(cx, syntax);
 }
 

@@ -218,14 +218,17 @@ void launch(Context& cx, const syntax::Stmt& stmt) {
                                 Range{integer(cx, 0, stmt.where), integer(cx, 1, stmt.where)},
                                 {}});
 
-    const Restore outer_level(cx.frame->level, {true, group_size, cx.frame->level.subgroup_size});
+    const Restore outer_level(cx.frame->level,
+                              {true, group_size, cx.frame->level.subgroup_size, cx.frame->level.is_pinned});
     made.body = block(cx, stmt.body);
     emit(cx, stmt.where, std::move(made));
 }
 
 /// A size that the target cannot run is ignored, since an attribute never changes a result.
 void adopt_subgroup_size(Context& cx, uint32_t size) {
-    if (std::ranges::count(cx.settings.subgroup_sizes, size) > 0) cx.frame->level.subgroup_size = size;
+    if (std::ranges::count(cx.settings.subgroup_sizes, size) == 0) return;
+    cx.frame->level.subgroup_size = size;
+    cx.frame->level.is_pinned = true;
 }
 
 } // namespace krn::dsl::check

@@ -213,7 +213,8 @@ const Expr* settle(Context& cx, const Expr* value, const Expr* guard) {
 }
 
 const Type* widest_float(Context& cx) {
-    return cx.types.scalar(cx.settings.target.has_f64 ? Scalar::F64 : Scalar::F32);
+    const bool is_wide = cx.settings.target.has_f64 || cx.settings.floats == abi::FloatMode::Portable;
+    return cx.types.scalar(is_wide ? Scalar::F64 : Scalar::F32);
 }
 
 } // namespace krn::dsl::check

@@ -4,10 +4,15 @@
 #include <krn/krn.hpp>
 #include <krn/reflect.hpp>
 
+#include <bit>
 #include <climits>
+#include <cmath>
+#include <complex>
 #include <cstdio>
 #include <cstdlib>
+#include <limits>
 #include <mpi.h>
+#include <optional>
 #if defined(OPEN_MPI) && __has_include(<mpi-ext.h>)
 #include <mpi-ext.h>
 #endif
@@ -68,6 +73,22 @@ inline bool reaches_memory_of(const Device& device) {
     if (device.name().starts_with("cuda")) return MPIX_Query_cuda_support() == 1;
 #endif
     return device.name() == "cpu";
+}
+
+/// The lengths of the longest aligned powers of two that make up a range. Each is a node of the tree by which
+/// `--fp portable` sums.
+inline std::vector<int64_t> nodes_of(int64_t begin, int64_t end) {
+    std::vector<int64_t> lengths;
+    for (; begin < end; begin += lengths.back()) {
+        const auto fits = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(end - begin)));
+        lengths.push_back(begin == 0 ? fits : std::min(fits, begin & -begin));
+    }
+    return lengths;
+}
+
+template <class T> T with_one_nan(T value) { return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value; }
+template <class T> std::complex<T> with_one_nan(std::complex<T> value) {
+    return {with_one_nan(value.real()), with_one_nan(value.imag())};
 }
 
 } // namespace detail
@@ -197,12 +218,54 @@ public:
         return whole;
     }
 
+    /// The sum of all the floats, on every rank. On any number of ranks it has the bits that a kernel's `sum` of the
+    /// whole array has under `--fp portable`. It needs krn::jit.
+    T sum() const {
+        static_assert(std::is_floating_point_v<decltype(std::real(T()))> && !std::is_integral_v<T>);
+        if (!summing) {
+            Options options;
+            options.fp = FloatMode::Portable;
+            summing = jit(world.device(), "kernel total[T](x: T[n], y: out T[1]) { y[0] = sum(x); }", options)["total"];
+        }
+        int64_t row_size = 1;
+        for (size_t d = 1; d < shape.size(); ++d) row_size *= shape[d];
+        const auto nodes_of = [&](int rank) {
+            return detail::nodes_of(first_row_of(rank) * row_size, first_row_of(rank + 1) * row_size);
+        };
+        constexpr int64_t most_nodes = 128;
+        const Array<T> terms = owned().reshape({rows() * row_size});
+        const Array<T> totals = world.device().template zeros<T>({most_nodes});
+        for (int64_t begin = 0, k = 0; const int64_t length : nodes_of(world.rank())) {
+            (*summing)(terms.slice(0, begin, begin + length), totals.slice(0, k, k + 1));
+            begin += length;
+            ++k;
+        }
+        const std::vector<T> own = totals.to_host();
+        std::vector<T> all(own.size() * static_cast<size_t>(world.size()));
+        constexpr int bytes = most_nodes * sizeof(T);
+        detail::check(MPI_Allgather(own.data(), bytes, MPI_BYTE, all.data(), bytes, MPI_BYTE, world.communicator()));
+
+        std::vector<std::pair<int64_t, T>> waiting; // For a neighbour of their own length.
+        for (int rank = 0; rank < world.size(); ++rank) {
+            for (size_t k = static_cast<size_t>(rank) * own.size(); int64_t length : nodes_of(rank)) {
+                T total = all[k++];
+                for (; !waiting.empty() && waiting.back().first == length; waiting.pop_back(), length *= 2)
+                    total = waiting.back().second + total;
+                waiting.emplace_back(length, total);
+            }
+        }
+        T total{};
+        for (; !waiting.empty(); waiting.pop_back()) total = waiting.back().second + total;
+        return detail::with_one_nan(total);
+    }
+
 private:
     World world;
     Shape shape;
     int64_t halo;
     Array<T> block;
     std::array<Array<T>, 4> messages; ///< What MPI is given for each `edge`.
+    mutable std::optional<Kernel> summing;
 
     int64_t first_row_of(int rank) const {
         return shape[0] / world.size() * rank + std::min<int64_t>(shape[0] % world.size(), rank);

@@ -15,8 +15,8 @@ from ._kernels import Kernel
 from ._types import DType
 
 Path = str | os.PathLike[str]
-FloatMode = Literal["default", "strict", "fast"]
-FLOAT_MODES = "default", "strict", "fast"
+FloatMode = Literal["default", "strict", "fast", "portable"]
+FLOAT_MODES = "default", "strict", "fast", "portable"
 
 
 class Source(NamedTuple):
@@ -220,7 +220,7 @@ def jit(source: str, **options: Any) -> Module:
     """Parses the source. Each kernel is compiled when it is first called with new types, ranks or layouts.
 
     device           the one device to run on; by default the arguments decide
-    fp               "default", "strict" or "fast"
+    fp               "default", "strict", "fast" or "portable"
     unchecked        removes bounds and division checks
     sanitize         looks for races, on the CPU
     subgroup_size    0 for the device's own
