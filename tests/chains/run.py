@@ -39,7 +39,7 @@ class Tester:
 
         self.krn, self.options = krn, options
         self.device = krn.device(options.device)
-        self.module = krn.jit_file(SOURCE, device=self.device, schedule=options.schedule)
+        self.module = krn.jit_file(SOURCE, device=self.device)
 
     def upload(self, values, kind):
         data = np.ascontiguousarray(values, DTYPES[kind])
@@ -64,7 +64,7 @@ class Tester:
 
     def plan(self, kernel, settings, source=SOURCE):
         command = [self.options.krn, "inspect", source, kernel, *(f"{name}={value}" for name, value in settings.items())]
-        done = subprocess.run([*command, f"--schedule={self.options.schedule};", "--target", self.options.plans or "cpu", "--emit", "plan"], capture_output=True, text=True, check=False)
+        done = subprocess.run([*command, "--target", self.options.plans or "cpu", "--emit", "plan"], capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise Mismatch(done.stderr)
         return done.stdout.split("\nkernel ")[0]
@@ -130,7 +130,6 @@ def main():
     parser.add_argument("--krn", default="build/bin/krn")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--sizes", choices=SIZES, default="medium")
-    parser.add_argument("--schedule", default="", help="such as paths=untried")
     parser.add_argument("--plans", metavar="TARGET", help="also count each form's sweeps on this target")
     options = parser.parse_args()
     if subprocess.run([options.krn, "devices", options.device], capture_output=True, check=False).returncode != 0:
@@ -138,7 +137,7 @@ def main():
         return 77
     tester = Tester(options)
     tests = {name: partial(tester.values, *row) for name, row in FORMS.items()}
-    many = [(4097, 4099) if options.schedule else (2049, 2051)]
+    many = [(4097, 4099) if options.device.startswith("cuda") else (2049, 2051)]
     tests |= {name: partial(tester.values, *row, many) for name, row in LONG_PRODUCTS.items()}
     tests |= {f"failure.{name}": partial(tester.failure, *row) for name, row in FAILURES.items()}
     tests |= {f"note.{name}": partial(tester.note, name, words) for name, words in NOTES.items()}

@@ -3,7 +3,6 @@
 #include "compiler/array/chains/chain.hpp"
 #include "compiler/array/chains/operands.hpp"
 #include "runtime/abi/traits.hpp"
-#include "runtime/abi/untried.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -40,7 +39,7 @@ class Writer {
 public:
     Writer(Formulas& formulas, Builder& host, const CallSweep& call_sweep)
         : formulas(formulas), kernel(formulas.kernel), host(host), call_sweep(call_sweep),
-          has_cores(kernel.settings.target.traits().runs_on_host), has_wgmma(kernel.settings.target.name == "sm_90" && abi::allows_untried(kernel.settings)) {}
+          has_cores(kernel.settings.target.traits().runs_on_host), has_wgmma(kernel.settings.target.name == "sm_90") {}
 
     void write(const Chain& chain) {
         const Stage& first = kernel.stage(chain.as_written[0]);

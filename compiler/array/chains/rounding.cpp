@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numbers>
 
 namespace krn::array::chains {
 namespace {
@@ -32,8 +31,13 @@ public:
         if (const auto found = known.find(value); found != known.end()) return found->second;
         const bool is_single = value->type == Scalar::F32;
         Values operands = value->operands;
-        if (is_single && value->is(Op::Exp) && varies(value))
-            return known[value] = b.compute(Op::Exp2, {b.mul(operands[0], b.real(Scalar::F32, std::numbers::log2e))});
+        // NVIDIA's quick exponential is known to keep the whole range.
+        if (is_single && value->is(Op::Exp) && varies(value) && formulas.kernel.settings.target.name.starts_with("sm_")) {
+            b.fast = true;
+            known[value] = b.compute(Op::Exp, operands);
+            b.fast = false;
+            return known[value];
+        }
         if (std::ranges::count(passes, value->op) == 0) return value;
         const bool has_one_divisor = is_single && value->is(Op::Div) && varies(operands[0]) && !varies(operands[1]);
         for (Value& operand : operands) operand = (*this)(operand);

@@ -16,6 +16,8 @@ constexpr int64_t empty_block = 0;
 constexpr int64_t partial_block = 1;
 constexpr int64_t full_block = 2;
 constexpr int64_t values_operand = 4;
+constexpr int64_t aligned_results = 1 << 12;
+constexpr int64_t result_run = 8;
 /// The library counts in 32 bits.
 constexpr int64_t count_limit = int64_t{1} << 30;
 
@@ -111,6 +113,7 @@ public:
         for (const Scores& product : products) call.depth = host.max(call.depth, count({product.depth}));
 
         Value layouts = add_operands();
+        layouts = host.add(layouts, host.select(are_results_aligned(), host.i64(aligned_results), host.i64(0)));
         add_cover(masks);
         if (sweep.twin) return describe_twins(masks, layouts);
         add_steps(masks, is_alone);
@@ -148,7 +151,11 @@ private:
         Value remainder;
     };
     std::vector<Group> groups;
+    std::unordered_set<Value> aligned; ///< The Subscripts that `are_results_aligned` speaks of.
     Value top = nullptr;
+    /// Where a scale that may be negative has left the level, the library's score: the product with that scale's sign.
+    Value flipped = nullptr;
+    Value is_negative = nullptr;
     bool rounds_weights = false;
     unsigned shares = 1;
 
@@ -326,21 +333,26 @@ private:
             sweep.weight = b.select(condition, sweep.weight, b.real(sweep.weight->type, -0.0));
     }
 
-    /// If a level is a positive constant times something, under masks of -inf, gives that with the operation.
-    std::pair<Value, Value> unscaled(Value level) {
+    /// If a level is something scaled, under masks of -inf, gives it without the scale, with the operation and the scale.
+    std::tuple<Value, Op, Value> unscaled(Value level) {
         if (!formulas.owns(level)) return {};
         const Values& operands = level->operands;
         for (size_t k = 1; k <= 2 && level->is(Op::Select); ++k) {
-            const auto [inner, scaling] =
-                is_constant(operands[3 - k], -HUGE_VAL) ? unscaled(operands[k]) : std::pair<Value, Value>();
+            if (!is_constant(operands[3 - k], -HUGE_VAL)) continue;
+            const auto [inner, op, scale] = unscaled(operands[k]);
             if (inner)
-                return {k == 1 ? b.select(operands[0], inner, operands[2]) : b.select(operands[0], operands[1], inner),
-                        scaling};
+                return {k == 1 ? b.select(operands[0], inner, operands[2]) : b.select(operands[0], operands[1], inner), op, scale};
         }
         for (size_t k = 0; k < (level->is(Op::Mul) ? 2U : level->is(Op::Div) ? 1U : 0U); ++k) {
-            const double scale =
-                operands[1 - k]->kind == Kind::Constant ? abi::to_double(level->type, operands[1 - k]->number) : 0;
-            if (scale > 1 / moderate && scale < moderate) return {operands[k], level};
+            Value scale = operands[1 - k];
+            if (scale->kind == Kind::Constant) {
+                const double size = abi::to_double(level->type, scale->number);
+                if (size > 1 / moderate && size < moderate) return {operands[k], level->op, scale};
+            } else if (formulas.depends(scale) == 0 && products.size() == 1 && operands[k] == products[0].score) {
+                flipped = formulas.unknown(sweep.type, formulas.depends(operands[k]));
+                is_negative = b.lt(scale, b.real(sweep.type, 0));
+                return {flipped, level->op, b.compute(Op::Abs, {scale})};
+            }
         }
         return {};
     }
@@ -351,16 +363,13 @@ private:
         if (!sweep.level) return;
         Value leaf = sweep.results.at(sweep.top);
         std::erase_if(sweep.leaves, [&](const Sweep::Leaf& each) { return each.own == leaf; });
-        Value result = b.cast(top, sweep.top->type);
-        if (const auto [inner, scaling] =
-                sweep.level->type == sweep.type ? unscaled(sweep.level) : std::pair<Value, Value>();
-            inner) {
-            Value scale = scaling->operands[scaling->operands[1]->kind == Kind::Constant ? 1 : 0];
-            sweep.level = inner;
-            sweep.rate = b.compute(scaling->op, {sweep.rate, scale});
-            result = b.compute(scaling->op, {top, scale});
-        }
-        sweep.results[sweep.top] = result;
+        sweep.results[sweep.top] = b.cast(top, sweep.top->type);
+        if (sweep.level->type != sweep.type) return;
+        const auto [inner, op, scale] = unscaled(sweep.level);
+        if (!inner) return;
+        sweep.level = inner;
+        sweep.rate = b.compute(op, {sweep.rate, scale});
+        sweep.results[sweep.top] = b.compute(op, {top, scale});
     }
 
     /// In the level, where rounding decides nothing else, a quotient becomes a product.
@@ -397,6 +406,7 @@ private:
                                       return result == sweep.results.end() ? safety.position(self, value)
                                                                            : self(result->second);
                                   }};
+        if (flipped) substitution.known[products[0].score] = b.select(is_negative, b.compute(Op::Neg, {flipped}), flipped);
         split(substitution, batch, in_batch);
         split(substitution, rows, row);
         for (size_t d = 0; d < of_rows.size(); ++d) substitution.known[rows[d]] = of_rows[d];
@@ -425,16 +435,19 @@ private:
             const bool is_left = number < values_operand && number % 2 == 0;
             const OperandLayout layout =
                 layout_of(formulas, host, safety, element, along, is_left ? rows : Values{sweep.key});
+            const bool flips = number == 0 && flipped;
+            Value is_as_stored = host.both(host.eq(extent, length), flips ? host.negate(on_host(formulas, host, is_negative)) : host.boolean(true));
             Value lies =
-                host.select(host.eq(extent, length), layout.lies, host.min(layout.lies, host.i64(OperandLayout::Aligned)));
+                host.select(is_as_stored, layout.lies, host.i64(OperandLayout::Along));
             layouts = host.add(layouts, host.mul(lies, host.i64(int64_t{1} << 2 * number)));
             if (layout.load) {
                 Value bytes = b.mul(here(layout.load->operands[1]), b.i64(abi::size_of(element->type)));
                 source = {b.select(is_asked, b.pure(Kind::Address, Scalar::U64, {layout.load->operands[0], bytes}),
                                    source[0]),
-                          b.select(is_asked, b.both(is_there, here(layout.present)), source[1])};
+                          b.select(is_asked, here(layout.present), source[1])};
             }
             Value padded = b.select(is_there, here(element), b.constant(element->type, 0));
+            if (flips) padded = b.select(is_negative, b.compute(Op::Neg, {padded}), padded);
             if (number == values_operand)
                 value = padded;
             else
@@ -487,6 +500,38 @@ private:
         return record("Reductions", leaves);
     }
 
+    bool is_result_subscript(Value value) {
+        return value->kind == Kind::Subscript && formulas.owns(value) && (formulas.depends(value) & columns()) != 0;
+    }
+
+    /// Whether the offsets and the strides with which the finish reaches along a row are all whole runs, or constants.
+    Value are_results_aligned() {
+        Values used;
+        for (const Instr* effect : sweep.stores) used.insert(used.end(), effect->operands.begin(), effect->operands.end());
+        Value all = host.i64(0);
+        for (Value part : formulas.parts_of(used)) {
+            if (!is_result_subscript(part)) continue;
+            Layout layout = Layout::of(part->operands[0]);
+            layout.strides.push_back(layout.offset);
+            for (Value stride : layout.strides)
+                if (!stride->integer()) all = host.compute(Op::Or, {all, stride});
+            aligned.insert(part);
+        }
+        return host.eq(host.compute(Op::And, {all, host.i64(result_run - 1)}), host.i64(0));
+    }
+
+    /// `point` is the batch, the row, the column, and whether the results are aligned.
+    Substitution at_result(const Values& point) {
+        Substitution here = at(point[0], point[1], b.i64(0));
+        if (sweep.column) here.known[sweep.column] = point[2];
+        if (sweep.twin) here.known[sweep.twin->column] = point[2];
+        here.rule = [this, is_aligned = point[3], plain = here.rule](Substitution& self, Value value) {
+            Value made = plain(self, value);
+            return aligned.contains(value) ? b.select(is_aligned, safety.position(self, value, result_run), made) : made;
+        };
+        return here;
+    }
+
     /// `point` is the batch, the row, the key, and whether the masks apply.
     Substitution at_score(const Masks& masks, const Values& point) {
         Substitution here = at(point[0], point[1], point[2]);
@@ -510,10 +555,9 @@ private:
         // The last of the routines so far is `shows`.
         call.routines.back() = {scalars({scores[0], scores[1], point[0], point[1], point[2], point[3]}),
                                 record("Weights", weights, {"first", "second"})};
-        Substitution here = at(point[0], point[1], b.i64(0));
-        here.known[sweep.column] = here.known[sweep.twin->column] = point[2];
+        Substitution here = at_result(point);
         call.routines.push_back(
-            {scalars({sweep.total, sweep.twin->total, point[0], point[1], point[2]}), std::nullopt, here(sweep.stores)});
+            {scalars({sweep.total, sweep.twin->total, point[0], point[1], point[2], point[3]}), std::nullopt, here(sweep.stores)});
         require_short();
         call.module = "std.chain.hopper.twins";
         call.generics = {{"SKIPS", call.generics.at("SKIPS")}, {"ONE_LEFT", call.generics.at("ONE_LEFT")},
@@ -527,7 +571,7 @@ private:
     /// `level`, `weight`, `term`, `join` and `rescale`.
     void add_steps(const Masks& masks, bool is_alone) {
         const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
-        const Values scores{products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
+        const Values scores{flipped ? flipped : products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
         Substitution here = at_score(masks, point);
         const auto parameters = [&](Values first) {
             first.insert(first.end(), point.begin(), point.end());
@@ -572,11 +616,10 @@ private:
 
     /// `finish` and `finish_row`.
     void add_finishes() {
-        const Values point{parameter(), parameter(), parameter()};
-        Substitution here = at(point[0], point[1], b.i64(0));
-        if (sweep.column) here.known[sweep.column] = point[2];
+        const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
+        Substitution here = at_result(point);
         const Typed own = rest_of(&Sweep::Leaf::own);
-        Routine element{{scalar(sweep.total), scalar(top), own, scalar(point[0]), scalar(point[1]), scalar(point[2])}};
+        Routine element{{scalar(sweep.total), scalar(top), own, scalar(point[0]), scalar(point[1]), scalar(point[2]), scalar(point[3])}};
         Routine row{{scalar(top), own, scalar(point[0]), scalar(point[1])}};
         for (Instr* effect : sweep.stores) (has_column(effect) ? element : row).effects.push_back(here(effect));
         for (Instr*& effect : element.effects) {

@@ -18,6 +18,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
+#include <numbers>
 
 namespace krn::codegen {
 namespace {
@@ -30,7 +31,7 @@ constexpr uint32_t last_lane = 31;
 constexpr uint32_t most_registers = 255;
 
 bool has_fast_form(Op op) {
-    return llvm::is_contained({Op::Exp, Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan}, op);
+    return llvm::is_contained({Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan}, op);
 }
 
 /// libdevice asks for its options through calls. Subnormals are kept, and roots are exact.
@@ -154,6 +155,12 @@ public:
         if (op == Op::Rsqrt)
             return builder.CreateIntrinsic(single ? intrinsic::nvvm_rsqrt_approx_f : intrinsic::nvvm_rsqrt_approx_d,
                                            operands);
+        if (op == Op::Exp && single && fast) {
+            // The quick instruction drops subnormal results, and a square of its result has them.
+            Value* half = builder.CreateFMul(operands[0], llvm::ConstantFP::get(builder.getFloatTy(), std::numbers::log2e / 2));
+            Value* root = builder.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz, {builder.getFloatTy()}, {half});
+            return builder.CreateFMul(root, root);
+        }
         calls_library = true;
         if (nvptx::libdevice().empty()) return call_libclc(builder, op, operands);
         const char* prefix = fast && single && has_fast_form(op) ? "__nv_fast_" : "__nv_";
