@@ -41,7 +41,8 @@ public:
         : formulas(formulas), kernel(formulas.kernel), host(host), call_sweep(call_sweep),
           has_cores(kernel.settings.target.traits().runs_on_host), has_wgmma(kernel.settings.target.name == "sm_90") {}
 
-    void write(const Chain& chain) {
+    void write(Chain chain) {
+        if (has_wgmma) bring_twins_together(chain);
         const Stage& first = kernel.stage(chain.as_written[0]);
         for (Instr* instr : chain.before) host.append(instr);
         host.where = first.instr->where;
@@ -131,11 +132,31 @@ private:
         return host.both(holds, host.both(fits, host.either(gains, are_many)));
     }
 
+    /// Whether a later round's sweep could as well come before those from `first` on.
+    bool may_pass(const Chain& chain, size_t first, size_t later) {
+        return std::all_of(&chain.rounds[first], &chain.rounds[later], [&](const Chain::Round& round) {
+            return round.tallies.empty() && round.then.empty() &&
+                   are_independent(formulas, round.sweep, chain.rounds[later].sweep, chain.products);
+        });
+    }
+
+    void bring_twins_together(Chain& chain) {
+        std::vector<Chain::Round>& rounds = chain.rounds;
+        for (size_t k = 0; k < rounds.size(); ++k) {
+            for (size_t later = k + 1; later < rounds.size(); ++later) {
+                if (!rounds[later].tallies.empty() || !rounds[later].then.empty() ||
+                    !twins_of(rounds[k].sweep, rounds[later].sweep) || !may_pass(chain, k, later))
+                    continue;
+                std::rotate(&rounds[++k], &rounds[later], &rounds[later] + 1);
+                break;
+            }
+        }
+    }
+
     /// One call for this round and the next, if Hopper can make both their second products from the same scores.
     std::optional<SweepCall> describe_twins(const Chain& chain, const Safety& safety, size_t k) {
-        const Chain::Round& round = chain.rounds[k];
-        if (!has_wgmma || k + 1 == chain.rounds.size() || !round.tallies.empty() || !round.then.empty()) return std::nullopt;
-        const std::optional<Sweep> both = twins_of(formulas, round.sweep, chain.rounds[k + 1].sweep, chain.products);
+        if (!has_wgmma || k + 1 == chain.rounds.size() || !may_pass(chain, k, k + 1)) return std::nullopt;
+        const std::optional<Sweep> both = twins_of(chain.rounds[k].sweep, chain.rounds[k + 1].sweep);
         if (!both) return std::nullopt;
         std::optional<SweepCall> call;
         for (const auto& [load, formula] : both->results) formulas.mark_result(load, true);

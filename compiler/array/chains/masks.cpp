@@ -27,7 +27,7 @@ std::optional<bool> passing_side(Value select) {
 
 } // namespace
 
-Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving) : floor(-HUGE_VAL), formulas(formulas) {
+Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving) : floor(-HUGE_VAL), leaks(formulas.b.boolean(false)), formulas(formulas) {
     Builder& b = formulas.b;
     Values all;
     for (Value formula : {sweep.level, sweep.weight, sweep.twin ? sweep.twin->weight : nullptr})
@@ -49,10 +49,18 @@ Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexS
         const auto holds = [&](Instr* check) { return shut(check->operands[0])->integer() == 1; };
         Value fill = sweep.level ? shut(sweep.level) : b.real(sweep.type, -HUGE_VAL);
         const double level = fill->kind == Kind::Constant ? abi::to_double(fill->type, fill->number) : NAN;
-        const bool empties = level < HUGE_VAL && sweep.score_stores.empty() &&
-                             (!sweep.weight || is_constant(shut(sweep.weight), 0)) &&
-                             (!sweep.twin || is_constant(shut(sweep.twin->weight), 0)) &&
+        Value leak = b.boolean(false);
+        const auto vanishes = [&](Value weight) {
+            Value rest = shut(weight);
+            if (is_constant(rest, 0)) return true;
+            leak = b.either(leak, b.ne(rest, b.real(rest->type, 0)));
+            const IndexSet others = on_scores | on_results | (moving & ~bit_of(sweep.key));
+            return !sweep.level && (formulas.depends(rest) & others) == 0 && (formulas.depends(rest) & on_memory) != 0;
+        };
+        const bool empties = level < HUGE_VAL && sweep.score_stores.empty() && (!sweep.weight || vanishes(sweep.weight)) &&
+                             (!sweep.twin || vanishes(sweep.twin->weight)) &&
                              std::ranges::all_of(sweep.leaves, adds_nothing) && std::ranges::all_of(checks, holds);
+        if (empties) leaks = b.either(leaks, leak);
         if (empties) floor = std::max(floor, level);
         if (empties) find_data(condition, *passes, moving, deepest_logic);
         masks.push_back({condition, *passes, empties});

@@ -15,6 +15,8 @@ public:
     IndexSet depends = 0;
     /// The conditions on data without which a score does not count, or null. Only a look at each score can tell them.
     Value shows = nullptr;
+    /// Whether a key has a weight other than 0 even where it is masked, as it may if its data are not finite.
+    Value leaks;
 
     /// `to_block` puts each index in terms of those of `block`, which run over its rows and its keys. Gives two Bools:
     /// that no score of the block counts, and that all of `settled` hold in it.

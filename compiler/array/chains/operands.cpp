@@ -32,25 +32,10 @@ Value rest_of(Formulas& formulas, Value subscript, Value index) {
 
 Value is_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value load, Value along) {
     const auto root = formulas.kernel.roots.find(load->operands[0]);
-    Value position = load->operands[1];
-    if (root == formulas.kernel.roots.end() || !root->second.aligned || position->kind != Kind::Subscript)
-        return host.boolean(false);
-    const Layout layout = Layout::of(position->operands[0]);
+    if (root == formulas.kernel.roots.end() || !root->second.aligned) return host.boolean(false);
     const int64_t unit = bytes_in_a_copy / abi::size_of(load->type);
-    const auto divides = [&](Value value) { return is_multiple(formulas, host, value, unit); };
-    Value holds = host.both(divides(layout.offset), divides(formulas.extent(along)));
-    size_t moving = 0;
-    for (size_t d = 0; d < layout.shape.size(); ++d) {
-        Value subscript = position->operands[d + 1];
-        if ((formulas.depends(subscript) & bit_of(along)) == 0) {
-            holds = host.both(holds, divides(layout.strides[d]));
-            continue;
-        }
-        Value rest = rest_of(formulas, subscript, along);
-        if (!rest || ++moving > 1 || !safety.is_inside(subscript, layout.shape[d])) return host.boolean(false);
-        holds = host.both(holds, host.both(host.eq(layout.strides[d], host.i64(1)), divides(rest)));
-    }
-    return moving == 1 ? holds : host.boolean(false);
+    return host.both(is_multiple(formulas, host, formulas.extent(along), unit),
+                     starts_aligned(formulas, host, safety, load->operands[1], along, unit));
 }
 
 /// Whether the lines follow one another at one distance, which the copy engine can take.
@@ -78,6 +63,25 @@ Value lies_across(Formulas& formulas, Builder& host, Value element, Value along)
 }
 
 } // namespace
+
+Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along, int64_t unit) {
+    if (position->kind != Kind::Subscript) return host.boolean(false);
+    const Layout layout = Layout::of(position->operands[0]);
+    const auto divides = [&](Value value) { return is_multiple(formulas, host, value, unit); };
+    Value holds = divides(layout.offset);
+    size_t moving = 0;
+    for (size_t d = 0; d < layout.shape.size(); ++d) {
+        Value subscript = position->operands[d + 1];
+        if ((formulas.depends(subscript) & bit_of(along)) == 0) {
+            holds = host.both(holds, divides(layout.strides[d]));
+            continue;
+        }
+        Value rest = rest_of(formulas, subscript, along);
+        if (!rest || ++moving > 1 || !safety.is_inside(subscript, layout.shape[d])) return host.boolean(false);
+        holds = host.both(holds, host.both(host.eq(layout.strides[d], host.i64(1)), divides(rest)));
+    }
+    return moving == 1 ? holds : host.boolean(false);
+}
 
 Value on_host(Formulas& formulas, Builder& host, Value formula) {
     Cloner cloner(host);

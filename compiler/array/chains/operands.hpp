@@ -5,6 +5,9 @@
 
 namespace krn::array::chains {
 
+/// A Bool of the host's that is true only if the position is `along` plus a multiple of `unit`, a power of two.
+Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along, int64_t unit);
+
 /// A formula that depends on nothing, as a value of the host's.
 Value on_host(Formulas& formulas, Builder& host, Value formula);
 

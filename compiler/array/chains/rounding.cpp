@@ -83,6 +83,27 @@ Value before_rounding(Builder& b, Value value) {
     return value->is(Op::Cast) && operands[0]->type == Scalar::F32 ? operands[0] : b.cast(value, Scalar::F32);
 }
 
+Value without_zeros(Formulas& formulas, Value weight, Values& scales) {
+    const auto rule = [&](Substitution& self, Value value) -> Value {
+        if (!formulas.owns(value) || value->kind != Kind::Compute || !abi::is_float(value->type)) return value;
+        const Values& operands = value->operands;
+        for (size_t k = 0; k < 2 && value->is(Op::Add); ++k)
+            if (is_constant(operands[k], 0)) return self(operands[1 - k]);
+        if (value->is(Op::Select) && operands[0]->is(Op::Eq) && is_constant(operands[0]->operands[1], 0) &&
+            is_constant(operands[1], 0) && operands[2]->is(Op::Mul)) {
+            const Values& factors = operands[2]->operands;
+            for (size_t k = 0; k < 2; ++k) {
+                if (factors[k] != operands[0]->operands[0] || formulas.depends(factors[1 - k]) != 0) continue;
+                scales.push_back(factors[1 - k]);
+                return self(operands[2]);
+            }
+        }
+        // In these, the sign of a zero can only become that of another zero.
+        return value->is(Op::Add) || value->is(Op::Mul) || value->is(Op::Select) || value->is(Op::Cast) ? nullptr : value;
+    };
+    return Substitution{formulas, {}, rule}(weight);
+}
+
 Value roughened(Formulas& formulas, Value value, const Values& varying, const Values& exact) {
     return Rougher(formulas, varying, exact)(value);
 }

@@ -11,6 +11,10 @@ Value narrowed(Builder& b, Value value, Scalar type = Scalar::Void);
 /// An f32 that rounds to this 16-bit float.
 Value before_rounding(Builder& b, Value value);
 
+/// A weight with no care for the signs of its zeros: without `0 + x`, and without the `x == 0 ? 0 : x * scale` of
+/// gradients. That is right only if the `scales` that it adds are finite.
+Value without_zeros(Formulas& formulas, Value weight, Values& scales);
+
 /// A quicker formula for a value that is about to be rounded to 16 bits, where a few of f32's last bits do not show.
 /// It is computed for many values of the `varying` ones. The parts of `exact` are needed anyway, and stay as they are.
 Value roughened(Formulas& formulas, Value value, const Values& varying, const Values& exact);

@@ -5,6 +5,7 @@
 #include "compiler/array/chains/rounding.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <fmt/format.h>
 
@@ -71,6 +72,12 @@ public:
     SweepCall describe(bool is_alone) {
         sort_checks();
         narrow_operands();
+        if (rounds_weights) {
+            Values scales;
+            sweep.weight = without_zeros(formulas, sweep.weight, scales);
+            if (sweep.twin) sweep.twin->weight = without_zeros(formulas, sweep.twin->weight, scales);
+            for (Value scale : scales) require(is_moderate(host, host.compute(Op::Abs, {on_host(formulas, host, scale)})));
+        }
         leave_out_terms();
         take_top();
         const auto finish_checks = [&](bool of_columns) {
@@ -89,6 +96,7 @@ public:
         call.stores_scores = !sweep.score_stores.empty();
         IndexSet moving = bit_of(sweep.key);
         for (Value index : rows) moving |= bit_of(index);
+        for (const Group& group : groups) moving |= bit_of(group.index);
         Masks masks(formulas, sweep, score_checks, moving);
         score_checks.insert(score_checks.end(), sweep.score_stores.begin(), sweep.score_stores.end());
         // A block then has few values of the indices that the masks depend on.
@@ -113,7 +121,9 @@ public:
         for (const Scores& product : products) call.depth = host.max(call.depth, count({product.depth}));
 
         Value layouts = add_operands();
-        layouts = host.add(layouts, host.select(are_results_aligned(), host.i64(aligned_results), host.i64(0)));
+        Value are_aligned = are_results_aligned();
+        misaligned = host.cast(host.negate(are_aligned), Scalar::I64);
+        layouts = host.add(layouts, host.select(are_aligned, host.i64(aligned_results), host.i64(0)));
         add_cover(masks);
         if (sweep.twin) return describe_twins(masks, layouts);
         add_steps(masks, is_alone);
@@ -151,7 +161,8 @@ private:
         Value remainder;
     };
     std::vector<Group> groups;
-    std::unordered_set<Value> aligned; ///< The Subscripts that `are_results_aligned` speaks of.
+    Values aligned; ///< The Subscripts that `are_results_aligned` speaks of.
+    Value misaligned = nullptr; ///< The host's 1 or 0.
     Value top = nullptr;
     /// Where a scale that may be negative has left the level, the library's score: the product with that scale's sign.
     Value flipped = nullptr;
@@ -467,7 +478,7 @@ private:
         return layouts;
     }
 
-    /// `cover` and `shows`.
+    /// `cover`, `leaks` and `shows`.
     void add_cover(Masks& masks) {
         const Values given{parameter(), parameter(), parameter(), parameter(), parameter()};
         Stage block{.instr = formulas.kernel.host.create(Kind::Stage, Scalar::Void)};
@@ -489,6 +500,7 @@ private:
         call.routines.push_back(
             {scalars(given),
              scalar(b.select(is_empty, code(empty_block), b.select(is_full, code(full_block), code(partial_block))))});
+        call.routines.push_back({scalars({given[0], given[3]}), scalar(at(given[0], b.i64(0), given[3])(masks.leaks))});
         Value shows = masks.shows ? at(given[0], given[1], given[3])(masks.shows) : b.boolean(true);
         call.routines.push_back({scalars({given[0], given[1], given[3]}), scalar(shows)});
         call.generics["SKIPS"] = is_empty->integer() == 0 && !masks.shows ? "false" : "true";
@@ -500,35 +512,38 @@ private:
         return record("Reductions", leaves);
     }
 
-    bool is_result_subscript(Value value) {
-        return value->kind == Kind::Subscript && formulas.owns(value) && (formulas.depends(value) & columns()) != 0;
-    }
-
-    /// Whether the offsets and the strides with which the finish reaches along a row are all whole runs, or constants.
+    /// Whether the finish's accesses along a row start on whole runs, but for those that never would.
     Value are_results_aligned() {
         Values used;
         for (const Instr* effect : sweep.stores) used.insert(used.end(), effect->operands.begin(), effect->operands.end());
-        Value all = host.i64(0);
+        Value all = host.boolean(true);
         for (Value part : formulas.parts_of(used)) {
-            if (!is_result_subscript(part)) continue;
-            Layout layout = Layout::of(part->operands[0]);
-            layout.strides.push_back(layout.offset);
-            for (Value stride : layout.strides)
-                if (!stride->integer()) all = host.compute(Op::Or, {all, stride});
-            aligned.insert(part);
+            const IndexSet own = formulas.depends(part) & columns();
+            if (part->kind != Kind::Subscript || !std::has_single_bit(own)) continue;
+            Value holds = starts_aligned(formulas, host, safety, part, formulas.space.indices[std::countr_zero(own)], result_run);
+            if (holds->integer() == 0) continue;
+            all = host.both(all, holds);
+            aligned.push_back(part);
         }
-        return host.eq(host.compute(Op::And, {all, host.i64(result_run - 1)}), host.i64(0));
+        return all;
     }
 
     /// `point` is the batch, the row, the column, and whether the results are aligned.
     Substitution at_result(const Values& point) {
-        Substitution here = at(point[0], point[1], b.i64(0));
-        if (sweep.column) here.known[sweep.column] = point[2];
-        if (sweep.twin) here.known[sweep.twin->column] = point[2];
-        here.rule = [this, is_aligned = point[3], plain = here.rule](Substitution& self, Value value) {
-            Value made = plain(self, value);
-            return aligned.contains(value) ? b.select(is_aligned, safety.position(self, value, result_run), made) : made;
+        const auto at_column = [&](Value column) {
+            Substitution there = at(point[0], point[1], b.i64(0));
+            if (sweep.column) there.known[sweep.column] = column;
+            if (sweep.twin) there.known[sweep.twin->column] = column;
+            return there;
         };
+        Substitution here = at_column(point[2]);
+        Substitution first = at_column(b.i64(0));
+        for (Value position : aligned) {
+            // What is added is 0. Without it LLVM may drop the mask as idle, and later fail to see the alignment.
+            Value shown = b.add(b.compute(Op::And, {b.add(first(position), misaligned), b.i64(-result_run)}), point[2]);
+            Value plain = at_column(point[2])(position);
+            here.known[position] = b.select(point[3], shown, plain);
+        }
         return here;
     }
 

@@ -78,7 +78,7 @@ Value Safety::with_factors(Value size, unsigned room) const {
     return formulas.b.mul(with_factors(size->operands[0], room - 1), with_factors(size->operands[1], room - 1));
 }
 
-Value Safety::position(Substitution& substitution, Value value, int64_t unit) const {
+Value Safety::position(Substitution& substitution, Value value) const {
     Builder& b = formulas.b;
     if (value->kind == Kind::Load && formulas.owns(value) && value->operands[0]->kind == Kind::Table) {
         Value table = value->operands[0];
@@ -87,17 +87,14 @@ Value Safety::position(Substitution& substitution, Value value, int64_t unit) co
     }
     if (value->kind != Kind::Subscript || !formulas.owns(value)) return nullptr;
     Layout layout = Layout::of(value->operands[0]);
-    const auto shown = [&](Value size) {
-        return unit == 1 || size->integer() ? with_factors(size, abi::max_rank) : b.compute(Op::And, {size, b.i64(-unit)});
-    };
     Values subscripts;
     for (size_t d = 0; d < layout.shape.size(); ++d) {
         Value given = value->operands[d + 1];
         subscripts.push_back(is_inside(given, layout.shape[d]) ? substitution(given)
                                                                : within(b, substitution(given), layout.shape[d]));
-        layout.strides[d] = shown(layout.strides[d]);
+        layout.strides[d] = with_factors(layout.strides[d], abi::max_rank);
     }
-    layout.offset = shown(layout.offset);
+    layout.offset = with_factors(layout.offset, abi::max_rank);
     return layout.position(b, subscripts);
 }
 

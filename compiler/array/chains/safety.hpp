@@ -21,8 +21,7 @@ public:
     Instr* remaining(const Formulas::Guarded& check) const;
     bool is_inside(Value subscript, Value size) const { return inside.contains({subscript, size}); }
     /// A rule for a Substitution: it turns Subscripts into arithmetic, in which one that is out of range counts as 0.
-    /// The offset and the strides that are not constants must be multiples of `unit`, a power of two.
-    Value position(Substitution& substitution, Value value, int64_t unit = 1) const;
+    Value position(Substitution& substitution, Value value) const;
 
 private:
     Formulas& formulas;

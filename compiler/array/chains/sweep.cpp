@@ -313,11 +313,12 @@ Value Sweep::add_pick(Formulas& formulas, Value score, Value place) {
     return b.convert(Op::Bitcast, add_leaf(formulas, Op::Or, term), score->type);
 }
 
-std::optional<Sweep> twins_of(Formulas& formulas, const Sweep& first, const Sweep& second,
-                              const std::vector<Scores>& products) {
+bool are_independent(Formulas& formulas, const Sweep& first, const Sweep& second, const std::vector<Scores>& products) {
     for (const auto& [own, other] : {std::pair(&first, &second), std::pair(&second, &first)}) {
-        if (!own->column || own->key != other->key || !own->leaves.empty() || !own->includes.empty()) return std::nullopt;
-        Values used{own->weight, own->value};
+        Values used;
+        if (own->column) used = {own->weight, own->value};
+        for (const Sweep::Leaf& leaf : own->leaves) used.push_back(leaf.term);
+        used.insert(used.end(), own->includes.begin(), own->includes.end());
         for (const Scores& product : products) used.insert(used.end(), {product.left, product.right});
         for (const Instr* store : own->stores) used.insert(used.end(), store->operands.begin(), store->operands.end());
         for (const Formulas::Guarded& check : own->checks) used.insert(used.end(), {check.instr->operands[0], check.guard});
@@ -325,8 +326,14 @@ std::optional<Sweep> twins_of(Formulas& formulas, const Sweep& first, const Swee
         std::unordered_set<Value> roots;
         for (Value part : formulas.parts_of(used)) roots.insert(root_of(part));
         if (std::ranges::any_of(other->stores, [&](Instr* store) { return roots.contains(root_of(store->operands[0])); }))
-            return std::nullopt;
+            return false;
     }
+    return true;
+}
+
+std::optional<Sweep> twins_of(const Sweep& first, const Sweep& second) {
+    for (const Sweep* own : {&first, &second})
+        if (!own->column || own->key != first.key || !own->leaves.empty() || !own->includes.empty()) return std::nullopt;
     Sweep both = first;
     both.twin = {second.column, second.weight, second.value, second.total};
     both.results.insert(second.results.begin(), second.results.end());

@@ -75,8 +75,10 @@ struct Sweep {
     std::unordered_set<Value> decaying;          ///< Results.
 };
 
-/// One sweep for both, if each only makes a second product along the same index, and neither needs what the other stores.
-std::optional<Sweep> twins_of(Formulas& formulas, const Sweep& first, const Sweep& second,
-                              const std::vector<Scores>& products);
+/// Whether neither touches what the other stores.
+bool are_independent(Formulas& formulas, const Sweep& first, const Sweep& second, const std::vector<Scores>& products);
+
+/// One sweep for two independent ones, if each only makes a second product along the same index.
+std::optional<Sweep> twins_of(const Sweep& first, const Sweep& second);
 
 } // namespace krn::array::chains
