@@ -54,6 +54,13 @@ void mask_extended_truncations(llvm::Function& function) {
     }
 }
 
+/// PoCL gives each group a variable of its own only if it is named as Clang would name it.
+void name_shared_memory(llvm::Module& module) {
+    for (llvm::GlobalVariable& global : module.globals())
+        if (llvm::StringRef kernel = global.getName(); global.getAddressSpace() == shared_space && kernel.consume_back("_shared"))
+            global.setName(kernel.str() + ".shared");
+}
+
 class Spirv final : public GpuTarget {
 public:
     explicit Spirv(const Job& job) : GpuTarget(job), form(static_cast<Form>(job.settings.target.version)) {
@@ -130,6 +137,7 @@ public:
 
     void legalise(llvm::Module& module) override {
         GpuTarget::legalise(module);
+        name_shared_memory(module);
         for (llvm::Function& function : module) {
             spirv::rewrite_atomics(function);
             mask_extended_truncations(function);
