@@ -136,7 +136,7 @@ def compile_for_intel(code: str, folder: str, timeout: float) -> None:
 
 def compile_case(case: Case, options: argparse.Namespace) -> None:
     target = options.target
-    ending = {"sm_": "ptx", "gfx": "hsaco", "spi": "spv", "wgs": "wgsl", "cpu": "so"}[target[:3]]
+    ending = {"sm_": "ptx", "gfx": "hsaco", "spi": "spv", "ope": "spv", "wgs": "wgsl", "cpu": "so"}[target[:3]]
     with tempfile.TemporaryDirectory() as folder:
         code = f"{folder}/case.{ending}"
         command = [options.krn, "compile", str(case.path), *case.arguments, "--target", target, "-o", code]
@@ -151,7 +151,8 @@ def compile_case(case: Case, options: argparse.Namespace) -> None:
             execute([ptxas, "-O0", "-arch", named[1] if named else target, code, "-o", code + ".o"], 0, options.timeout)
         elif ending == "spv":
             execute(["spirv-val", code], 0, options.timeout)
-            compile_for_intel(code, folder, options.timeout)
+            if target == "spirv":
+                compile_for_intel(code, folder, options.timeout)
         elif ending == "wgsl":
             execute([str(Path(__file__).parent / "simulators/wgpu/dawn"), code], 0, options.timeout)
         elif ending != "ptx" and Path(code).read_bytes()[:4] != b"\x7fELF":

@@ -1,7 +1,7 @@
 find_program(KRN_SPIRV_VAL spirv-val REQUIRED)
 find_program(KRN_OCLOC ocloc)
 
-krn_test(codegen krn_codegen krn_driver_cuda krn_driver_hsa krn_driver_level_zero krn_driver_webgpu)
+krn_test(codegen krn_codegen krn_driver_cuda krn_driver_hsa krn_driver_level_zero krn_driver_opencl krn_driver_webgpu)
 target_include_directories(test_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_compile_definitions(test_codegen PRIVATE KRN_SPIRV_VAL="${KRN_SPIRV_VAL}" KRN_OCLOC="${KRN_OCLOC}"
                                                 KRN_SCRATCH="${CMAKE_CURRENT_BINARY_DIR}/ocloc")

@@ -23,13 +23,14 @@ protected:
     static void SetUpTestSuite() {
         const char* name = std::getenv("KRN_DEVICE");
         for (const driver::Backend& backend :
-             {driver::cuda_backend(), driver::hsa_backend(), driver::level_zero_backend(), driver::webgpu_backend()})
+             {driver::cuda_backend(), driver::hsa_backend(), driver::level_zero_backend(), driver::opencl_backend(),
+              driver::webgpu_backend()})
             if (name && backend.name == name) device = backend.open(0);
     }
     static void TearDownTestSuite() { device.reset(); }
 
     void SetUp() override {
-        if (!device) GTEST_SKIP() << "KRN_DEVICE is not cuda, hsa, ze or wgpu";
+        if (!device) GTEST_SKIP() << "KRN_DEVICE is not cuda, hsa, ze, cl or wgpu";
     }
 
     static const abi::Capabilities& capabilities() { return device->description().capabilities; }

@@ -57,7 +57,8 @@ void mask_extended_truncations(llvm::Function& function) {
 /// PoCL gives each group a variable of its own only if it is named as Clang would name it.
 void name_shared_memory(llvm::Module& module) {
     for (llvm::GlobalVariable& global : module.globals())
-        if (llvm::StringRef kernel = global.getName(); global.getAddressSpace() == shared_space && kernel.consume_back("_shared"))
+        if (llvm::StringRef kernel = global.getName();
+            global.getAddressSpace() == shared_space && kernel.consume_back("_shared"))
             global.setName(kernel.str() + ".shared");
 }
 

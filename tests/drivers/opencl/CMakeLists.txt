@@ -1,0 +1,21 @@
+# A test that runs a command on one of the drivers that tests/simulators/cl/environment.sh names.
+function(krn_cl_test name driver)
+  krn_command_test(cl_${name}.${driver} env KRN_CL=${driver} tests/simulate cl ${ARGN})
+endfunction()
+
+set(krn $<TARGET_FILE:krn>)
+set(run_cases ${KRN_PYTHON} tests/run_cases.py --krn ${krn} --device cl --quick)
+set(conformance env KRN_TEST_DEVICE=cl $<TARGET_FILE:test_conformance>)
+set(operations env KRN_DEVICE=cl $<TARGET_FILE:test_codegen> --gtest_filter=OnDevice.*)
+
+krn_cl_test(driver pocl ${KRN_PYTHON} tests/drivers/opencl/test_driver.py)
+krn_cl_test(conformance pocl ${conformance})
+krn_cl_test(bundles pocl ${KRN_PYTHON} tests/bundles/run.py cl opencl)
+krn_cl_test(generated_device pocl ${generate} device --device cl --first 400 --count 3)
+krn_cl_test(generated_device intel-subgroups ${generate} device --device cl --subgroup-size 16 --first 410 --count 3)
+foreach(driver pocl intel intel-subgroups)
+  krn_cl_test(groups ${driver} ${run_cases} tests/drivers/opencl)
+  krn_cl_test(all_cases ${driver} tests/if-slow ${run_cases} tests/cases docs/examples)
+  krn_cl_test(all_operations ${driver} tests/if-slow ${operations})
+endforeach()
+krn_cl_test(all_conformance intel tests/if-slow ${conformance})
