@@ -35,6 +35,7 @@ class Bundles(unittest.TestCase):
         for phrase in phrases:
             self.assertIn(phrase, message)
 
+    @unittest.skipIf(TARGET == "opencl", "that bundle is older than this target")
     def test_version_1(self):
         bundle = HERE / "version1.krnb"
         self.assertEqual(bundle.read_bytes()[8:16], (1).to_bytes(8, "little"))
