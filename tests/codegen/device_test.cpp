@@ -1,6 +1,7 @@
 // Runs the generated code on the GPU that $KRN_DEVICE names, real or simulated, and compares it with abi::evaluate.
 #include "runtime/abi/status.hpp"
 #include "runtime/abi/targets/families.hpp"
+#include "runtime/abi/targets/wgsl.hpp"
 #include "runtime/drivers/backends.hpp"
 #include "runtime/drivers/driver.hpp"
 #include "tests/codegen/kernels.hpp"
@@ -34,6 +35,9 @@ protected:
     }
 
     static const abi::Capabilities& capabilities() { return device->description().capabilities; }
+
+    /// Runs these operations, of every type, on awkward values.
+    static void compare(const abi::Capabilities& target, bool (*is_wanted)(Op));
 
     /// Launches the kernel with these as `x` and `y`, and gives `y` afterwards. The status lies at the start of `y`.
     static Words run(const Kernel& kernel, uint32_t groups, const Words& x, const Words& y) {
@@ -84,10 +88,10 @@ bool meets_subnormals(const Operation& operation, std::array<Bits, 3> given) {
                        [&](Bits value) { return is_subnormal(operation.from, value); });
 }
 
-TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
+void OnDevice::compare(const abi::Capabilities& target, bool (*is_wanted)(Op)) {
     for (const Scalar type : all_scalars()) {
         if (type == Scalar::F64 && !capabilities().has_f64) continue;
-        Kernel kernel(capabilities());
+        Kernel kernel(target);
         ir::Builder& b = kernel.b;
         const Words values = awkward_values(type);
         Words inputs;
@@ -106,7 +110,7 @@ TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
             operands.push_back(b.load(type, kernel.x, in_word(b, type, b.add(b.mul(item, number(3)), number(k)))));
         std::vector<Operation> operations;
         for (const Operation& operation : all_operations()) {
-            if (operation.from != type || operation.op == Op::Select) continue;
+            if (operation.from != type || operation.op == Op::Select || !is_wanted(operation.op)) continue;
             if (operation.result == Scalar::F64 && !capabilities().has_f64) continue;
             ir::Instr* result =
                 b.emit(Kind::Compute, operation.result, {operands.begin(), operands.begin() + arity_of(operation.op)});
@@ -115,6 +119,7 @@ TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
             operations.push_back(operation);
         }
 
+        if (operations.empty()) continue;
         const Words results = run(kernel, groups, inputs, Words(operations.size() * items));
         for (size_t k = 0; k < operations.size(); ++k)
             for (size_t n = 0; n < items; ++n) {
@@ -127,6 +132,17 @@ TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
                 break;
             }
     }
+}
+
+TEST_F(OnDevice, EveryOperationAgreesWithTheReference) {
+    compare(capabilities(), [](Op) { return true; });
+}
+
+TEST_F(OnDevice, EveryFmaIsExactWhereWgslHasNone) {
+    abi::Capabilities target = capabilities();
+    if (target.family != abi::Family::Wgsl) GTEST_SKIP() << "it is for WebGPU";
+    target.version |= abi::wgsl::UnfusedFma;
+    compare(target, [](Op op) { return op == Op::Fma || op == Op::Div || op == Op::Sqrt; });
 }
 
 TEST_F(OnDevice, ProductsAreNotFused) {

@@ -6,6 +6,8 @@
 #include "compiler/targets/wgsl/shape.hpp"
 #include "runtime/abi/targets/wgsl.hpp"
 
+#include <llvm/ADT/StringExtras.h>
+
 namespace krn::codegen::wgsl {
 namespace {
 
@@ -35,8 +37,12 @@ public:
             codegen::fail(job, function.where,
                           format("on WebGPU these groups need {} bytes of shared memory, and there are {}",
                                  shared_bytes, target.max_shared_bytes));
+        if (job.settings.floats == abi::FloatMode::Portable)
+            codegen::fail(job, function.where,
+                          "WebGPU cannot keep `--fp portable`, since it may take subnormals for zeros");
         out.where = {};
         out.add("");
+        out.add("// Arguments: {}", list_arguments());
         out.add("// Needs {} storage buffers, and {} bytes of workgroup storage.{}", memory.bindings(), shared_bytes,
                 uses_lanes ? format(" Subgroups must have {} invocations or more.", function.subgroup_size) : "");
         memory.declare();
@@ -68,6 +74,17 @@ private:
         Strings names;
         for (size_t k = first; k < instr.operands.size(); ++k) names.push_back(name_of(instr.operands[k]));
         return names;
+    }
+
+    std::string list_arguments() const {
+        std::string list;
+        llvm::raw_string_ostream text(list);
+        for (const Instr* parameter : function.parameters) {
+            text << (parameter->number == 0 ? "" : ", ");
+            llvm::printEscapedString(parameter->text.empty() ? "_" : parameter->text, text);
+            text << ": " << abi::name_of(parameter->type);
+        }
+        return list;
     }
 
     void define(const Instr& instr, const std::string& value) { out.add("let {} = {};", name_of(&instr), value); }

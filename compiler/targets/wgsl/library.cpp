@@ -75,7 +75,8 @@ std::string library_for(std::string_view code, bool fuses) {
         for_each_token(declaration, include);
         text += declaration;
     };
-    for_each_token(code, include);
+    for (const StringRef line : llvm::split(code, '\n'))
+        if (!line.starts_with("//")) for_each_token(line, include);
     return text;
 }
 

@@ -99,8 +99,8 @@ bool gives_truth(Op op) { return abi::is_comparison(op) || op == Op::IsNan || op
 std::string of_floats(Op op, Scalar type, Operands x) {
     const std::string_view name = abi::name_of(type);
     if (gives_truth(op) || (op >= Op::Min && op <= Op::FMax)) return call(abi::name_of(op), name, x);
-    // A compiler would take `x - x` for 0.
-    if (op == Op::Sub && x[0] == x[1]) return format("keep_{0}({1} - keep_{0}({1}))", name, x[0]);
+    // A compiler would take `x - x` for 0, however it learns that the two are the same.
+    if (op == Op::Sub) return format("keep_{0}({1} - keep_{0}({2}))", name, x[0], x[1]);
     return format("keep_{}({})", name, op <= Op::Mul ? infix(op, x) : call(abi::name_of(op), name, x));
 }
 

@@ -109,8 +109,8 @@ uint32_t guess_processors(AdapterType type) {
 Description describe(const Adapter& adapter, Gpu& gpu) {
     const Behaviour seen = observe(gpu);
     const uint32_t lanes = least_lanes(adapter, seen);
-    if (lanes < 8) abi::fail(adapter.product, " has sub-groups of ", lanes, " threads, and krn needs 8");
-    if (seen.lanes_out_of_order != 0) abi::fail(adapter.product, " does not make sub-groups of consecutive threads");
+    if (lanes < 8 || seen.lanes_out_of_order != 0)
+        abi::fail(adapter.product, " has sub-groups of ", lanes, " threads, and krn needs 8 consecutive ones");
     const Limits& limits = gpu.limits;
     Description description{
         .product = adapter.product,
@@ -232,7 +232,7 @@ public:
         if (bytes > most)
             abi::fail("out of memory: ", bytes, " bytes requested, and this WebGPU device holds at most ", most,
                       " in one array");
-        Buffer buffer = gpu.try_buffer(bytes);
+        Buffer buffer = gpu.make_buffer(bytes, array_usage, true);
         return buffer.handle ? memory.add(std::move(buffer)) : 0;
     }
 

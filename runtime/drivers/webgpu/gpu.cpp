@@ -62,7 +62,7 @@ Gpu::Gpu(Handle adapter) {
     if (has_f64) features.insert(features.end(), {Feature::F64, Feature::I64});
 
     const auto on_loss = [](const Handle*, uint32_t, Text message, void*, void*) {
-        complaint = {false, "the device is lost: " + std::string(message.view())};
+        complaint = {false, std::string(message.view())};
     };
     const auto on_error = [](const Handle*, uint32_t type, Text message, void*, void*) {
         if (!complaint) complaint = {type == out_of_memory, std::string(message.view())};
@@ -90,21 +90,15 @@ Gpu::~Gpu() {
     complaint.reset();
 }
 
-Buffer Gpu::try_buffer(uint64_t bytes, uint64_t usage) const {
+Buffer Gpu::make_buffer(uint64_t bytes, uint64_t usage, bool may_lack_room) const {
     // Code may read the whole vector of four words that holds an element.
     const BufferDescriptor wanted{.usage = usage, .bytes = round_up(std::max(bytes, word), 4 * word)};
     Buffer buffer{{api().DeviceCreateBuffer(handle(), &wanted), api().BufferRelease}, wanted.bytes};
-    if (complaint && complaint->is_out_of_memory) {
+    if (may_lack_room && complaint && complaint->is_out_of_memory) {
         complaint.reset();
         return {};
     }
     check();
-    return buffer;
-}
-
-Buffer Gpu::make_buffer(uint64_t bytes, uint64_t usage) const {
-    Buffer buffer = try_buffer(bytes, usage);
-    if (!buffer.handle) abi::fail("out of memory: WebGPU has no room for a buffer of ", bytes, " bytes");
     return buffer;
 }
 
@@ -164,13 +158,16 @@ void Gpu::read(std::byte* to, Spot from, uint64_t bytes) {
         });
         // Another thread's wait may be the one that runs the callback.
         std::atomic<uint32_t> status = 0;
-        const auto on_map = [](uint32_t outcome, Text, void* result, void*) {
+        std::string reason;
+        const auto on_map = [](uint32_t outcome, Text message, void* result, void* text) {
+            *static_cast<std::string*>(text) = message.view();
             *static_cast<std::atomic<uint32_t>*>(result) = outcome;
         };
-        api().BufferMapAsync(readable.handle.get(), map_for_reading, 0, whole, {.function = on_map, .first = &status});
+        api().BufferMapAsync(readable.handle.get(), map_for_reading, 0, whole,
+                             {.function = on_map, .first = &status, .second = &reason});
         while (status == 0) api().DevicePoll(handle(), 1, nullptr);
+        if (status != success && !complaint) complaint = {false, reason};
         check();
-        if (status != success) abi::fail("WebGPU failed: it cannot map a buffer");
         const void* mapped = api().BufferGetConstMappedRange(readable.handle.get(), 0, whole);
         std::memcpy(to + at, static_cast<const std::byte*>(mapped) + skipped, wanted);
         api().BufferUnmap(readable.handle.get());

@@ -15,6 +15,8 @@ using Owned = std::unique_ptr<void, void (*)(Handle)>;
 /// Owns what a call has just made, and throws the error that the call reported, if any.
 Owned checked(Handle made, void (*release)(Handle));
 
+constexpr uint64_t array_usage = Storage | CopyFrom | CopyTo;
+
 struct Buffer {
     Owned handle{nullptr, nullptr};
     uint64_t bytes = 0;
@@ -41,9 +43,8 @@ public:
     Handle handle() const { return device.get(); }
     double nanoseconds_a_tick() const { return api().QueueGetTimestampPeriod(queue.get()); }
 
-    /// Its handle is null if there is no room.
-    Buffer try_buffer(uint64_t bytes, uint64_t usage = Storage | CopyFrom | CopyTo) const;
-    Buffer make_buffer(uint64_t bytes, uint64_t usage = Storage | CopyFrom | CopyTo) const;
+    /// If it may lack room and does, its handle is null.
+    Buffer make_buffer(uint64_t bytes, uint64_t usage = array_usage, bool may_lack_room = false) const;
 
     /// Starts the commands that `encode` gives to an encoder.
     void submit(const std::function<void(Handle)>& encode);

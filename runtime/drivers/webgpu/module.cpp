@@ -28,7 +28,7 @@ class Shaders final : public Module {
 public:
     Shaders(Gpu& gpu, std::string_view source) : gpu(gpu), text(replaced(source, wgsl::subgroup_directives, "")) {
         const size_t at = text.find(wgsl::arguments_type);
-        if (at == std::string::npos) abi::fail("this is not WGSL that krn wrote");
+        if (at == std::string::npos) abi::fail("internal error: the WGSL has no room for its arguments");
         argument_bytes = 16 * std::strtoul(text.c_str() + at + wgsl::arguments_type.size(), nullptr, 10);
         // Constants that travel with the launch save a copy and a barrier before it.
         if (argument_bytes <= gpu.native_limits.push_constant_bytes)
@@ -92,7 +92,8 @@ private:
 class Pipelines final : public Function {
 public:
     Pipelines(Shaders& module, const abi::Entry& entry) : module(module), gpu(module.gpu), symbol(entry.symbol) {
-        if (8 * (entry.parameters.size() + 1) > module.argument_bytes) abi::fail("this is not WGSL that krn wrote");
+        if (8 * (entry.parameters.size() + 1) > module.argument_bytes)
+            abi::fail("internal error: the WGSL has no room for its arguments");
         for (uint32_t k = 0; k < entry.parameters.size(); ++k) {
             const auto declared_in = [&](std::string_view space) {
                 return module.text.find(abi::concatenate(space, wgsl::binding_name(symbol, k), ":")) !=
@@ -102,8 +103,6 @@ public:
             if (const bool written = declared_in(wgsl::written_space); written || declared_in(wgsl::read_space))
                 pointers.push_back({k, written});
         }
-        if (pointers.size() > gpu.limits.storage_buffers)
-            abi::fail("a launch uses ", pointers.size(), " arrays, and this device binds ", gpu.limits.storage_buffers);
         prepare(AsWritten);
     }
 

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "cli"))
-from harness import KRN, ROOT, CommandTest
+from harness import BUILD, KRN, ROOT, CommandTest
 
 LIBRARIES = Path(os.environ["KRN_WGPU_DIR"])
 
@@ -74,6 +74,21 @@ class Driver(CommandTest):
         self.refuses("run saxpy.krn a=1 x=zeros:40000000 y=zeros:40000000", "out of memory: ",
                      " bytes requested, and this WebGPU device holds at most 134217728 in one array")
 
+    def test_portable_floats_are_refused(self):
+        self.refuses("run saxpy.krn a=1 x=[1] y=[1] --fp portable", "saxpy.krn:",
+                     "WebGPU cannot keep `--fp portable`, since it may take subnormals for zeros")
+
+    def test_memory_that_no_binding_can_hold(self):
+        sys.path.insert(0, str(BUILD / "python"))
+        import krn
+
+        device = krn.device("wgpu")
+        touch = krn.jit("kernel touch(y: mut u8[n]) { y[0..1] += 1; }", device=device, cache=False).touch
+        with self.assertRaisesRegex(krn.Error, "WebGPU reaches only the arrays that krn has made on this device"):
+            touch(krn.wrap(4096, (4,), krn.u8, device))
+        with self.assertRaisesRegex(krn.Error, "a kernel on this WebGPU device takes no pinned array of over 134217728"):
+            touch(krn.empty((2**27 + 1,), krn.u8, device, memory="pinned"))
+
     def test_it_is_not_the_best_device(self):
         self.assertIn("wgpu:0  llvmpipe", self.krn("devices"))
         del self.environment["KRN_DEVICE"]
@@ -85,7 +100,7 @@ class Driver(CommandTest):
         return self.execute(KRN, "devices", "wgpu", status=1).stderr
 
     def test_what_is_missing_is_named(self):
-        self.assertIn(" has sub-groups of 4 threads, and krn needs 8", self.absence(LP_NATIVE_VECTOR_WIDTH="128"))
+        self.assertIn(" has sub-groups of 4 threads, and krn needs 8 consecutive ones", self.absence(LP_NATIVE_VECTOR_WIDTH="128"))
         self.assertIn("Vulkan has no device: its loader finds no driver that works", self.absence(VK_DRIVER_FILES="none.json"))
         self.assertIn("libwgpu_native.so: cannot open", self.absence(KRN_WGPU_DIR=str(self.folder), CONDA_PREFIX=str(self.folder)))
         self.write("old.c", "unsigned wgpuGetVersion(void) { return 25 << 24; }")

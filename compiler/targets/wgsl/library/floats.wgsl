@@ -85,7 +85,7 @@ fn fma_T(a: T, b: T, c: T) -> T { return fma(a, b, c); }
 fn div_T(a: T, b: T) -> T {
     let scale = select(T(1.0), T(0.25), exponent_T(b) >= BIAS_T - 1);
     let top = keep_T(a * scale);
-    let bottom = keep_T(b * scale);
+    let bottom = keep_T(keep_T(b) * scale);
     let rough = keep_T(top / bottom);
     let better = fma(keep_T(fma(-rough, bottom, top)), 1.0 / bottom, rough);
     return select(rough, better, is_normal_T(better));

@@ -15,5 +15,5 @@ fn fma_T(a: T, b: T, c: T) -> T {
 fn with_exponent_T(x: T, k: i32) -> T { return bitcast<T>((bitcast<U>(x) & ~INF_T) | bitcast<U>(two_to_T(k))); }
 
 // With no exact remainder, there is nothing to mend these with.
-fn div_T(a: T, b: T) -> T { return keep_T(a) / keep_T(b); }
+fn div_T(a: T, b: T) -> T { return a / keep_T(b); }
 fn sqrt_T(x: T) -> T { return select(sqrt(x), nan_T(), lt_T(x, 0.0)); }
