@@ -195,7 +195,7 @@ std::string to_bits(Scalar type, const std::string& value) {
 std::string from_bits(Scalar type, const std::string& bits) {
     if (type == Scalar::F64) return format("bitcast<f64>(joined({}))", bits);
     if (type == Scalar::F32) return format("bitcast<f32>({})", bits);
-    if (type == Scalar::Bool) return format("({} != 0)", wrapped(Scalar::U8, bits));
+    if (type == Scalar::Bool) return format("(({} & 1) != 0)", bits);
     return is_wide(type) ? bits : wrapped(type, abi::is_signed(type) ? format("i32({})", bits) : bits);
 }
 
