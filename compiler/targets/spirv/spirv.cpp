@@ -1,11 +1,11 @@
 // SPIR-V, for Level Zero and OpenCL.
 #include "runtime/abi/targets/spirv.hpp"
 #include "compiler/codegen/foreign/foreign.hpp"
+#include "compiler/codegen/gpu/lockstep.hpp"
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/codegen/llvm/math_library.hpp"
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/spirv/built_ins.hpp"
-#include "compiler/targets/spirv/lockstep.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/DebugInfo.h>
@@ -83,8 +83,8 @@ public:
     }
 
     const ir::Function& adapted(const ir::Function& function) override {
-        if (form != Form::Core || !spirv::has_subgroup_operations(function)) return function;
-        return rewritten.emplace_back(spirv::in_lockstep(function));
+        if (form != Form::Core || !has_subgroup_operations(function)) return function;
+        return rewritten.emplace_back(in_lockstep(function));
     }
 
     void describe(llvm::Function& kernel, const ir::Function& function) override {

@@ -1,5 +1,6 @@
 #include "compiler/targets/wgsl/entry.hpp"
 
+#include "compiler/codegen/gpu/lockstep.hpp"
 #include "compiler/codegen/target.hpp"
 #include "compiler/targets/wgsl/memory.hpp"
 #include "compiler/targets/wgsl/operations.hpp"
@@ -27,7 +28,7 @@ public:
         : job(job), target(job.settings.target), shaped(shape(original)), function(shaped.function), out(out),
           memory(job, function, out) {}
 
-    bool run() {
+    void run() {
         const bool uses_lanes = ir::contains(function.body, [](const Instr* instr) {
             return instr->kind == Kind::Shuffle || instr->kind == Kind::Ballot;
         });
@@ -43,8 +44,7 @@ public:
         out.where = {};
         out.add("");
         out.add("// Arguments: {}", list_arguments());
-        out.add("// Needs {} storage buffers, and {} bytes of workgroup storage.{}", memory.bindings(), shared_bytes,
-                uses_lanes ? format(" Subgroups must have {} invocations or more.", function.subgroup_size) : "");
+        out.add("// Needs {} storage buffers, and {} bytes of workgroup storage.", memory.bindings(), shared_bytes);
         memory.declare();
         out.add("@compute @workgroup_size({})", function.threads);
         out.add("fn {}(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3u{}) {{",
@@ -53,7 +53,6 @@ public:
         write(function.body);
         out.where = {};
         out.add("}}");
-        return uses_lanes;
     }
 
 private:
@@ -213,11 +212,7 @@ private:
         case Kind::Barrier:
             if (shaped.orders_storage.contains(&instr)) out.add("storageBarrier();");
             return out.add("workgroupBarrier();");
-        case Kind::SubgroupBarrier:
-            if ((target.version & abi::wgsl::Native) == 0)
-                codegen::fail(job, instr.where,
-                              "standard WGSL has no barrier for one sub-group; let the whole group reach this one");
-            return out.add("subgroupBarrier();");
+        case Kind::SubgroupBarrier: return out.add("subgroupBarrier();");
         case Kind::Shuffle: return shuffle(instr);
         case Kind::Ballot:
             return define(instr, format("votes({}, own_lane, {})", name_of(instr.operands[0]), function.subgroup_size));
@@ -245,6 +240,11 @@ private:
 
 } // namespace
 
-bool write_entry(const Job& job, const ir::Function& function, Lines& out) { return Writer(job, function, out).run(); }
+void write_entry(const Job& job, const ir::Function& function, Lines& out) {
+    if ((job.settings.target.version & abi::wgsl::Subgroups) == 0 && has_subgroup_operations(function))
+        Writer(job, in_lockstep(function), out).run();
+    else
+        Writer(job, function, out).run();
+}
 
 } // namespace krn::codegen::wgsl

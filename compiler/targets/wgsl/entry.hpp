@@ -5,7 +5,7 @@
 
 namespace krn::codegen::wgsl {
 
-/// Writes an entry point and its bindings. Gives whether it needs sub-groups.
-bool write_entry(const Job& job, const ir::Function& function, Lines& out);
+/// Writes an entry point and its bindings.
+void write_entry(const Job& job, const ir::Function& function, Lines& out);
 
 } // namespace krn::codegen::wgsl

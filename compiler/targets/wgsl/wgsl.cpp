@@ -18,15 +18,14 @@ void add_text(ir::Rows& rows, llvm::StringRef text) {
 
 ir::Rows module_of(const Job& job, bool shows_source) {
     wgsl::Lines entries;
-    bool uses_lanes = false;
     size_t arguments = 0;
     for (const ir::Function& function : job.functions) {
-        uses_lanes |= wgsl::write_entry(job, function, entries);
+        wgsl::write_entry(job, function, entries);
         arguments = std::max(arguments, function.parameters.size());
     }
     ir::Rows rows;
-    add_text(rows, fmt::format("{}{}{}> }}\n{} arguments: Arguments;", uses_lanes ? abi::wgsl::subgroup_directives : "",
-                               abi::wgsl::arguments_type, arguments / 2 + 1, abi::wgsl::arguments_space));
+    add_text(rows, fmt::format("{}{}> }}\n{} arguments: Arguments;", abi::wgsl::arguments_type, arguments / 2 + 1,
+                               abi::wgsl::arguments_space));
     const bool fuses = (job.settings.target.version & abi::wgsl::UnfusedFma) == 0;
     const std::string library = wgsl::library_for(ir::text_of(entries.rows), fuses);
     std::string cited;
@@ -50,15 +49,18 @@ abi::Image write(const Job& job) {
     return image;
 }
 
-/// The default comes first. Each is the least that the hardware's may be.
-std::vector<uint32_t> subgroup_sizes(uint32_t /*version*/) { return {8, 16, 32}; }
+/// The default comes first.
+std::vector<uint32_t> subgroup_sizes(uint32_t version) {
+    if ((version & abi::wgsl::Subgroups) != 0) return {8, 16, 32};
+    return {8, 16, 32, 64};
+}
 
 std::optional<abi::Capabilities> find(const std::string& name, uint32_t subgroup_size) {
     if (name != "wgsl") return std::nullopt;
     return abi::Capabilities{.family = abi::Family::Wgsl,
                              .name = name,
                              .subgroup_size = choose_subgroup_size(name, subgroup_size, subgroup_sizes(0)),
-                             .max_shared_bytes = 32 * 1024,
+                             .max_shared_bytes = 32 * 1024 - abi::wgsl::exchange_bytes,
                              .has_f64 = false};
 }
 

@@ -1,3 +1,5 @@
+#include "runtime/abi/targets/wgsl.hpp"
+
 #include "runtime/abi/targets/families.hpp"
 
 #include <algorithm>
@@ -7,7 +9,8 @@ namespace {
 
 /// Code may count on only the features that the device has.
 bool suits(const Capabilities& code, const Capabilities& device, std::span<const uint32_t> subgroup_sizes) {
-    return (code.version & ~device.version) == 0 && std::ranges::count(subgroup_sizes, code.subgroup_size) > 0;
+    return (code.version & ~device.version) == 0 &&
+           ((code.version & wgsl::Subgroups) == 0 || std::ranges::count(subgroup_sizes, code.subgroup_size) > 0);
 }
 
 constexpr MachineModel machines[] = {

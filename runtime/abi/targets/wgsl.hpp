@@ -7,14 +7,16 @@ namespace krn::abi::wgsl {
 
 /// The bits of `Capabilities::version`. The target `wgsl` has none, and is what a browser takes.
 enum Feature : uint32_t {
-    /// The code is for wgpu on Vulkan, which has `subgroupBarrier`, and stores one part of a vector without the rest.
+    /// The code is for wgpu on Vulkan, which stores one part of a vector without the rest.
     Native = 1,
     /// The device's `fma` rounds twice, so the code builds its own.
     UnfusedFma = 2,
+    /// It has wgpu's sub-groups, of at least `subgroup_size` consecutive threads. Otherwise they meet in shared memory.
+    Subgroups = 4,
 };
 
-/// wgpu has sub-groups with no directive, and refuses these.
-constexpr std::string_view subgroup_directives = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+/// The shared memory that is kept from a program whose sub-groups meet there. It is enough for a group of 256.
+constexpr uint64_t exchange_bytes = 8 * 256 + 32;
 
 /// The arguments are 8 bytes of zeros, and then 8 bytes each. The low half of a pointer is its offset in its binding.
 constexpr std::string_view arguments_type = "struct Arguments { words: array<vec4u, ";

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fmt/format.h>
 #include <thread>
 
 namespace krn::driver {
@@ -48,9 +49,7 @@ const std::vector<Adapter>& adapters() {
 }
 
 void require_features(unsigned index) {
-    constexpr std::pair<Feature, const char*> needed[] = {{Feature::Subgroups, "sub-groups"},
-                                                          {Feature::SubgroupBarrier, "sub-group barriers"},
-                                                          {Feature::PushConstants, "push constants"},
+    constexpr std::pair<Feature, const char*> needed[] = {{Feature::PushConstants, "push constants"},
                                                           {Feature::Timestamps, "timestamp queries"}};
     const Adapter& adapter = adapters().at(index);
     for (const auto& [feature, name] : needed)
@@ -66,21 +65,22 @@ struct Behaviour {
 
 Behaviour observe(Gpu& gpu) {
     namespace wgsl = abi::wgsl;
-    const std::string found = wgsl::binding_name("observe", 0);
-    // The argument is 1 + 2^-12, whose square needs 25 bits.
-    const std::string code = abi::concatenate(wgsl::arguments_type, "2> }\n", wgsl::arguments_space,
-                                              " arguments: Arguments;\n@group(0) @binding(1) ", wgsl::written_space,
-                                              found, R"(: array<atomic<u32>>;
+    constexpr const char* form = R"({0}2> }}
+{1} arguments: Arguments;
+@group(0) @binding(1) {2}{3}: array<atomic<u32>>;
 @compute @workgroup_size(128)
-fn observe(@builtin(local_invocation_index) thread: u32, @builtin(subgroup_invocation_id) lane: u32,
-           @builtin(subgroup_size) lanes: u32) {
-    let found = &)",
-                                              found, R"(;
+fn observe(@builtin(local_invocation_index) thread: u32{4}) {{
+    {5}
+    atomicStore(&{3}[0], lanes);
+    atomicOr(&{3}[1], lane ^ (thread % lanes));
     let given = bitcast<vec4f>(arguments.words[1]);
-    atomicStore(&(*found)[0], lanes);
-    atomicOr(&(*found)[1], lane ^ (thread % lanes));
-    atomicStore(&(*found)[2], u32(fma(given.x, given.x, given.z) != 0));
-})");
+    atomicStore(&{3}[2], u32(fma(given.x, given.x, given.z) != 0));
+}})";
+    const std::string code = fmt::format(
+        form, wgsl::arguments_type, wgsl::arguments_space, wgsl::written_space, wgsl::binding_name("observe", 0),
+        gpu.has_subgroups ? ", @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) lanes: u32" : "",
+        gpu.has_subgroups ? "" : "let lane = 0u; let lanes = 1u;");
+    // The square of 1 + 2^-12 needs 25 bits.
     AddressSpace memory;
     const uint64_t arguments[] = {memory.add(gpu.make_buffer(sizeof(Behaviour))),
                                   abi::round_to(abi::Scalar::F32, 1 + 0x1p-12),
@@ -109,22 +109,22 @@ uint32_t guess_processors(AdapterType type) {
 Description describe(const Adapter& adapter, Gpu& gpu) {
     const Behaviour seen = observe(gpu);
     const uint32_t lanes = least_lanes(adapter, seen);
-    if (lanes < 8 || seen.lanes_out_of_order != 0)
-        abi::fail(adapter.product, " has sub-groups of ", lanes, " threads, and krn needs 8 consecutive ones");
+    const bool has_subgroups = lanes >= 8 && seen.lanes_out_of_order == 0;
     const Limits& limits = gpu.limits;
     Description description{
         .product = adapter.product,
         .capabilities = {.family = abi::Family::Wgsl,
                          .name = "wgsl",
-                         .version = abi::wgsl::Native | (seen.fuses != 0 ? 0U : abi::wgsl::UnfusedFma),
-                         .subgroup_size = lanes,
+                         .version = abi::wgsl::Native | (seen.fuses != 0 ? 0U : abi::wgsl::UnfusedFma) |
+                                    (has_subgroups ? abi::wgsl::Subgroups : 0U),
+                         .subgroup_size = has_subgroups ? lanes : 8,
                          .max_group_size = std::min({limits.group_size, limits.group_extents[0], 1024U}),
-                         .max_shared_bytes = limits.shared_bytes,
+                         .max_shared_bytes = limits.shared_bytes - (has_subgroups ? 0 : abi::wgsl::exchange_bytes),
                          .has_f64 = gpu.has_f64},
         .processors = guess_processors(adapter.type),
         .max_groups = {limits.groups, limits.groups, limits.groups},
         .has_host_calls = false};
-    for (uint32_t size = 8; size <= lanes; size *= 2) description.subgroup_sizes.push_back(size);
+    for (uint32_t size = 8; size <= (has_subgroups ? lanes : 64); size *= 2) description.subgroup_sizes.push_back(size);
     return description;
 }
 

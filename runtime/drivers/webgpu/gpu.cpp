@@ -55,11 +55,15 @@ Owned checked(Handle made, void (*release)(Handle)) {
 Gpu::Gpu(Handle adapter) {
     limits.next = &native_limits;
     api().AdapterGetLimits(adapter, &limits);
-    std::vector features = {Feature::Timestamps, Feature::PushConstants, Feature::Subgroups, Feature::SubgroupBarrier};
+    std::vector features = {Feature::Timestamps, Feature::PushConstants};
+    const auto take = [&](Feature first, Feature second) {
+        if (api().AdapterHasFeature(adapter, first) == 0 || api().AdapterHasFeature(adapter, second) == 0) return false;
+        features.insert(features.end(), {first, second});
+        return true;
+    };
     // The bits of an f64 can only be had as a u64.
-    has_f64 =
-        api().AdapterHasFeature(adapter, Feature::F64) != 0 && api().AdapterHasFeature(adapter, Feature::I64) != 0;
-    if (has_f64) features.insert(features.end(), {Feature::F64, Feature::I64});
+    has_f64 = take(Feature::F64, Feature::I64);
+    has_subgroups = take(Feature::Subgroups, Feature::SubgroupBarrier);
 
     const auto on_loss = [](const Handle*, uint32_t, Text message, void*, void*) {
         complaint = {false, std::string(message.view())};

@@ -39,6 +39,7 @@ public:
     Limits limits{};
     NativeLimits native_limits{};
     bool has_f64 = false;
+    bool has_subgroups = false;
 
     Handle handle() const { return device.get(); }
     double nanoseconds_a_tick() const { return api().QueueGetTimestampPeriod(queue.get()); }

@@ -26,7 +26,7 @@ enum Form : uint8_t { AsWritten, AllWritable, Forms };
 
 class Shaders final : public Module {
 public:
-    Shaders(Gpu& gpu, std::string_view source) : gpu(gpu), text(replaced(source, wgsl::subgroup_directives, "")) {
+    Shaders(Gpu& gpu, std::string_view source) : gpu(gpu), text(source) {
         const size_t at = text.find(wgsl::arguments_type);
         if (at == std::string::npos) abi::fail("internal error: the WGSL has no room for its arguments");
         argument_bytes = 16 * std::strtoul(text.c_str() + at + wgsl::arguments_type.size(), nullptr, 10);

@@ -54,20 +54,13 @@ class Driver(CommandTest):
                 self.write_statement(statement)
                 self.assertRegex(self.refuses("run k.krn y=zeros:16 w=0", message), r"k\.krn:[12]:\d+: error: ")
 
-    def test_a_barrier_for_some_sub_groups_needs_wgpu(self):
-        self.write_statement("if subgroup_id == 1 { y[t] = i32(t); subgroup_barrier(); y[t - 8] = y[t ^ 1]; }")
-        self.assertEqual(self.results("k.krn", "y=zeros:16", "w=0")["y"][:4], [9, 8, 11, 10])
-        self.refuses("compile k.krn -o k.wgsl", "k.krn:2:",
-                     "standard WGSL has no barrier for one sub-group; let the whole group reach this one")
-
     def test_a_bundle_of_standard_wgsl_runs(self):
-        self.krn("compile", "saxpy.krn", "--target", "wgsl", "-o", "saxpy.krnb")
-        self.assertEqual(self.results("saxpy.krnb", "a=2", "x=iota:5", "y=ones:5")["y"], [1, 3, 5, 7, 9])
+        self.write("sums.krn", "kernel sums(y: out i64[32]) { groups g in 0..1 threads t in 0..32 { y[t] = subgroup_sum(t); } }")
+        self.krn("compile", "sums.krn", "--target", "wgsl", "--subgroup-size", "16", "-o", "sums.krnb")
+        self.assertEqual(self.results("sums.krnb")["y"], [120] * 16 + [376] * 16)
 
     def test_listings_cite_the_source(self):
-        self.write("sum.krn", "kernel total(x: f32[n], y: out f32) { y = sum(x); }")
         self.assertIn("// saxpy.krn:2: y = a * x + y;", self.krn("inspect", "saxpy.krn", "--target", "wgsl", "--source"))
-        self.assertIn("Subgroups must have 8 invocations or more", self.krn("inspect", "sum.krn", "--target", "wgsl", "n=4096"))
         self.assertIn(" is written without LLVM", self.krn("inspect", "saxpy.krn", "--target", "wgsl", "--emit", "llvm"))
 
     def test_an_array_past_the_largest_binding(self):
@@ -100,7 +93,6 @@ class Driver(CommandTest):
         return self.execute(KRN, "devices", "wgpu", status=1).stderr
 
     def test_what_is_missing_is_named(self):
-        self.assertIn(" has sub-groups of 4 threads, and krn needs 8 consecutive ones", self.absence(LP_NATIVE_VECTOR_WIDTH="128"))
         self.assertIn("Vulkan has no device: its loader finds no driver that works", self.absence(VK_DRIVER_FILES="none.json"))
         self.assertIn("libwgpu_native.so: cannot open", self.absence(KRN_WGPU_DIR=str(self.folder), CONDA_PREFIX=str(self.folder)))
         self.write("old.c", "unsigned wgpuGetVersion(void) { return 25 << 24; }")

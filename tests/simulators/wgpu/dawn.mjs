@@ -7,7 +7,7 @@ const adapter = await gpu.requestAdapter();
 const raised = ["maxStorageBuffersPerShaderStage", "maxComputeWorkgroupStorageSize", "maxComputeInvocationsPerWorkgroup",
                 "maxComputeWorkgroupSizeX"];
 const requiredLimits = Object.fromEntries(raised.map(name => [name, adapter.limits[name]]));
-const device = await adapter.requestDevice({ requiredFeatures: ["subgroups"], requiredLimits });
+const device = await adapter.requestDevice({ requiredLimits });
 
 let status = 0;
 for (const file of files) {

@@ -9,7 +9,7 @@ webgpu=$("$(dirname "${BASH_SOURCE[0]}")/../../../tools/environment" webgpu) || 
 
 export KRN_WGPU_DIR=$webgpu/lib
 export VK_DRIVER_FILES=$webgpu/share/vulkan/icd.d/lvp_icd.x86_64.json VK_LOADER_LAYERS_DISABLE='~implicit~'
-# A sub-group is one vector, and krn needs 8 lanes on any machine.
+# A sub-group is one vector, and krn uses none of under 8 lanes.
 export LP_NATIVE_VECTOR_WIDTH=256
 export MESA_SHADER_CACHE_DIR=${MESA_SHADER_CACHE_DIR-$KRN_BUILD_DIR/lavapipe-cache}
 # Mesa needs its own, newer copy of a library that krn would load first.

@@ -1,7 +1,7 @@
 // A thread that should be elsewhere notes the place at which it goes on again. Until then it skips each run of ordinary
 // instructions, and only meets the others. What is left around the runs has no branch, but for loops that the whole
 // group leaves together.
-#include "compiler/targets/spirv/lockstep.hpp"
+#include "compiler/codegen/gpu/lockstep.hpp"
 
 #include "compiler/ir/cloner.hpp"
 #include "runtime/abi/status.hpp"
@@ -10,7 +10,7 @@
 #include <bit>
 #include <span>
 
-namespace krn::codegen::spirv {
+namespace krn::codegen {
 namespace {
 
 using ir::Block;
@@ -325,4 +325,4 @@ ir::Function in_lockstep(const ir::Function& function) {
     return made;
 }
 
-} // namespace krn::codegen::spirv
+} // namespace krn::codegen
