@@ -97,6 +97,10 @@ class Portable(CommandTest):
                 self.write("k.krn", source)
                 self.assertRegex(self.refuses("inspect k.krn --fp portable --target sm_90", message), r"^k\.krn:2:\d+: error")
 
+    def test_webgpu_refuses_it(self):
+        self.refuses("compile saxpy.krn --fp portable --target wgsl -o k.krnb", "saxpy.krn:2:",
+                     "WebGPU refuses `--fp portable`, since it leaves subnormals and the last place of a division open")
+
     def test_a_fixed_size_of_sub_group_and_a_test_of_the_mode_are_allowed(self):
         self.write("k.krn", "@subgroup_size(32) " + GROUPS.format(
             "const if !target.portable { y[t] = target.sm; } else { y[t] = subgroup_sum(f32(lane)); }"))

@@ -1,5 +1,7 @@
 #include "runtime/drivers/hsa/aql_queue.hpp"
 
+#include "runtime/drivers/hsa/loop.hpp"
+
 #include <algorithm>
 #include <cstring>
 #include <thread>
@@ -7,12 +9,11 @@
 namespace krn::driver::hsa {
 namespace {
 
-constexpr uint32_t wanted_packets = 1024;
 constexpr size_t packet_bytes = 64;
 
 } // namespace
 
-AqlQueue::AqlQueue(Gpu& gpu) : gpu(gpu) {
+AqlQueue::AqlQueue(Gpu& gpu, uint32_t wanted_packets) : gpu(gpu) {
     const auto limit = [&](hsa_agent_info_t key) {
         return query<uint32_t>(api().hsa_agent_get_info, gpu.agent(), key);
     };
@@ -29,8 +30,20 @@ AqlQueue::AqlQueue(Gpu& gpu) : gpu(gpu) {
     check(api().hsa_amd_profiling_set_profiler_enabled(created, 1), "turn on a queue's timestamps");
 }
 
-void AqlQueue::submit(const void* packet) {
+AqlQueue::~AqlQueue() = default;
+
+const LoopQueue& AqlQueue::for_loops() {
+    const std::lock_guard lock(loops_mutex);
+    if (!loops) loops = std::make_unique<LoopQueue>(gpu);
+    return *loops;
+}
+
+void AqlQueue::submit(std::initializer_list<const void*> packets) {
     const std::lock_guard lock(mutex);
+    for (const void* packet : packets) write(packet);
+}
+
+void AqlQueue::write(const void* packet) {
     gpu.throw_if_failed();
     const uint64_t index = api().hsa_queue_add_write_index_relaxed(queue.get(), 1);
     while (index - api().hsa_queue_load_read_index_scacquire(queue.get()) >= queue->size) {
@@ -53,6 +66,12 @@ std::shared_ptr<AqlQueue> AqlQueues::take() {
     std::shared_ptr<AqlQueue> queue = least_used.lock();
     if (!queue) least_used = queue = std::make_shared<AqlQueue>(gpu);
     return queue;
+}
+
+void AqlQueues::prepare_loops() {
+    const std::lock_guard lock(mutex);
+    for (const std::weak_ptr<AqlQueue>& each : queues)
+        if (const std::shared_ptr<AqlQueue> queue = each.lock()) queue->for_loops();
 }
 
 } // namespace krn::driver::hsa

@@ -1,7 +1,7 @@
 // The back end for AMD GPUs, directly on ROCR, the HSA runtime.
 #include "runtime/drivers/backends.hpp"
 #include "runtime/drivers/hsa/hip_order.hpp"
-#include "runtime/drivers/hsa/module.hpp"
+#include "runtime/drivers/hsa/loop.hpp"
 #include "runtime/drivers/hsa/queue.hpp"
 #include "runtime/drivers/hsa/signal.hpp"
 #include "runtime/drivers/wave_graph.hpp"
@@ -37,7 +37,24 @@ public:
     }
     std::unique_ptr<Event> create_event() override { return std::make_unique<Signal>(gpu); }
     std::unique_ptr<Graph> create_graph(std::span<const Command> commands) override {
-        return std::make_unique<WaveGraph>(commands);
+        const std::lock_guard lock(mutex);
+        if (commands.empty() || !relays || commands.back().function != relays->relay.get())
+            return std::make_unique<WaveGraph>(commands);
+        return LoopGraph::takes(commands) ? std::make_unique<LoopGraph>(gpu, *relays, commands) : nullptr;
+    }
+    Function* relay() override {
+        const std::lock_guard lock(mutex);
+        const std::string_view code = relay_code(gpu.description().capabilities.name);
+        if (code.empty() || cannot_loop) return nullptr;
+        try {
+            queues.prepare_loops();
+            if (!relays) relays.emplace(gpu, code);
+            return relays->relay.get();
+        } catch (const std::exception&) {
+            // The host runs such loops as well, only later.
+            cannot_loop = true;
+            return nullptr;
+        }
     }
     bool takes_atomics(Address address) const override { return gpu.has_host_atomics() || gpu.has_cached(address); }
 
@@ -47,6 +64,9 @@ private:
     Gpu& gpu;
     AqlQueues queues;
     Block zeros;
+    std::mutex mutex;
+    std::optional<RelayKernels> relays;
+    bool cannot_loop = false;
 };
 
 unsigned count() { return static_cast<unsigned>(gpus().size()); }

@@ -84,6 +84,7 @@ Description describe_gpu(hsa_agent_t agent, hsa_amd_memory_pool_t memory) {
     result.max_work_items = grid.x;
     // Pages move only where XNACK is on, so unified memory stays in the host's fine-grained pool, which both can use.
     result.has_unified_memory = true;
+    result.has_graphs = true;
     return result;
 }
 

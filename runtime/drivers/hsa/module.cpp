@@ -2,6 +2,7 @@
 
 #include "runtime/abi/atomic_arguments.hpp"
 #include "runtime/abi/targets/amdgpu.hpp"
+#include "runtime/drivers/hsa/aql_queue.hpp"
 
 #include <fmt/format.h>
 
@@ -88,6 +89,26 @@ private:
 const Kernel& Kernel::for_arguments(const Gpu& gpu, std::span<const uint64_t> arguments) const {
     const auto is_cached = [&](uint32_t position) { return gpu.has_cached(arguments[position]); };
     return !fine_grained_twin || std::ranges::all_of(atomic_arguments, is_cached) ? *this : *fine_grained_twin;
+}
+
+uint64_t Kernel::room_for(std::span<const uint64_t> arguments) const {
+    constexpr uint64_t alignment = 64;
+    return round_up(std::max<uint64_t>({arguments.size_bytes(), argument_bytes, 1}), alignment);
+}
+
+hsa_kernel_dispatch_packet_t Kernel::packet(Grid groups, void* arguments) const {
+    return {.header = header_of(HSA_PACKET_TYPE_KERNEL_DISPATCH),
+            .setup = 3 << HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS,
+            .workgroup_size_x = threads,
+            .workgroup_size_y = 1,
+            .workgroup_size_z = 1,
+            .grid_size_x = groups[0] * threads,
+            .grid_size_y = groups[1],
+            .grid_size_z = groups[2],
+            .private_segment_size = private_bytes,
+            .group_segment_size = shared_bytes,
+            .kernel_object = descriptor,
+            .kernarg_address = arguments};
 }
 
 std::unique_ptr<Module> load_code_object(const Gpu& gpu, const abi::Image& image) {

@@ -17,6 +17,10 @@ struct Kernel final : Function {
 
     /// This kernel or its twin.
     const Kernel& for_arguments(const Gpu& gpu, std::span<const uint64_t> arguments) const;
+    /// The bytes that its arguments take, so that the next launch's are aligned too.
+    uint64_t room_for(std::span<const uint64_t> arguments) const;
+    /// With the barrier bit, and no signal.
+    hsa_kernel_dispatch_packet_t packet(Grid groups, void* arguments) const;
 };
 
 std::unique_ptr<Module> load_code_object(const Gpu& gpu, const abi::Image& image);

@@ -2,7 +2,7 @@
 // own queues, so each waits for the signal of the operation before it, and the next packet waits for the copy's.
 #include "runtime/drivers/hsa/queue.hpp"
 
-#include "runtime/drivers/hsa/module.hpp"
+#include "runtime/drivers/hsa/loop.hpp"
 #include "runtime/drivers/hsa/signal.hpp"
 #include "runtime/drivers/wave_graph.hpp"
 
@@ -14,15 +14,6 @@ namespace {
 
 constexpr uint32_t max_in_flight = 256;
 constexpr uint64_t argument_ring_bytes = uint64_t{256} << 10;
-constexpr uint64_t argument_alignment = 64;
-
-constexpr uint16_t header_of(hsa_packet_type_t type, bool in_order = true) {
-    return type << HSA_PACKET_HEADER_TYPE | (in_order ? 1 : 0) << HSA_PACKET_HEADER_BARRIER |
-           HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
-           HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
-}
-
-constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
 class OrderedQueue final : public Queue {
 public:
@@ -44,6 +35,7 @@ public:
     }
 
     void replay(Graph& graph) override {
+        if (auto* loop = dynamic_cast<LoopGraph*>(&graph)) return run_loop(*loop);
         static_cast<WaveGraph&>(graph).replay(*this, [&](const Command& command) {
             dispatch(*command.function, command.groups, command.arguments, false);
         });
@@ -111,21 +103,31 @@ private:
             throw Error(fmt::format("error: {} work-items are too many for one HSA dispatch", work_items));
 
         if (last == Last::Copy) submit_barrier(pending_copy(), {});
-        hsa_kernel_dispatch_packet_t packet{};
+        hsa_kernel_dispatch_packet_t packet = kernel.packet(groups, store_arguments(kernel, arguments));
         packet.header = header_of(HSA_PACKET_TYPE_KERNEL_DISPATCH, in_order);
-        packet.setup = 3 << HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS;
-        packet.workgroup_size_x = kernel.threads;
-        packet.workgroup_size_y = packet.workgroup_size_z = 1;
-        packet.grid_size_x = static_cast<uint32_t>(work_items);
-        packet.grid_size_y = groups[1];
-        packet.grid_size_z = groups[2];
-        packet.private_segment_size = kernel.private_bytes;
-        packet.group_segment_size = kernel.shared_bytes;
-        packet.kernel_object = kernel.descriptor;
-        packet.kernarg_address = store_arguments(arguments, kernel.argument_bytes);
         packet.completion_signal = begin_operation();
-        queue->submit(&packet);
+        queue->submit({&packet});
         last = in_order ? Last::Operation : Last::Open;
+    }
+
+    /// A kernel queues the first round elsewhere, and a barrier holds back this queue until the last has ended.
+    void run_loop(LoopGraph& loop) {
+        const LoopQueue& loops = queue->for_loops();
+        const Address round = loop.round_on(loops);
+        if (last == Last::Copy) submit_barrier(pending_copy(), {});
+        const auto& kernel = static_cast<const Kernel&>(loop.start());
+        std::array<uint64_t, 4> arguments{loops.address(), round};
+        hsa_kernel_dispatch_packet_t start = kernel.packet({1, 1, 1}, store_arguments(kernel, arguments));
+        // With these at hand, nothing fails between the two operations.
+        while (spare.size() < 2) spare.push_back(std::make_unique<Signal>(gpu));
+        start.completion_signal = begin_operation();
+        const hsa_signal_t done = begin_operation();
+        arguments[2] = start.completion_signal.handle;
+        arguments[3] = done.handle;
+        std::ranges::copy(arguments, static_cast<uint64_t*>(start.kernarg_address));
+        const hsa_barrier_and_packet_t hold{.header = header_of(HSA_PACKET_TYPE_BARRIER_AND), .dep_signal = {done}};
+        queue->submit({&start, &hold});
+        last = Last::Open;
     }
 
     hsa_signal_t pending_copy() const {
@@ -162,9 +164,8 @@ private:
         in_flight.pop_front();
     }
 
-    void* store_arguments(std::span<const uint64_t> arguments, uint64_t segment_bytes) {
-        const uint64_t bytes =
-            round_up(std::max<uint64_t>({arguments.size_bytes(), segment_bytes, 1}), argument_alignment);
+    void* store_arguments(const Kernel& kernel, std::span<const uint64_t> arguments) {
+        const uint64_t bytes = kernel.room_for(arguments);
         // With this bound, making room never retires the newest operation, whose signal a barrier may be polling.
         if (bytes > argument_ring_bytes / 4)
             throw Error(fmt::format("error: {} bytes of arguments are too many for one HSA dispatch", bytes));
@@ -184,7 +185,7 @@ private:
         packet.dep_signal[0] = after;
         packet.dep_signal[1] = also_after;
         packet.completion_signal = completion;
-        queue->submit(&packet);
+        queue->submit({&packet});
         last = Last::Open;
     }
 

@@ -12,7 +12,8 @@ add_custom_command(
           ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cl -o ${kernels}
   DEPENDS kernels.cl)
 
-add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp start_test.cpp stores_test.cpp ${kernels})
+add_executable(test_hsa driver_test.cpp failure_test.cpp interpreter_test.cpp loop_test.cpp start_test.cpp
+                        stores_test.cpp ${kernels})
 target_compile_options(test_hsa PRIVATE -O0)
 target_compile_definitions(test_hsa PRIVATE KRN_TEST_KERNELS="${kernels}" KRN_ROCR="${KRN_ROCR}")
 target_link_libraries(test_hsa PRIVATE GTest::gtest_main krn_driver_hsa)
@@ -49,5 +50,6 @@ krn_command_test(hsa_generated_stencils ${on_hsa} ${generate} stencils --device 
 krn_command_test(hsa_generated_windows ${on_hsa} ${generate} windows --device hsa --count 40)
 krn_command_test(hsa_generated_reductions ${on_hsa} ${generate} reductions --device hsa --count 30 --points 100000)
 krn_command_test(hsa_generated_scatters ${on_hsa} ${generate} scatters --device hsa --count 30 --points 12000)
+krn_command_test(hsa_generated_portable ${on_hsa} ${generate} portable --device cpu,hsa --first 100 --count 12 --points 30000)
 krn_command_test(hsa_generated_steps ${on_hsa} ${generate} steps --device hsa --count 30)
 krn_command_test(hsa_generated_device ${on_hsa} ${generate} device --device hsa --first 100 --count 30)

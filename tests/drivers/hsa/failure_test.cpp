@@ -67,6 +67,7 @@ protected:
         hsa::check(hsa::api().hsa_queue_create(gpu.agent(), 64, HSA_QUEUE_TYPE_SINGLE, on_error, nullptr, 0, 0, &raw),
                    "create");
         *static_cast<hsa_kernel_dispatch_packet_t*>(raw->base_address) = packet;
+        hsa::api().hsa_queue_add_write_index_relaxed(raw, 1);
         hsa::api().hsa_signal_store_screlease(raw->doorbell_signal, 0);
         while (hsa::api().hsa_queue_load_read_index_scacquire(raw) == 0) gpu.throw_if_failed();
     }

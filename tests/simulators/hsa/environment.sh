@@ -2,6 +2,7 @@
 # Sourced by tests/simulate: puts the stand-in for libhsakmt under ROCR.
 #
 #   KRN_SIMULATOR_NO_PCIE_ATOMICS=1  presents a machine whose bus carries no atomics
+#   KRN_SIMULATOR_HOST_DOORBELLS=1   presents a driver that lets only the host ring a doorbell
 #   KRN_SIMULATOR_IGNORE_BARRIERS=1  drops barriers, to show that the tests notice
 
 if [[ ! -e $KRN_BUILD_DIR/simulators/hsa/libhsakmt.so.1 ]]; then

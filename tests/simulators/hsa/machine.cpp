@@ -32,7 +32,9 @@ std::unique_lock<std::mutex> Machine::pause() {
     return lock;
 }
 
-PacketQueue& Machine::add_queue(amd_queue_t& state) { return queues.emplace_back(*this, state); }
+PacketQueue& Machine::add_queue(amd_queue_t& state, uint64_t& doorbell) {
+    return queues.emplace_back(*this, state, doorbell);
+}
 
 void Machine::remove_queue(const PacketQueue* queue) {
     queues.remove_if([&](const PacketQueue& other) { return &other == queue; });

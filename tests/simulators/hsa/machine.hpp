@@ -29,7 +29,7 @@ public:
     /// Ends the GPU's nap, because a host thread is about to sleep.
     void wake() { nap.notify_one(); }
 
-    PacketQueue& add_queue(amd_queue_t& state);
+    PacketQueue& add_queue(amd_queue_t& state, uint64_t& doorbell);
     void remove_queue(const PacketQueue* queue);
 
     /// A number below `limit`.

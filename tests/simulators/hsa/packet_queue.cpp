@@ -47,6 +47,7 @@ bool PacketQueue::step() {
     const auto packet = running.begin() + static_cast<ptrdiff_t>(machine.draw(running.size()));
     if (packet->run->step()) return true;
     check_arguments(*packet);
+    release_slot();
     complete(*packet);
     running.erase(packet);
     return true;
@@ -69,8 +70,15 @@ hsa_kernel_dispatch_packet_t& PacketQueue::slot(uint64_t index) const {
 }
 
 void PacketQueue::take_new_packets() {
-    for (const uint64_t end = load(doorbell) + 1; next_index < end; ++next_index) {
-        require(waiting.size() < state.hsa_queue.size, "the doorbell was rung for a slot that is still in use");
+    uint64_t end = load(doorbell) + 1;
+    const uint64_t written = load(state.write_dispatch_id);
+    require(end <= written, "the doorbell was rung for a packet beyond the write index");
+    // A busy processor may notice a valid packet by itself. An idle one needs the doorbell.
+    if (!running.empty() && machine.draw(16) == 0)
+        end = std::max(end, std::min(written, load(state.read_dispatch_id) + state.hsa_queue.size));
+    for (; next_index < end; ++next_index) {
+        require(next_index - load(state.read_dispatch_id) < state.hsa_queue.size,
+                "the doorbell was rung for a slot that is still in use");
         if ((load(slot(next_index).header) & 0xff) == HSA_PACKET_TYPE_INVALID) return;
         Packet packet{.dispatch = slot(next_index), .index = next_index};
         if (packet.type() == HSA_PACKET_TYPE_KERNEL_DISPATCH)
@@ -85,6 +93,7 @@ bool PacketQueue::start_next() {
     const uint16_t header = packet.dispatch.header;
     const bool is_barrier = (header >> HSA_PACKET_HEADER_BARRIER & 1) != 0 && !machine.ignores_barriers;
     if (is_barrier && !running.empty()) return false;
+    release_slot();
     check_header(header);
     packet.start_time = now();
 
@@ -93,7 +102,8 @@ bool PacketQueue::start_next() {
         if (!has_scratch_for(packet)) return false;
         check_arguments(packet);
         packet.run = std::make_unique<Dispatch>(machine, state, packet.dispatch);
-        release_slot(packet);
+        unreleased = packet.dispatch;
+        if (machine.draw(2) == 0) release_slot();
         running.push_back(std::move(packet));
         waiting.pop_front();
         return true;
@@ -108,7 +118,8 @@ bool PacketQueue::start_next() {
         break;
     default: require(false, "its type is unknown");
     }
-    release_slot(packet);
+    unreleased = packet.dispatch;
+    release_slot();
     complete(packet);
     waiting.pop_front();
     return true;
@@ -138,12 +149,15 @@ bool PacketQueue::has_scratch_for(const Packet& packet) {
     return !asked_for_scratch;
 }
 
-/// The slot is free as soon as its packet starts: the read index says nothing of completion.
-void PacketQueue::release_slot(const Packet& packet) {
-    hsa_kernel_dispatch_packet_t& place = slot(packet.index);
-    require(std::memcmp(&place, &packet.dispatch, sizeof place) == 0, "it changed after it was made valid");
+/// A slot may be free as soon as its packet starts, or only as that ends: the read index says nothing of either.
+void PacketQueue::release_slot() {
+    if (!unreleased) return;
+    const uint64_t index = load(state.read_dispatch_id);
+    hsa_kernel_dispatch_packet_t& place = slot(index);
+    require(std::memcmp(&place, &*unreleased, sizeof place) == 0, "it changed after it was made valid");
+    unreleased.reset();
     store(place.header, HSA_PACKET_TYPE_INVALID);
-    store(state.read_dispatch_id, packet.index + 1);
+    store(state.read_dispatch_id, index + 1);
 }
 
 void PacketQueue::check_arguments(const Packet& packet) {

@@ -5,18 +5,20 @@
 #include "tests/simulators/hsa/fault.hpp"
 
 #include <deque>
+#include <optional>
 
 namespace krn::simulator {
 
 class PacketQueue {
 public:
-    PacketQueue(Machine& machine, amd_queue_t& state) : machine(machine), state(state) {}
+    PacketQueue(Machine& machine, amd_queue_t& state, uint64_t& doorbell)
+        : doorbell(doorbell = ~uint64_t{0}), machine(machine), state(state) {}
 
     /// False if there is nothing to do until the host or another queue acts.
     bool step();
     void stop(Fault::Code code);
 
-    uint64_t doorbell = ~uint64_t{0};
+    uint64_t& doorbell;
 
 private:
     struct Packet {
@@ -37,7 +39,7 @@ private:
     bool start_next();
     bool is_satisfied(const Packet& packet);
     bool has_scratch_for(const Packet& packet);
-    void release_slot(const Packet& packet);
+    void release_slot();
     void complete(const Packet& packet);
     void check_arguments(const Packet& packet);
     void raise(uint64_t code);
@@ -45,6 +47,7 @@ private:
     Machine& machine;
     amd_queue_t& state;
     uint64_t next_index = 0;
+    std::optional<hsa_kernel_dispatch_packet_t> unreleased; ///< It has started, and still has its slot.
     std::deque<Packet> waiting;
     std::deque<Packet> running;
     bool asked_for_scratch = false;

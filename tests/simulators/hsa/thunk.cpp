@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <sys/mman.h>
 
 using namespace krn::simulator;
@@ -27,7 +28,7 @@ bool has_pcie_atomics() { return std::getenv("KRN_SIMULATOR_NO_PCIE_ATOMICS") ==
 struct Allocations {
     std::map<uint64_t, HsaPointerInfo> by_address;
     uint64_t device_bytes = 0;
-    uint64_t queues = 0;
+    std::set<uint64_t*> queues; ///< By their doorbells.
 
     HsaPointerInfo* find(const void* pointer) {
         const auto address = reinterpret_cast<uint64_t>(pointer);
@@ -59,6 +60,21 @@ HSAKMT_STATUS map_to_gpu(void* first, uint64_t bytes, HSAuint64* gpu_address) {
                                .atomics = crosses_bus ? of_bus : All});
     if (gpu_address != nullptr) *gpu_address = begin;
     return ok;
+}
+
+/// libhsakmt gives the GPU this page where the kernel's driver allows that. It takes stores, and no atomics.
+std::span<uint64_t> doorbells() {
+    static void* const page = [] {
+        void* made = nullptr;
+        if (std::getenv("KRN_SIMULATOR_HOST_DOORBELLS") != nullptr)
+            return mmap(nullptr, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        hsaKmtAllocMemory(host_node, page_bytes, {}, &made);
+        const auto paused = Machine::get().pause();
+        const auto begin = reinterpret_cast<uint64_t>(made);
+        Machine::get().memory.map({.begin = begin, .end = begin + page_bytes, .atomics = AddressSpace::Atomics::None});
+        return made;
+    }();
+    return {static_cast<uint64_t*>(page), page_bytes / sizeof(uint64_t)};
 }
 
 } // namespace
@@ -221,12 +237,14 @@ HSAKMT_STATUS hsaKmtCreateQueue(HSAuint32 /*node*/, HSA_QUEUE_TYPE type, HSAuint
                                 HSA_QUEUE_PRIORITY /*priority*/, void* /*ring*/, HSAuint64 /*ring_bytes*/,
                                 HsaEvent* /*event*/, HsaQueueResource* resource) {
     if (type != HSA_QUEUE_COMPUTE_AQL) return unsupported;
+    const std::span<uint64_t> bells = doorbells();
     const auto paused = Machine::get().pause();
-    if ((allocations().queues + 1) * queue_bytes > bank_bytes) return HSAKMT_STATUS_NO_MEMORY;
-    ++allocations().queues;
+    if ((allocations().queues.size() + 1) * queue_bytes > bank_bytes) return HSAKMT_STATUS_NO_MEMORY;
+    uint64_t* bell = bells.data();
+    while (!allocations().queues.insert(bell).second) ++bell;
     // Like the firmware, find the queue's other fields from the address of its read index.
     auto& state = *reinterpret_cast<amd_queue_t*>(resource->QueueRptrValue - offsetof(amd_queue_t, read_dispatch_id));
-    PacketQueue& queue = Machine::get().add_queue(state);
+    PacketQueue& queue = Machine::get().add_queue(state, *bell);
     resource->Queue_DoorBell_aql = &queue.doorbell;
     resource->QueueId = reinterpret_cast<HSA_QUEUEID>(&queue);
     return ok;
@@ -234,7 +252,7 @@ HSAKMT_STATUS hsaKmtCreateQueue(HSAuint32 /*node*/, HSA_QUEUE_TYPE type, HSAuint
 
 HSAKMT_STATUS hsaKmtDestroyQueue(HSA_QUEUEID id) {
     const auto paused = Machine::get().pause();
-    --allocations().queues;
+    allocations().queues.erase(&reinterpret_cast<PacketQueue*>(id)->doorbell);
     Machine::get().remove_queue(reinterpret_cast<PacketQueue*>(id));
     return ok;
 }
