@@ -50,17 +50,18 @@ class Portable(CommandTest):
         self.assertEqual(self.results("k.krnb", "x=[1e8,1,-1e8,1,3]"), {"y": 3})
 
     def test_arithmetic_makes_one_nan_and_moves_keep_theirs(self):
-        source = """kernel k(x: f32[n], y: out u32[5, n]) {
+        source = """kernel k(x: f32[n], y: out u32[6, n]) {
             let made = x - x;
             y[0, ..] = bitcast[u32](made);
             y[1, ..] = bitcast[u32](x);
             y[2, ..] = bitcast[u32](isinf(x) ? made : x);
             y[3, ..] = bitcast[u32](copysign(1, made));
             y[4, ..] = bitcast[u32](-x);
+            y[5, ..] = bitcast[u32](sqrt(-x));
         }"""
         odd, inf, nan, one = 0xFFC01234, 0x7F800000, 0x7FC00000, 0x3F800000
         y = self.result(source, x=np.array([odd, inf], "u4").view("f4"))
-        self.assertEqual(y.tolist(), [[nan, nan], [odd, inf], [odd, nan], [one, one], [nan, inf | 1 << 31]])
+        self.assertEqual(y.tolist(), [[nan, nan], [odd, inf], [odd, nan], [one, one], [nan, inf | 1 << 31], [nan, nan]])
 
     def test_atomic_sums_do_not_depend_on_the_order(self):
         source = "kernel k[T](x: T[m, n], y: out T[m]) { y = 1; forall j in 0..n, i in 0..m { atomic_add(y[i], x[i, j]); } }"

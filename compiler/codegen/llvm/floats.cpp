@@ -52,6 +52,12 @@ Value* extreme_by_comparison(Builder& builder, Op op, Value* a, Value* b) {
     return builder.CreateSelect(builder.CreateOr({by_value, by_sign, by_nan}), a, b);
 }
 
+/// LLVM takes a choice between a NaN and the root of a negative number for the root, whose NaN is the hardware's.
+Value* disguised_root(Builder& builder, Value* x) {
+    Value* root = builder.CreateUnaryIntrinsic(intrinsic::sqrt, builder.CreateUnaryIntrinsic(intrinsic::fabs, x));
+    return builder.CreateSelect(builder.CreateFCmpOLT(x, real(x, 0)), real(x, NAN), builder.CreateCopySign(root, x));
+}
+
 Value* follow_divisor(Builder& builder, Value* rest, Value* divisor) {
     Value* zero = real(rest, 0);
     Value* rest_is_negative = builder.CreateFCmpOLT(rest, zero);
@@ -81,8 +87,8 @@ Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool f
     Value* a = operands[0];
     Value* b = operands.size() > 1 ? operands[1] : nullptr;
     if (abi::is_comparison(op)) return builder.CreateFCmp(predicate(op), a, b);
-    if (abi::is_approximate(op) && target.job.settings.floats == abi::FloatMode::Portable)
-        return portable_math(builder, target, op, operands);
+    const bool is_portable = target.job.settings.floats == abi::FloatMode::Portable;
+    if (abi::is_approximate(op) && is_portable) return portable_math(builder, target, op, operands);
     if (abi::is_approximate(op) || op == Op::Rem) return target.math(builder, op, operands, fast && op != Op::Rem);
     const llvm::FastMathFlags rules = fast ? relaxed_rules() : llvm::FastMathFlags();
     switch (op) {
@@ -91,7 +97,8 @@ Value* Arithmetic::float_operation(Op op, Scalar type, Operands operands, bool f
     case Op::Mul: return builder.CreateFMulFMF(a, b, rules);
     case Op::Div: return builder.CreateFDivFMF(a, b, rules);
     case Op::Fma: return builder.CreateFMA(a, b, operands[2], rules);
-    case Op::Sqrt: return builder.CreateUnaryIntrinsic(intrinsic::sqrt, a, rules);
+    case Op::Sqrt:
+        return is_portable ? disguised_root(builder, a) : builder.CreateUnaryIntrinsic(intrinsic::sqrt, a, rules);
     case Op::FloorDiv: return floored_quotient(builder, a, b, compute(Op::Rem, type, operands));
     case Op::CeilDiv: return builder.CreateFNeg(compute(Op::FloorDiv, type, {builder.CreateFNeg(a), b}));
     case Op::Mod: return follow_divisor(builder, compute(Op::Rem, type, operands), b);

@@ -23,8 +23,8 @@ namespace intrinsic = llvm::Intrinsic;
 
 /// A block of more instructions is skipped where no lane needs it. Shorter ones always run.
 constexpr size_t longest_unguarded = 24;
-/// A core calls a function of more instructions, since inlining each use would cost more than it saves.
-constexpr size_t longest_inlined = 100;
+/// A function of more instructions is called, since a copy for each use would take long to compile.
+constexpr size_t longest_inlined = 130;
 constexpr unsigned global_space = 1;
 
 [[noreturn]] void refuse(const Instruction& instruction) {
@@ -302,41 +302,53 @@ private:
     }
 };
 
-llvm::Function* transcribed(Target& target, llvm::Function& caller, const std::string& name, Operands operands) {
+/// Calls the module's function of this name, for operands of this shape. The first call has `write` fill it.
+Value* call_own(Builder& builder, const std::string& name, Operands operands,
+                llvm::function_ref<void(llvm::Function&)> write) {
+    llvm::Function& caller = *builder.GetInsertBlock()->getParent();
     llvm::Module& module = *caller.getParent();
     llvm::Type* type = operands[0]->getType();
     const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
-    const std::string own_name = "krn" + name + (vector ? std::to_string(vector->getNumElements()) : "");
-    if (llvm::Function* known = module.getFunction(own_name)) return known;
-    const std::unique_ptr<llvm::Module> library = llvm::cantFail(
-        llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(embedded_libclc(), "libclc"), module.getContext()));
-    llvm::Function* original = library->getFunction(name);
-    if (!original) fail_internally("libclc has no " + name);
-    llvm::cantFail(original->materialize());
+    const std::string own_name = name + (vector ? std::to_string(vector->getNumElements()) : "");
+    llvm::Function* function = module.getFunction(own_name);
+    if (!function) {
+        const llvm::SmallVector<llvm::Type*, 2> parameters(operands.size(), type);
+        function = llvm::Function::Create(llvm::FunctionType::get(type, parameters, false),
+                                          llvm::Function::InternalLinkage, own_name, module);
+        // It decides in which registers a core passes vectors.
+        if (const llvm::Attribute width = caller.getFnAttribute("prefer-vector-width"); width.isValid())
+            function->addFnAttr(width);
+        function->setDoesNotAccessMemory();
+        function->setDoesNotThrow();
+        function->setWillReturn();
+        write(*function);
+        const bool is_long = function->getInstructionCount() > longest_inlined;
+        function->addFnAttr(is_long ? llvm::Attribute::NoInline : llvm::Attribute::AlwaysInline);
+    }
+    return builder.CreateCall(function, operands);
+}
 
-    const llvm::SmallVector<llvm::Type*, 2> parameters(operands.size(), type);
-    llvm::Function* copy = llvm::Function::Create(llvm::FunctionType::get(type, parameters, false),
-                                                  llvm::Function::InternalLinkage, own_name, module);
-    const bool is_called =
-        target.job.settings.target.traits().runs_on_host && original->getInstructionCount() > longest_inlined;
-    copy->addFnAttr(is_called ? llvm::Attribute::NoInline : llvm::Attribute::AlwaysInline);
-    // It decides in which registers a core passes vectors.
-    if (const llvm::Attribute width = caller.getFnAttribute("prefer-vector-width"); width.isValid())
-        copy->addFnAttr(width);
-    copy->setDoesNotAccessMemory();
-    copy->setDoesNotThrow();
-    copy->setWillReturn();
-    Transcriber(target, *original, *copy).run();
-    return copy;
+Value* call_transcribed(Builder& builder, Target& target, Op op, Operands operands) {
+    const std::string name = opencl_name(c_name(op), operands);
+    return call_own(builder, "krn" + name, operands, [&](llvm::Function& copy) {
+        const std::unique_ptr<llvm::Module> library = llvm::cantFail(
+            llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(embedded_libclc(), "libclc"), copy.getContext()));
+        llvm::Function* original = library->getFunction(name);
+        if (!original) fail_internally("libclc has no " + name);
+        llvm::cantFail(original->materialize());
+        Transcriber(target, *original, copy).run();
+    });
 }
 
 } // namespace
 
 Value* portable_math(Builder& builder, Target& target, Op op, Operands operands) {
     if (op == Op::Exp && operands[0]->getType()->getScalarType()->isFloatTy()) return exp_f32(builder, operands[0]);
-    return with_repairs(builder, op, operands, [&](Op each, Operands given) -> Value* {
-        llvm::Function& caller = *builder.GetInsertBlock()->getParent();
-        return builder.CreateCall(transcribed(target, caller, opencl_name(c_name(each), given), given), given);
+    return call_own(builder, "krn_repaired" + opencl_name(c_name(op), operands), operands, [&](llvm::Function& whole) {
+        Builder inner(llvm::BasicBlock::Create(whole.getContext(), "", &whole));
+        const llvm::SmallVector<Value*, 2> own(llvm::make_pointer_range(whole.args()));
+        inner.CreateRet(with_repairs(
+            inner, op, own, [&](Op each, Operands given) { return call_transcribed(inner, target, each, given); }));
     });
 }
 

@@ -39,6 +39,7 @@ krn_hsa_test(hsa_without_pcie_atomics env KRN_TEST_DEVICE=hsa KRN_SIMULATOR_NO_P
 
 set(on_hsa ${PROJECT_SOURCE_DIR}/tests/simulate hsa)
 krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)
+krn_command_test(hsa_loops ${on_hsa} ${KRN_PYTHON} tests/drivers/hsa/loops.py)
 krn_command_test(hsa_schedules ${on_hsa} ${schedules} --device hsa)
 krn_command_test(hsa_candidates ${on_hsa} ${candidates} --device hsa --target gfx90a --every 2 --changed 40)
 krn_command_test(hsa_operations ${on_hsa} ${KRN_PYTHON} tests/operations/compare.py --krn $<TARGET_FILE:krn>
