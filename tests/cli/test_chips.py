@@ -68,7 +68,7 @@ class Chips(CommandTest):
         self.write("loop.krn", """
             kernel settle(u: mut f32[n], taken: out i64) {
                 var k = 0;
-                while max(u) > 0 {
+                while k < 1 << 40 && max(u) > 0 {
                     u[i in 1..n - 1] = u[i - 1] - u[i + 1];
                     k += 1;
                 }

@@ -8,10 +8,11 @@ namespace krn::array {
 
 class Counters {
 public:
-    /// `test` is a stage of the loop, and `leaving` the block that ends the loop if the test holds.
-    Counters(Instr* loop, const Instr* test, const Block& leaving);
+    /// `test` is a stage of the loop, and `leaving` the block that ends the loop if the test holds. Each of `limits`
+    /// is a part of the test that can end the loop by itself, as `k < 100` is in `k < 100 && max(x) > 0`.
+    Counters(const Kernel& kernel, Instr* loop, const Instr* test, const Block& leaving, const Values& limits);
 
-    /// Whether nothing depends on them but the test, and what `leaving` sets.
+    /// Whether nothing depends on them but the test, what `leaving` sets, and work for the test that a limit skips.
     bool are_private = true;
     /// The other variables that outlive a trip, and that a trip may set.
     Values others;
@@ -44,6 +45,7 @@ private:
     std::unordered_set<Value> following;
     std::unordered_set<Value> late_gets; ///< They come after their counter has grown.
 
+    bool are_alike(Value a, Value b) const;
     Value after(Builder& b, Value variable, Value trip, bool has_grown) const;
 };
 

@@ -30,7 +30,9 @@ public:
     /// Appends the loop, with what it needs before and after it, unless it must wait at each trip.
     bool run() {
         if (!find_test() || !may_run_idle(body) || !find_restored()) return false;
-        counters.emplace(loop, test->instr, branch->blocks[0]);
+        Values limits;
+        find_limits(result(), limits);
+        counters.emplace(kernel, loop, test->instr, branch->blocks[0], limits);
         repeats = may_repeat();
         Results results(kernel, around, loop, restored);
         const bool stays_on_device = repeats && results.can_stay_on_device && count_exits() == 1;
@@ -156,6 +158,12 @@ private:
         });
         return restored.size() <= most_restored &&
                std::ranges::all_of(restored, [](const Restored& each) { return each.variable->number == 1; });
+    }
+
+    void find_limits(Value value, Values& limits, unsigned room = 8) const {
+        limits.push_back(value);
+        if (room > 0 && value->is(stops_if_false() ? Op::And : Op::Or))
+            for (Value part : value->operands) find_limits(part, limits, room - 1);
     }
 
     bool may_repeat() const {
