@@ -126,11 +126,13 @@ def fft(gpu: Gpu) -> Iterator[Result]:
 @benchmark
 def fft_shapes(gpu: Gpu) -> Iterator[Result]:
     spectra = gpu.kernel(SOURCE, "spectra")
-    for rows, columns, axis in (16384, 1000, 1), (256, 65536, 1), (512, 32768, 0), (1000, 16384, 0):
+    along = (2**20, 17), (16384, 1000), (2048, 10_000), (256, 65536), (160, 100_000)
+    down = (512, 32768), (1000, 16384), (3000, 5600)
+    for (rows, columns), axis in [(shape, 1) for shape in along] + [(shape, 0) for shape in down]:
         x = torch.randn(rows, columns, dtype=torch.complex64)
         y = torch.empty_like(x)
         wanted = torch.view_as_real(torch.fft.fft(x.to(torch.complex128), dim=axis))
         ours = spectra(x.movedim(axis, 1), y.movedim(axis, 1))
         error = gpu.check(ours, torch.view_as_real(y), wanted, 1e-6)
         name = f"fft {rows} x {columns} c64" + ("" if axis else ", down the columns")
-        yield gpu.race(name, ours, {"cuFFT": partial(torch.fft.fft, x, dim=axis)}, None, error)
+        yield gpu.race(name, ours, {"cuFFT": partial(torch.fft.fft, x, dim=axis)}, 0.9, error)
