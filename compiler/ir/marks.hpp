@@ -4,7 +4,7 @@
 namespace krn::ir {
 
 /// A For in which a lane adds its share of a range's terms, and which has no other effect.
-constexpr const char* lanes_share = "a lane's share";
+constexpr const char* lanes_share = "share";
 /// The Load that opens a launch in a loop, and on which all else in that launch depends.
 constexpr const char* gate = "gate";
 

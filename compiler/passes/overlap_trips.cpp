@@ -18,12 +18,48 @@ bool only_adds(const Instr* loop) {
     });
 }
 
+/// Whether the code does no harm after a failed check, if it skips its loads.
+bool may_go_on(const Block& code) {
+    return std::ranges::all_of(code, [](const Instr* instr) {
+        if (instr->kind != Kind::Compute)
+            return instr->kind == Kind::Check || (instr->kind == Kind::Load && instr->results.empty());
+        return !abi::is_division(instr->op) || abi::is_float(instr->type) || instr->operands[1]->integer() > 0;
+    });
+}
+
+/// Copies an instruction of one trip. A check only leaves its outcome in `is_sound`.
+void copy_with_no_exit(Builder& b, Cloner& trip, const Instr* instr, Value& is_sound) {
+    if (instr->kind == Kind::Check) {
+        is_sound = b.select(is_sound, trip(instr->operands[0]), b.boolean(false));
+    } else if (instr->kind != Kind::Load || is_sound->integer() == 1) {
+        trip.copy(instr);
+    } else {
+        Value loaded = b.variable(instr->type);
+        b.set(loaded, b.constant(instr->type, 0));
+        b.branch(is_sound, [&] { b.set(loaded, trip.copy_onto(instr, trip(instr->operands))); });
+        trip.copies[instr] = b.get(loaded);
+    }
+}
+
+// A branch that ends the thread would keep the loads on its two sides apart. So a failure is only noted, and the trips
+// are then run again to report it.
 void overlap(Builder& b, Instr* loop) {
     const Block body = std::exchange(loop->blocks[0], {});
-    const auto adding = std::ranges::find_if(body, [](const Instr* instr) {
+    const auto first_other = std::ranges::find_if(body, [](const Instr* instr) {
         return instr->kind == Kind::Variable || instr->kind == Kind::Get || instr->kind == Kind::Set ||
                !instr->blocks.empty();
     });
+    const Block loading(body.begin(), first_other);
+    const Block adding(first_other, body.end());
+    const auto is_check = [](const Instr* instr) { return instr->kind == Kind::Check; };
+    const bool defers =
+        ir::contains(loading, is_check) && may_go_on(loading) && !ir::contains(adding, [](const Instr* instr) {
+            return instr->kind != Kind::Get && instr->kind != Kind::Set &&
+                   (instr->kind != Kind::Compute || !abi::is_float(instr->type));
+        });
+    Value all_sound = defers ? b.variable(Scalar::Bool) : nullptr;
+    if (defers) b.set(all_sound, b.boolean(true));
+
     Value step = loop->operands[2];
     loop->operands[2] = b.mul(step, b.constant(loop->type, trips_at_once));
     loop->number = 1;
@@ -36,10 +72,24 @@ void overlap(Builder& b, Instr* loop) {
             wanted.push_back(b.lt(trip, loop->operands[1]));
             trips[k].copies[loop] = b.select(wanted.back(), trip, loop);
         }
-        for (auto instr = body.begin(); instr != adding; ++instr)
-            for (Cloner& trip : trips) trip.copy(*instr);
-        for (int64_t k = 0; k < trips_at_once; ++k)
-            b.branch(wanted[k], [&] { trips[k].copy(Block(adding, body.end())); });
+        Values sound(trips_at_once, b.boolean(true));
+        for (const Instr* instr : loading)
+            for (int64_t k = 0; k < trips_at_once; ++k)
+                defers ? copy_with_no_exit(b, trips[k], instr, sound[k]) : trips[k].copy(instr);
+        for (int64_t k = 0; k < trips_at_once; ++k) {
+            b.branch(wanted[k], [&] { trips[k].copy(adding); });
+            if (defers) b.set(all_sound, b.both(b.get(all_sound), sound[k]));
+        }
+    });
+    b.append(loop);
+    if (!defers) return;
+    b.branch(b.negate(b.get(all_sound)), [&] {
+        Instr* again = b.loop(loop->operands[0], loop->operands[1], step, [&](Value index) {
+            Cloner trip(b);
+            trip.copies[loop] = index;
+            trip.copy(loading);
+        });
+        again->number = 1;
     });
 }
 
@@ -48,8 +98,10 @@ void rebuild(Builder& b, Block& block) {
     b.inside(rebuilt, [&] {
         for (Instr* instr : block) {
             for (Block& inner : instr->blocks) rebuild(b, inner);
-            if (instr->kind == Kind::For && instr->text == lanes_share && only_adds(instr)) overlap(b, instr);
-            b.append(instr);
+            if (instr->kind == Kind::For && instr->text == lanes_share && only_adds(instr))
+                overlap(b, instr);
+            else
+                b.append(instr);
         }
     });
     block = std::move(rebuilt);

@@ -1,6 +1,7 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
 #include "compiler/schedule/emit/cluster.hpp"
+#include "compiler/schedule/emit/long_ranges.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -45,7 +46,10 @@ private:
     Value has_loose_column = nullptr;
 
     void locate_piece() override;
-    Totals sweep() override { return schedule.kept != 0 ? hold_line(Point(extents.size())) : Sweeps::sweep(); }
+    Totals sweep() override {
+        if (code.shares_long_ranges) return sweep_ranges();
+        return schedule.kept != 0 ? hold_line(Point(extents.size())) : Sweeps::sweep();
+    }
     void add_lines(const Totals& totals) override {
         schedule.folds != 0 ? fold_lines(totals) : Sweeps::add_lines(totals);
         if (origin) e.when(has_loose_column, [&] { add(totals, at_loose_column({})); });
@@ -74,6 +78,8 @@ private:
     std::vector<std::vector<Scalar>> exchanges() const;
     void join_cluster(Totals& totals);
     void join_lanes(Totals& totals);
+    Totals sweep_ranges();
+    Values share_long_range(const Stage& stage, Value leader);
 };
 
 void RowSweeps::locate(Value pieces) {
@@ -261,8 +267,15 @@ void RowSweeps::fold_lines(const Totals& totals) {
         };
         accumulate(totals, first_line, b.sub(end_line, b.sub(step, b.i64(1))), step,
                    [&](Value first) { return at_lines(b.add(first, own_line), unrolled); });
-        e.loop(b.add(b.add(first_line, whole), own_line), end_line, apart,
-               [&](Value line) { add(totals, at_lines(line, 1)); });
+        // A small piece may have too few lines for a whole step.
+        Value rest = b.add(first_line, whole);
+        if (cut.pieces && unrolled > 4) {
+            Value half = b.mul(apart, b.i64(unrolled / 2));
+            Value has_half = b.le(b.add(rest, half), end_line);
+            e.when(has_half, [&] { add(totals, at_lines(b.add(rest, own_line), unrolled / 2)); });
+            rest = e.bounded(b.select(has_half, b.add(rest, half), rest), most);
+        }
+        e.loop(b.add(rest, own_line), end_line, apart, [&](Value line) { add(totals, at_lines(line, 1)); });
     };
     e.when(b.lt(own_line, apart), [&] {
         e.loop(b.add(first_column, b.mul(b.rem(member, lanes), b.i64(width))), b.sub(end_column, b.i64(width - 1)),
@@ -346,6 +359,53 @@ void RowSweeps::join_lanes(Totals& totals) {
             assign(variables[s][0], with_lane(*all[s], before[s][0], b.compute(Op::Shl, {b.i64(1), level})));
     });
     totals = read(variables);
+}
+
+// A team leaves a range that is far longer than the host guessed to its whole group.
+Sweeps::Totals RowSweeps::sweep_ranges() {
+    Totals totals;
+    for (const Stage* stage : reductions()) {
+        const Totals total = variables_for({{part(*stage, Stage::Identity)}});
+        Value is_long = b.variable(Scalar::Bool);
+        // Only a schedule that was asked for has too few threads for the lanes.
+        Value has_lanes = b.le(extents[across], team());
+        b.set(is_long, b.both(is_real, b.negate(has_lanes)));
+        e.when(b.both(b.both(is_real, has_lanes), b.lt(member, extents[across])), [&] {
+            Point point = rows[0];
+            point.push_back(member);
+            assign(total[0][0], share_of_short_range(e, *stage, point, is_long));
+        });
+        for_each_thread_that(e, b.both(b.get(is_long), b.eq(member, b.i64(0))), [&](Value leader) {
+            const Values whole = share_long_range(*stage, leader);
+            e.when(b.eq(e.thread(), leader), [&] { assign(total[0][0], whole); });
+        });
+        totals.push_back(read(total)[0]);
+    }
+    return totals;
+}
+
+Values RowSweeps::share_long_range(const Stage& stage, Value leader) {
+    const size_t outer = task.outer_axes;
+    Value count = e.bounded(b.product(e.extents_of(0, outer, {})), most);
+    Value teams = e.split(b.i64(schedule.threads), team_bits).second;
+    Value row = e.bounded(b.add(b.mul(e.group(0), teams), e.split(leader, team_bits).second), most);
+    Point point(outer);
+    e.unflatten(point, 0, outer, {}, e.below(b.min(row, b.sub(count, b.i64(1))), count));
+    point.push_back(e.thread());
+    const int64_t lanes = e.function.subgroup_size;
+    const int64_t parts = schedule.threads / lanes;
+    Values leaves = across_lanes(stage, share_of_long_range(e, stage, point), lanes);
+    Values slots;
+    for (Value leaf : leaves) {
+        slots.push_back(e.share(parts * abi::size_of(leaf->type), "totals"));
+        e.when(b.eq(b.rem(e.thread(), b.i64(lanes)), b.i64(0)),
+               [&] { b.store(slots.back(), b.div(e.thread(), b.i64(lanes)), leaf); });
+    }
+    b.emit(Kind::Barrier, Scalar::Void);
+    for (size_t k = 0; k < leaves.size(); ++k)
+        leaves[k] = b.load(leaves[k]->type, slots[k], b.rem(e.thread(), b.i64(parts)));
+    b.emit(Kind::Barrier, Scalar::Void);
+    return across_lanes(stage, leaves, parts);
 }
 
 } // namespace
