@@ -91,6 +91,13 @@ def gated(scale):
         yield {"x": x, "gate": gate, "up": up, "rest": rest}, np.maximum(x @ gate.T, 0) * (x @ up.T) + rest
 
 
+def kept(scale):
+    for m, k, n in [(50 * scale, 264, 48 * scale), (37 * scale, 1100, 19 * scale)]:
+        x, w = whole(m, k), whole(n, k)
+        before = x @ w.T
+        yield {"x": x, "w": w}, before[::-1] - (np.maximum(before / 2, 0) + before)[:, ::-1]
+
+
 def experts(scale):
     for m, k, n in [(21 * scale, 72, 43 * scale), (9, 35, 20)]:
         x, w, pick = spoiled(whole(3, m, k)), whole(4, n, k), np.array([3, 0, 3], np.int32)
@@ -179,7 +186,7 @@ FLOATS = ["bf16", "f16", "f32"]
 FORMS = {
     channels_last: [{"T": each} for each in FLOATS] + [{"T": "f64", "A": "f64"}],
     **{form: [{"T": each} for each in FLOATS]
-       for form in [channels_first, volume, for_input, for_weights, for_weights_first, gated, experts, masked, given]},
+       for form in [channels_first, volume, for_input, for_weights, for_weights_first, gated, kept, experts, masked, given]},
     byte_weights: [{}],
     nibbles: [{"T": "f16"}, {"T": "f32"}],
     codebook: [{}],

@@ -4,6 +4,7 @@
 #include "compiler/array/dependences.hpp"
 #include "compiler/array/passes.hpp"
 #include "compiler/array/products/complex.hpp"
+#include "compiler/array/products/readers.hpp"
 #include "compiler/array/products/rewriter.hpp"
 
 #include <algorithm>
@@ -12,18 +13,9 @@
 namespace krn::array {
 namespace {
 
-using Role = Stage::Role;
-
-/// The library repeats an epilogue for each element that a thread holds.
-constexpr size_t most_epilogue_instructions = 200;
-/// Each becomes an argument of the library's launches.
-constexpr size_t most_epilogue_host_values = 40;
-
 class Chooser {
 public:
-    explicit Chooser(Kernel& kernel) : kernel(kernel), b(kernel.host), accesses(kernel) {
-        note_users(kernel.host.body, nullptr);
-    }
+    explicit Chooser(Kernel& kernel) : kernel(kernel), b(kernel.host), accesses(kernel), users(find_users(kernel)) {}
 
     void rebuild(Block& block) {
         Block rebuilt;
@@ -75,17 +67,7 @@ private:
     Kernel& kernel;
     Builder b;
     Accesses accesses;
-    /// For each temporary, the stages and the host's instructions that touch it.
-    std::unordered_map<Value, std::unordered_set<Instr*>> users;
-
-    void note_users(const Block& block, Instr* stage) {
-        for (Instr* instr : block) {
-            for (Value operand : instr->operands)
-                if (operand->kind == Kind::Allocate && instr->kind != Kind::Array)
-                    users[operand].insert(stage ? stage : instr);
-            for (const Block& inner : instr->blocks) note_users(inner, instr->kind == Kind::Stage ? instr : stage);
-        }
-    }
+    const Users users;
 
     void multiply_complex(Stage& sum) {
         const auto as_written = [&] { b.append(sum.instr); };
@@ -122,13 +104,8 @@ private:
     }
 
     bool suits_library(const Stage& reader) {
-        if (reader.role != Role::Update || reader.has_effects || reader.only_checks) return false;
-        const StageAccesses& own = accesses.of(reader);
-        const Instr* last = reader.body().back();
-        return !own.has_loops && own.instructions <= most_epilogue_instructions &&
-               own.host_values.size() <= most_epilogue_host_values &&
-               std::ranges::count_if(own.list, &Access::writes) == 1 && last->kind == Kind::Store &&
-               last->operands[2]->type != Scalar::Bool && Foresight(b, reader).affine(last->operands[1]);
+        return suits_epilogue(reader, accesses.of(reader)) &&
+               Foresight(b, reader).affine(reader.body().back()->operands[1]);
     }
 
     Epilogue find_epilogue(const Stage& sum, const Rewriter& rewriter, std::span<Instr* const> later) {
@@ -140,7 +117,11 @@ private:
         const std::optional<Positions> indices = point_read(sum, stage);
         if (!indices || !suits_library(stage)) return {};
         const Effects own(kernel, sum.instr);
-        if (rewriter.may_compute_factors() && Effects(kernel, *reader).overwrites(own)) return {};
+        // The library keeps only arrays apart from the main result.
+        Effects written(kernel, *reader);
+        if (written.writes.size() > 1 && !rewriter.has_narrow_factors()) return {};
+        if (!rewriter.may_compute_factors()) written.writes.erase(stage.body().back()->operands[0]);
+        if (written.overwrites(own)) return {};
         const auto stands_between = [&](Instr* instr) {
             const Effects other(kernel, instr);
             return other.is_barrier || other.overwrites(own);
@@ -152,7 +133,9 @@ private:
 } // namespace
 
 void choose_products(Kernel& kernel) {
-    if (std::ranges::any_of(kernel.stages, &Stage::multiplies_matrices)) Chooser(kernel).rebuild(kernel.host.body);
+    if (std::ranges::none_of(kernel.stages, &Stage::multiplies_matrices)) return;
+    join_readers(kernel);
+    Chooser(kernel).rebuild(kernel.host.body);
 }
 
 } // namespace krn::array

@@ -25,6 +25,8 @@ public:
     Value suits_library() { return b.either(as_arrays, as_code); }
     /// Whether the library may read the factors' arrays while it writes the result, with no copy in case they overlap.
     bool may_compute_factors() const { return as_code->integer() != 0; }
+    /// Of 16 bits or fewer, on a GPU.
+    bool has_narrow_factors() const { return !on_cpu && abi::size_of(type) <= 2; }
     /// Takes over another product for the same epilogue, if the library can make the two in one go.
     bool pair_with(std::unique_ptr<Rewriter>& other);
     /// `as_written` has the sums, and its epilogue if there is one.

@@ -17,7 +17,8 @@ void with_aligned_rows(const Kernel& kernel, Builder& b, const Stage& stage,
     Values multiples;
     Value holds = b.boolean(true);
     ir::walk(finish, [&](const Instr* instr) {
-        if (instr->kind != Kind::Load || instr->operands[1]->kind != Kind::Subscript) return;
+        const bool is_access = instr->kind == Kind::Load || (instr->kind == Kind::Store && instr != finish.back());
+        if (!is_access || instr->operands[1]->kind != Kind::Subscript) return;
         const Values& subscripts = instr->operands[1]->operands;
         Layout layout = Layout::of(subscripts[0]);
         if (layout.strides.empty() || subscripts.back() != point.back() || layout.strides.back()->integer() != 1)
@@ -29,7 +30,7 @@ void with_aligned_rows(const Kernel& kernel, Builder& b, const Stage& stage,
             holds = b.both(holds, b.eq(b.rem(each, b.i64(finished_run)), b.i64(0)));
         }
     });
-    b.branch(holds, [&] { call(multiples); }, [&] { call({}); }, "the rows that the epilogue reads are aligned");
+    b.branch(holds, [&] { call(multiples); }, [&] { call({}); }, "the rows that the epilogue uses are aligned");
 }
 
 void assume_multiples(Piece& piece, Builder& host, const Values& multiples) {
