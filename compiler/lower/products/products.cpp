@@ -12,22 +12,44 @@ namespace {
 using ir::Block;
 
 /// As in stdlib/linalg.krn.
-enum Hint : uint8_t { Rough = 1, Rereads = 2, ReadsRuns = 4 };
+enum Hint : uint8_t { Rough = 1, UsesRows = 2 };
+
+/// Declares the batch, the row and the column, for the stage's indices.
+void declare_point(Piece& piece, Builder& host, const Stage& stage, const Values& multiples) {
+    Cloner& copy = piece.copy;
+    Value batch = piece.parameter(Scalar::I64, "batch");
+    copy.copies[stage.indices.end()[-2]] = piece.parameter(Scalar::I64, "row");
+    copy.copies[stage.indices.back()] = piece.parameter(Scalar::I64, "column");
+    assume_multiples(piece, host, multiples);
+    // The first size of the batch is not needed to split its index.
+    Values sizes(stage.extents().begin(), stage.extents().end() - 2);
+    for (size_t d = 1; d < sizes.size(); ++d) sizes[d] = piece.b.max(copy(sizes[d]), piece.b.i64(1));
+    const Values batches = split_index(piece.b, sizes, batch);
+    for (size_t d = 0; d < batches.size(); ++d) copy.copies[stage.indices[d]] = batches[d];
+}
+
+/// A function of a place in the result that gives two addresses in the rows that the finish reads there, or 0.
+void write_reads(Piece& piece, Builder& host, const Stage& stage, bool has_rows) {
+    declare_point(piece, host, stage, {});
+    Values addresses;
+    for (const Instr* load : stage.body()) {
+        if (!has_rows || load->kind != Kind::Load || load->operands[1]->kind != Kind::Subscript) continue;
+        const Values& subscripts = load->operands[1]->operands;
+        if (!std::ranges::equal(std::span(subscripts).subspan(1), stage.indices)) continue;
+        piece.copy.copy(load->operands[1]);
+        Value offset = piece.b.mul(piece.copy(load->operands[1]), piece.b.i64(abi::size_of(load->type)));
+        addresses.push_back(piece.b.pure(Kind::Address, Scalar::U64, {piece.copy(load->operands[0]), offset}));
+    }
+    addresses.resize(2, piece.b.constant(Scalar::U64, 0));
+    piece.give(addresses);
+}
 
 /// The rest of a Product stage, as a function of the totals, the batch, the row and the column.
 void write_finish(Piece& finish, Builder& host, const Stage& stage, const Block& products, const Values& multiples) {
     Cloner& copy = finish.copy;
     const Instr* store = stage.body().back();
     for (const Instr* product : products) copy.copies[product] = finish.parameter(product->type, "total");
-    Value batch = finish.parameter(Scalar::I64, "batch");
-    copy.copies[stage.indices.end()[-2]] = finish.parameter(Scalar::I64, "row");
-    copy.copies[stage.indices.back()] = finish.parameter(Scalar::I64, "column");
-    assume_multiples(finish, host, multiples);
-    // The first size of the batch is not needed to split its index.
-    Values sizes(stage.extents().begin(), stage.extents().end() - 2);
-    for (size_t d = 1; d < sizes.size(); ++d) sizes[d] = finish.b.max(copy(sizes[d]), finish.b.i64(1));
-    const Values batches = split_index(finish.b, sizes, batch);
-    for (size_t d = 0; d < batches.size(); ++d) copy.copies[stage.indices[d]] = batches[d];
+    declare_point(finish, host, stage, multiples);
 
     // The library works out where the element goes.
     Block body(stage.body().begin(), stage.body().end() - 1);
@@ -61,17 +83,18 @@ void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Value
     b.where = stage.instr->where;
     Handover call(kernel, b, "std.linalg", is_pair ? "matmul_pair" : "matmul_then");
     if (abi::is_integer(factor)) call.set("A", std::string(abi::name_of(product->type)));
-    const bool rereads = ir::contains(stage.body(), [&](const Instr* instr) {
-        return instr->kind == Kind::Load && instr->operands[0] == store->operands[0];
-    });
-    const int hints = (product->fast && factor == Scalar::F32 ? Rough : 0) + (rereads ? Rereads : 0) +
-                      (multiples.empty() ? 0 : ReadsRuns);
+    const int hints = (product->fast && factor == Scalar::F32 ? Rough : 0) + (multiples.empty() ? 0 : UsesRows);
     if (!is_pair) call.set("HINTS", std::to_string(hints));
     call.pass(finish);
     const auto shaped = [&](Value array) { return is_pair ? with_batch(b, array) : array; };
     for (Value matrices : product->operands) call.pass_array(shaped(matrices), factor);
     if (is_pair) call.pass_array(shaped(products[1]->operands[1]), factor);
     call.pass_array(shaped(store->operands[1]->operands[0]), store->operands[2]->type, true);
+    Piece reads(kernel);
+    if (!is_pair) {
+        write_reads(reads, b, stage, !multiples.empty());
+        call.pass(reads);
+    }
     KernelCall& made = call.emit();
     made.terms = stage.extents();
     made.terms.push_back(Layout::of(product->operands[0]).shape.back());
