@@ -12,7 +12,7 @@ void find_filled(Kernel& kernel) {
         if (parameter.access != abi::Access::Out || !parameter.layout.dense || parameter.filled) continue;
         Value root = kernel.host.parameters[parameter.first];
         const auto reads = [&](const Instr* instr) {
-            return instr->kind != Kind::Store && instr->kind != Kind::Overlaps &&
+            return instr->kind != Kind::Store && instr->kind != Kind::Overlaps && instr->kind != Kind::Array &&
                    std::ranges::count(instr->operands, root) != 0;
         };
         const auto is_exit = [](const Instr* instr) { return instr->kind == Kind::Exit; };

@@ -237,14 +237,14 @@ private:
         return same;
     }
 
-    /// Where each gather would go back through a long body, one stage does that for all the reads outside its loops.
+    /// Where each gather would go back through a long body, one stage does that for all the reads.
     void store_terms() {
         if (other_factor || stage.outer != stage.indices.size()) return;
         std::unordered_map<const Instr*, size_t> result_of;
         std::vector<std::pair<Reads*, size_t>> chosen;
         std::vector<Scalar> types;
         for (Reads& reads : all) {
-            if (reads.in_loop || reads.solution->has(Form::Compared) || reads.solution->assumes->integer() != 1 ||
+            if (reads.solution->has(Form::Compared) || reads.solution->assumes->integer() != 1 ||
                 types.size() + reads.channels.size() > most_stored_terms)
                 continue;
             chosen.emplace_back(&reads, types.size());
@@ -435,6 +435,7 @@ private:
                     sum = b.add(b.load(sum->type, array->operands[0], b.add(first, b.i64(lane))), sum);
                 for (const auto& [lane, sum] : sums) b.store(array->operands[0], b.add(first, b.i64(lane)), sum);
             };
+            shadows.from_products.erase(array->operands[0]);
             b.branch(exists, [&] { emit_update(kernel, b, extents, add); });
         }
     }

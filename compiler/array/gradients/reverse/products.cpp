@@ -62,6 +62,11 @@ public:
             Stage& whole = factor(side, all, type, false);
             whole.outer = sum.outer;
             if (is_active(whole) && !through_window(side, whole)) through_whole_factor(side);
+            ir::walk(stored != type && only_moves_floats(whole) ? whole.body() : Block(), [&](const Instr* instr) {
+                const auto carrier = Shadows::carrier_of(instr);
+                if (const Memory* gradient = carrier ? shadows.find(*carrier) : nullptr)
+                    shadows.from_products.insert(gradient->pointer);
+            });
         }
     }
 

@@ -4,6 +4,7 @@
 #include "compiler/array/gradients/reverse/gather.hpp"
 #include "compiler/array/gradients/reverse/loops.hpp"
 #include "compiler/array/gradients/steps/subscripts.hpp"
+#include "compiler/array/products/factors.hpp"
 #include "runtime/abi/gradient_name.hpp"
 
 #include <fmt/format.h>
@@ -229,6 +230,17 @@ private:
         };
     }
 
+    /// Whether it stores a product of 16-bit matrices as it is, whose way back rounds its gradient anyway.
+    bool only_rounds_product(const Stage& stage) const {
+        Value value = stage.body().back()->operands[2];
+        while (value->is(Op::Cast) || value->kind == Kind::Extract) value = value->operands[0];
+        if (value->kind != Kind::Element || !kernel.stage(value->operands[0]).multiplies_matrices) return false;
+        const Factors factors(kernel, kernel.stage(value->operands[0]));
+        const Scalar type = accessed_type(stage.body().back());
+        return factors.imaginary.empty() && factors.narrow(factors.left).second == type &&
+               factors.narrow(factors.right).second == type;
+    }
+
     /// What was stored takes the gradient of its place, and what was there before has none.
     void pull_back_assignment(const Stage& stage) {
         const auto stores = final_stores(stage);
@@ -241,10 +253,15 @@ private:
                 if (memory_of(stores[k]) == part) own.push_back(k);
             if (own.empty()) continue;
             const std::string& name = kernel.roots.at(gradient.pointer).name;
+            const Scalar primal = accessed_type(stores[own[0]]);
+            const Scalar taken_as = has(Touches(kernel, stage.instr).reads, stores[0]->operands[0])
+                                        ? type
+                                        : shadows.type_when_taken(part, primal, only_rounds_product(stage));
             const Stage& taken = emit_value(kernel, b, stage.extents(), name, [&](const Values& point) {
                 const Values indices = store_indices(stage, point, gradient.pointer);
                 Values values;
-                for (const size_t k : own) values.push_back(b.load(type, gradient.pointer, indices[k]));
+                for (const size_t k : own)
+                    values.push_back(b.cast(b.load(type, gradient.pointer, indices[k]), taken_as));
                 return values;
             });
             emit_update(kernel, b, stage.extents(), [&](const Values& point) {
@@ -268,8 +285,10 @@ private:
         });
         gather(shadows, *values, [&](const Values& point) {
             std::vector<Derivative> gradients;
-            for (const auto& [taken, k] : seeds)
-                gradients.push_back({taken ? elements_of(b, *taken, point)[k] : nullptr, true});
+            for (const auto& [taken, k] : seeds) {
+                Value gradient = taken ? elements_of(b, *taken, point)[k] : nullptr;
+                gradients.push_back({gradient ? b.cast(gradient, derivative_type(gradient->type)) : nullptr, true});
+            }
             return gradients;
         });
     }

@@ -1,5 +1,7 @@
 #include "compiler/array/gradients/reverse/shadows.hpp"
 
+#include "compiler/array/gradients/rules/slopes.hpp"
+
 namespace krn::array {
 namespace {
 
@@ -64,6 +66,15 @@ std::vector<Carrier> Shadows::active_in(const Instr* owner) const {
 const Memory* Shadows::find(Carrier carrier) const {
     const auto found = gradients.find(carrier);
     return found == gradients.end() ? nullptr : &found->second;
+}
+
+Scalar Shadows::type_when_taken(Carrier carrier, Scalar primal, bool goes_to_product) const {
+    const Memory& gradient = *find(carrier);
+    // What the program is given, and what a loop carries, may be a sum of many parts.
+    const bool is_passing = !gradient.declared && gradient.pointer->id >= trip_start;
+    return is_outermost && is_passing && (goes_to_product || from_products.contains(gradient.pointer))
+               ? primal
+               : derivative_type(primal);
 }
 
 void Shadows::prepare(Value owner) {

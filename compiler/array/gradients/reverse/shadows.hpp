@@ -20,6 +20,7 @@ public:
     /// Within a loop of the host's, the first id that was made for this trip. What is older outlives the trip.
     size_t trip_start = 0;
     Leftovers leftovers;
+    std::unordered_set<Value> from_products; ///< The gradients to which a product of matrices added last.
     /// No other derivative is taken of this one.
     bool is_outermost = false;
 
@@ -28,6 +29,9 @@ public:
     bool is_active(Carrier carrier) const;
     /// Null if nothing has added to it yet.
     const Memory* find(Carrier carrier) const;
+    /// The type in which a step takes the gradient of what it gives. That of a 16-bit float is rounded if it is stored
+    /// anyway, because a product of matrices made it, or because `goes_to_product`.
+    Scalar type_when_taken(Carrier carrier, Scalar primal, bool goes_to_product = false) const;
     /// Makes zeroed gradients for those of its active parts that have none.
     void prepare(Value owner);
     /// What a Load, a Store, an Atomic or an Extract of an Element touches.

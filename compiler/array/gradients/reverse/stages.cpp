@@ -16,7 +16,7 @@ public:
     void pull_back() {
         if (std::ranges::count(gradients, nullptr) == std::ssize(gradients)) return;
         b.where = stage.instr->where;
-        if (stage.role == Stage::Role::Value) return of_sum(stage);
+        if (stage.role == Stage::Role::Value) return of_value();
         switch (stage.operation) {
         case Operation::Sum:
             if (stage.multiplies_matrices && std::ranges::count(gradients, nullptr) == 0 &&
@@ -54,6 +54,18 @@ private:
             return seeds;
         };
         gather(shadows, terms, all, has_row_seed);
+    }
+
+    void of_value() {
+        const Scalar primal = stage.instr->results[0];
+        const Scalar wide = derivative_type(primal);
+        if (gradients.size() != 1 || shadows.type_when_taken({stage.instr, 0}, primal) == wide) return of_sum(stage);
+        const std::string& name = kernel.roots.at(gradients[0]->pointer).name;
+        const Stage& rounded = emit_value(kernel, b, stage.extents(), name, [&](const Values& point) {
+            return Values{b.cast(gradients[0]->load(b, arrays[0], point)[0], primal)};
+        });
+        gather_terms(
+            stage, [&](const Values& point, size_t, Value) { return b.cast(elements_of(b, rounded, point)[0], wide); });
     }
 
     void of_sum(const Stage& terms) {

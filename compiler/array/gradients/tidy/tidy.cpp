@@ -86,6 +86,7 @@ void tidy(Kernel& kernel, Expendable expendable) {
         drop_restores(kernel);
         survey();
     }
+    if (kernel.settings.fuse) narrow_memory(kernel);
     drop_dead_code(kernel);
     drop_unused_memory(kernel);
     if (kernel.settings.fuse && !kernel.settings.sanitize) use_spares(kernel, liveness, expendable);

@@ -29,6 +29,8 @@ bool drop_restores(Kernel& kernel);
 bool promote_memory(Kernel& kernel, const LiveRoots& liveness, Expendable& expendable);
 /// Lets a temporary that is copied from another array, or to one, be that array.
 bool merge_copies(Kernel& kernel, const LiveRoots& liveness);
+/// Gives 16 bits to each temporary of the compiler's whose readers all round it.
+void narrow_memory(Kernel& kernel);
 /// In a loop, lets an assignment write a spare if the array's last version is still needed. It must come last.
 void use_spares(Kernel& kernel, const LiveRoots& liveness, const Expendable& expendable);
 
