@@ -122,6 +122,11 @@ Vectors Job::vectors_along(size_t axis, uint32_t most) const {
                 step == 0 && std::ranges::any_of(stage.list, [&](const Access& source) {
                     return source.instr->id < access.instr->id && abi::is_integer(source.type) && !source.writes;
                 });
+            // As in `x[i ^ 1]`: it stays within the line that a neighbouring vector has fetched.
+            const auto is_partner = [&](const auto& term) {
+                return term.first.size() == 1 && term.first[0]->is(Op::Xor) && term.first[0]->operands[1]->integer();
+            };
+            if (step == 0 && !access.writes && std::ranges::any_of(access.position.terms, is_partner)) continue;
             if (is_gathered || (step == 0 && access.instr->kind == Kind::Atomic)) continue;
             const bool is_plain = access.instr->kind == Kind::Load || access.instr->kind == Kind::Store;
             if (!is_plain || !access.always || !step || *step <= 0 || *step > vector_bytes ||

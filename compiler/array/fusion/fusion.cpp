@@ -1,5 +1,7 @@
 #include "compiler/array/fusion/fusion.hpp"
 
+#include "compiler/array/buffers/overlap.hpp"
+
 #include <algorithm>
 
 namespace krn::array {
@@ -21,11 +23,22 @@ bool prefers_columns(Accesses& accesses, const Stage& stage) {
     return best[1] < best[0];
 }
 
+/// Whether they lie in different slabs of one array, as `state[0, i]` and `state[1, j]` do.
+bool lie_in_other_slabs(const Access& one, const Access& other) {
+    const Instr* x = subscript_of(one.instr);
+    const Instr* y = subscript_of(other.instr);
+    if (!x || !y || x->operands[0]->operands != y->operands[0]->operands) return false;
+    const auto may_meet = [](Value p, Value q) {
+        return !p->integer() || !q->integer() || p->integer() == q->integer();
+    };
+    return !std::ranges::equal(x->operands, y->operands, may_meet);
+}
+
 /// Whether `access` touches one of the scalars that `writes` has at the same point, or surely none at all.
 bool stays_at_its_point(const Access& access, const std::vector<Access>& writes) {
     bool apart = true;
     for (const Access& write : writes) {
-        if (!write.writes || write.root != access.root) continue;
+        if (!write.writes || write.root != access.root || lie_in_other_slabs(access, write)) continue;
         const auto distance = (access.position - write.position).constant();
         if (write.type == access.type && distance == 0) return true;
         apart = apart && write.type == access.type && distance && write.depends == 0;
