@@ -81,9 +81,12 @@ fn is_whole_T(x: T) -> bool { return size_T(trunc_T(x)) == size_T(x); }
 
 fn fma_T(a: T, b: T, c: T) -> T { return fma(a, b, c); }
 
+// The error of a product this small would underflow.
+fn is_tiny_T(x: T) -> bool { return exponent_T(x) <= 2 * i32(DIGITS_T) - BIAS_T; }
+
 // A GPU multiplies by a reciprocal, which is 0 for the largest divisors. One step of Newton's mends the last place.
 fn div_T(a: T, b: T) -> T {
-    let scale = select(T(1.0), T(0.25), exponent_T(b) >= BIAS_T - 1);
+    let scale = select(select(T(1.0), T(0.25), exponent_T(b) >= BIAS_T - 1), two_to_T(2 * i32(DIGITS_T)), is_tiny_T(a));
     let top = keep_T(a * scale);
     let bottom = keep_T(keep_T(b) * scale);
     let rough = keep_T(top / bottom);
@@ -91,14 +94,15 @@ fn div_T(a: T, b: T) -> T {
     return select(rough, better, is_normal_T(better));
 }
 fn sqrt_T(x: T) -> T {
-    let rough = keep_T(sqrt(x));
-    let better = fma(keep_T(fma(-rough, rough, x)), 0.5 / rough, rough);
-    // That may have broken a near tie the wrong way. The product with a neighbour tells, unless its error underflows.
+    let shift = select(0, 2 * i32(DIGITS_T), is_tiny_T(x));
+    let square = keep_T(x * two_to_T(2 * shift));
+    let rough = keep_T(sqrt(square));
+    let better = fma(keep_T(fma(-rough, rough, square)), 0.5 / rough, rough);
+    // That may have broken a near tie the wrong way, which the product with a neighbour tells.
     let below = bitcast<T>(bitcast<U>(better) - 1);
     let above = bitcast<T>(bitcast<U>(better) + 1);
-    let nearest = select(select(better, above, fma(-above, better, x) > 0.0), below, fma(-below, better, x) <= 0.0);
-    let can_mend = is_finite_T(x) & (exponent_T(x) > 2 * i32(DIGITS_T) - BIAS_T);
-    return select(select(rough, nearest, can_mend), nan_T(), lt_T(x, 0.0));
+    let nearest = select(select(better, above, fma(-above, better, square) > 0.0), below, fma(-below, better, square) <= 0.0);
+    return select(select(rough, nearest * two_to_T(-shift), is_normal_T(square)), nan_T(), lt_T(x, 0.0));
 }
 
 // The significand as a whole number, and the power of two that it counts.
