@@ -1,5 +1,6 @@
 #include "runtime/call/batcher.hpp"
 
+#include "runtime/profile/tracker.hpp"
 #include "runtime/queue/device.hpp"
 
 namespace krn::detail {
@@ -49,19 +50,23 @@ void Batcher::flush() {
     remember(commands);
 }
 
-// A profile, and a display of progress, follow the trips.
+// A display of progress follows the trips.
 bool Batcher::begin_round() {
-    if (errand.tracker != nullptr || stream.device.driver->relay() == nullptr) return false;
+    if ((errand.tracker != nullptr && !errand.tracker->recording()) || stream.device.driver->relay() == nullptr)
+        return false;
     flush();
     return is_in_round = true;
 }
 
 bool Batcher::repeat_round(Address stop) {
     if (!is_in_round || count >= largest_round) return false;
+    Tracker* const tracker = errand.tracker;
+    if (tracker != nullptr && !tracker->may_replay(std::span(storage).first(count))) return false;
     const auto [word, seen] = stream.watch_interrupts();
     stream.require_uninterrupted(errand);
     const uint64_t ends[] = {stop, stream.status(), word, seen};
     launch(*stream.device.driver->relay(), {1, 1, 1}, ends, false);
+    storage[count - 1].label = 0;
     // Whatever happens, the relay is never queued by itself.
     const std::span<const driver::Command> commands(storage.data(), count--);
     Replay* const known = find(commands);
@@ -70,6 +75,8 @@ bool Batcher::repeat_round(Address stop) {
     count = 0;
     is_in_round = reports = false;
     replay.run(errand, true);
+    // The relay counts the rounds in the word after.
+    if (tracker != nullptr) tracker->repeated(commands, stream.read(stop + sizeof(uint64_t), sizeof(uint64_t)));
     return true;
 }
 

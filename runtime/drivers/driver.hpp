@@ -146,7 +146,7 @@ public:
     /// Null if the device cannot loop by itself. A graph that ends with a launch of this, and nothing else may launch
     /// it, runs again and again. Its arguments are the address of a 64-bit word, that of an `abi::Status`, that of a
     /// 32-bit word in pinned memory, and a value. The graph ends once the first word or `failed` is not 0. If the other
-    /// word does not have that value, it sets `failed` to `interrupted`.
+    /// word does not have that value, it sets `failed` to `interrupted`. It counts rounds in the word after the first.
     virtual Function* relay() { return nullptr; }
     /// A queue over a caller's own stream, which it leaves open. Null if this driver has no such thing.
     virtual std::unique_ptr<Queue> adopt_queue(void* /*handle*/) { return nullptr; }

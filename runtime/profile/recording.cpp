@@ -117,6 +117,13 @@ void Recording::time(StreamState& stream, std::vector<Label> labels, bool follow
     if (lane.pending.size() > most_pending) count_oldest(lane);
 }
 
+void Recording::repeat(StreamState& stream, const std::vector<Label>& labels, uint64_t rounds) {
+    const std::lock_guard lock(mutex);
+    std::deque<Piece>& pending = lane_of(stream).pending;
+    const auto last = std::ranges::find(pending.rbegin(), pending.rend(), labels, &Piece::labels);
+    if (last != pending.rend()) last->rounds = rounds;
+}
+
 bool Recording::knows(std::span<const Label> labels) {
     const std::lock_guard lock(mutex);
     return std::ranges::all_of(labels, [&](Label label) { return tally_of(label).is_timed; });
@@ -141,7 +148,7 @@ void Recording::share_gap(const HostTimes& host, double gap) {
     }
 }
 
-void Recording::share_piece(const Lane& lane, std::span<const Label> labels, double ms) {
+void Recording::share_piece(const Lane& lane, std::span<const Label> labels, uint64_t rounds, double ms) {
     if (labels.size() == 1) tally_of(labels[0]).least_ms = std::min(tally_of(labels[0]).least_ms, ms);
     const auto weight = [&](Label label) {
         const double alone = tally_of(label).least_ms;
@@ -153,10 +160,10 @@ void Recording::share_piece(const Lane& lane, std::span<const Label> labels, dou
         Tally& tally = tally_of(label);
         Profile::Row& row = profile.rows[tally.what->row];
         const double part = ms * weight(label) / whole;
-        const bool is_first = label % 2 == 0;
-        tally.count += is_first;
-        row.count += is_first;
-        row.replayed += is_first && labels.size() > 1;
+        const uint64_t count = label % 2 == 0 ? rounds : 0;
+        tally.count += count;
+        row.count += count;
+        row.replayed += labels.size() > 1 ? count : 0;
         row.ms += part;
         add_span({tally.what->row, lane.number, std::exchange(at, at + part), part});
     }
@@ -172,7 +179,7 @@ void Recording::count_oldest(Lane& lane) {
     const double ms = std::max(piece.end->settled_since(begin) + std::min(gap, 0.0), 0.0);
     share_gap(piece.before, lane.last ? std::max(gap, 0.0) : HUGE_VAL);
     lane.last_ms += std::max(gap, 0.0);
-    share_piece(lane, piece.labels, ms);
+    share_piece(lane, piece.labels, piece.rounds, ms);
     lane.last_ms += ms;
     lane.last = piece.end;
 }

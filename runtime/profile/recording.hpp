@@ -46,6 +46,8 @@ public:
     void note(StreamState& stream, uint32_t row, Clock::time_point since);
     /// Times what `queue` puts on the stream. With `follows`, that starts as the last piece ends.
     void time(StreamState& stream, std::vector<Label> labels, bool follows, const std::function<void()>& queue);
+    /// The last piece that has these labels ran them so many times.
+    void repeat(StreamState& stream, const std::vector<Label>& labels, uint64_t rounds);
     /// Whether each has been timed by itself, and so has a share in the time of a graph.
     bool knows(std::span<const Label> labels);
     /// The host leaves the stream for a while.
@@ -77,6 +79,7 @@ private:
         std::shared_ptr<EventState> end;
         std::vector<Label> labels;
         HostTimes before;
+        uint64_t rounds = 1;
     };
     struct Lane {
         uint32_t number = 0;
@@ -93,7 +96,7 @@ private:
     void add_span(const Profile::Span& span);
     void count_oldest(Lane& lane);
     void share_gap(const HostTimes& host, double gap);
-    void share_piece(const Lane& lane, std::span<const Label> labels, double ms);
+    void share_piece(const Lane& lane, std::span<const Label> labels, uint64_t rounds, double ms);
     Tally& tally_of(Label label) { return tallies[label / 2 - 1]; }
     std::vector<Demand> add_costs();
 

@@ -20,7 +20,8 @@ std::vector<abi::Bits> values_of(std::span<const abi::Register> registers, const
 
 std::vector<Recording::Label> labels_of(std::span<const driver::Command> commands) {
     std::vector<Recording::Label> labels;
-    for (const driver::Command& command : commands) labels.push_back(command.label);
+    for (const driver::Command& command : commands)
+        if (command.label != 0) labels.push_back(command.label);
     return labels;
 }
 
@@ -114,6 +115,10 @@ void Tracker::call(const Visit& visit, const abi::Step& step, const Frame& frame
 
 void Tracker::submit(std::span<const driver::Command> commands, bool follows, const Action& action) {
     recording() ? time(labels_of(commands), follows, action) : action();
+}
+
+void Tracker::repeated(std::span<const driver::Command> commands, uint64_t rounds) {
+    recording()->repeat(stream, labels_of(commands), std::max<uint64_t>(rounds, 1));
 }
 
 bool Tracker::may_replay(std::span<const driver::Command> commands) const {

@@ -32,6 +32,8 @@ public:
     void call(const Visit& visit, const abi::Step& step, const Frame& frame, const Action& action);
     /// Commands that were held back: one, or a graph of them. `follows` says that they come straight after others.
     void submit(std::span<const driver::Command> commands, bool follows, const Action& action);
+    /// The graph of these that was last submitted has run so many times.
+    void repeated(std::span<const driver::Command> commands, uint64_t rounds);
 
     /// For a command that is being held back.
     uint64_t next_label() { return std::exchange(label, label | 1); }

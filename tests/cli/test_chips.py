@@ -75,6 +75,8 @@ class Chips(CommandTest):
                 taken = k;
             }""")
         self.on(H100).krn("run", "loop.krn", "u=ones:8")
+        rows = json.loads(self.krn("profile", "loop.krn", "u=ones:8", "--json"))["rows"]
+        self.assertNotIn("wait", [row["kind"] for row in rows])
         self.assertNotIn("read `last k`", self.krn("inspect", "loop.krn", "--target", "sm_90", "--emit", "plan"))
 
     def test_the_best_device_is_not_an_old_gpu(self):

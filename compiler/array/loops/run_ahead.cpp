@@ -70,7 +70,7 @@ private:
     std::vector<Restored> restored;
     std::optional<Counters> counters;
     bool repeats = false; ///< The launches may be the same in each round.
-    Value stop = nullptr; ///< Its second word counts the tests, if the device works out the counters.
+    Value stop = nullptr; ///< Its second word counts the rounds, and its third the tests.
     Values saved;         ///< The counters' `others`, as the round began.
     // The host's variables.
     Value turn =
@@ -186,7 +186,7 @@ private:
 
     void declare() {
         b.where = test->instr->where;
-        stop = kernel.allocate(b, "last turn", {b.i64(2)}, sizeof(int64_t), sizeof(int64_t));
+        stop = kernel.allocate(b, "last turn", {b.i64(3)}, sizeof(int64_t), sizeof(int64_t));
         b.emit(Kind::Zero, Scalar::Void, {stop});
         for (Restored& each : restored) {
             const uint64_t bytes = abi::size_of(each.variable->type);
@@ -277,8 +277,8 @@ private:
         Stage& stage = kernel.derive_stage(Stage::Role::Update, {}, *test);
         stage.inlined = test->inlined;
         b.inside(stage.instr->blocks[Stage::Body], [&] {
-            Value trip = repeats && !counters->is_empty() ? b.load(Scalar::I64, stop, b.i64(1)) : nullptr;
-            if (trip) b.store(stop, b.i64(1), b.add(trip, b.i64(1)));
+            Value trip = repeats && !counters->is_empty() ? b.load(Scalar::I64, stop, b.i64(2)) : nullptr;
+            if (trip) b.store(stop, b.i64(2), b.add(trip, b.i64(1)));
             const auto other = [&](Value value) { return host(leaving(value)); };
             const auto work_out = [&](Value value) { return counters->work_out(b, value, trip, other); };
             Cloner cloner(b);

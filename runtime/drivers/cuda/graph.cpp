@@ -19,6 +19,7 @@ const char* const relay_code = R"(.version 7.8
     ld.volatile.global.u32 now, [place];
     ld.param.u64 place, [stop];
     ld.volatile.global.u64 last, [place];
+    red.global.add.u64 [place + 8], 1;
     ld.param.u64 report, [status];
     ld.volatile.global.u32 failed, [report];
     ld.param.u32 before, [seen];
