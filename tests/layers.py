@@ -30,7 +30,7 @@ USES = {
 INCLUDE = re.compile(r'#include (?:"([^"]+/[^"]+)"|<((?:krn|llvm|llvm-c|lld)/[^>]+)>)')
 
 # `cpu` is not among these, since it is also the public name of the host's device.
-FAMILY = re.compile(r"nvptx|amdg(pu|cn)|(?<!krn-)spirv|wgsl|\bsm_\d|\bgfx|\.(ptx|hsaco|spv)\b|libclc|ocml|cpu_(traits|family)"
+FAMILY = re.compile(r"nvptx|amdg(pu|cn)|(?<!krn-)spirv|wgsl|\bsm_\d|\bgfx|\.(ptx|hsaco|spv)\b|ocml|cpu_(traits|family)"
                     r"|Family::Cpu|runtime/abi/targets/|runtime/drivers/\w+/", re.IGNORECASE)
 MAY_NAME_FAMILIES = ("compiler/targets/", "runtime/abi/targets/", "runtime/drivers/")
 

@@ -242,7 +242,7 @@ struct Tree {
     uint32_t team = 1;
     uint32_t width = 1; ///< Neighbours for each thread.
     uint32_t depth = 1; ///< Such runs that a thread loads together.
-    uint32_t held = 0;  ///< Those make up the whole row, which stays in registers through every sweep.
+    uint32_t held = 0;  ///< So many teams keep the whole row in registers through every sweep. Several are a cluster.
     uint32_t cut = 0;   ///< As in Rows.
 
     static constexpr std::string_view name = "tree";

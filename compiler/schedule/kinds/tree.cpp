@@ -2,6 +2,7 @@
 
 #include "compiler/array/portable/order.hpp"
 #include "compiler/schedule/job.hpp"
+#include "compiler/schedule/kinds/rows.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -12,10 +13,13 @@ namespace {
 struct Holding {
     uint32_t team;
     uint32_t depth;
+    uint32_t cluster = 1;
 };
 constexpr Holding vector_holdings[] = {{4, 1},  {8, 1},   {16, 1},  {32, 1},  {32, 2},   {32, 4},
                                        {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}, {1024, 8}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}, {1024, 16}};
+constexpr Holding vector_clusters[] = {{256, 4, 4}, {256, 4, 8}, {256, 8, 8}, {512, 8, 8}, {1024, 8, 8}};
+constexpr Holding scalar_clusters[] = {{256, 16, 4}, {256, 16, 8}, {512, 16, 8}, {1024, 16, 8}};
 /// With one sweep, a row of more vectors than these is streamed, and one of more than those gets a whole group.
 constexpr int64_t longest_held_once = 128;
 constexpr int64_t longest_for_a_subgroup = 1024;
@@ -85,15 +89,30 @@ Value pays_alone(Job& job) {
     return b.either(is_short, b.both(job.down_columns, are_enough));
 }
 
+uint32_t words_of(const Job& job, uint32_t width, uint32_t depth) {
+    return held_words(job, {.width = width, .kept = depth});
+}
+
+std::vector<Holding> holdings_for(const Job& job, const Survey& survey, uint32_t width) {
+    using Holdings = std::span<const Holding>;
+    const Holdings lone = width > 1 ? Holdings(vector_holdings) : scalar_holdings;
+    std::vector<Holding> all(lone.begin(), lone.end());
+    if (job.machine.largest_cluster < 8 || survey.sweeps == 1 || !may_cluster(job)) return all;
+    std::erase_if(all, [](const Holding& each) { return each.team > 512; });
+    for (const Holding& each : width > 1 ? Holdings(vector_clusters) : scalar_clusters)
+        if (words_of(job, width, each.depth) <= most_held_words * (each.team <= 256 ? 2 : 1)) all.push_back(each);
+    return all;
+}
+
 void list_teams(const Job& job, const Survey& survey, uint32_t width, Candidates& candidates) {
-    for (const auto [team, depth] : width > 1 ? std::span<const Holding>(vector_holdings) : scalar_holdings) {
+    for (const auto [team, depth, cluster] : holdings_for(job, survey, width)) {
         // The row may take half of a processor's registers.
         if (!survey.may_hold(job) || team > largest_team(job, team) ||
             team * depth * (width > 1 ? 16 : 4) > job.machine.register_kib * 512 ||
             (survey.sweeps == 1 && team * depth > longest_held_once))
             break;
         Tree held = with_team(job, team, width, depth);
-        held.held = 1;
+        held.held = cluster;
         candidates.push_back({held, always});
     }
     const uint32_t depth = survey.depth(width > 1 ? 4 : 8, width);
@@ -119,7 +138,10 @@ bool Tree::is_required(const Job& job) {
 
 std::string Tree::summary(const Job& /*job*/) const {
     return fmt::format("{} for each {}, in a fixed order{}", team == 1 ? "a thread" : fmt::format("{} threads", team),
-                       cut != 0 ? "piece of a row" : "row", held != 0 ? ", held in registers" : "");
+                       cut != 0 ? "piece of a row" : "row",
+                       held > 1    ? fmt::format(", held in the registers of {} groups", held)
+                       : held != 0 ? ", held in registers"
+                                   : "");
 }
 
 void Tree::list(Job& job, Candidates& candidates) {
@@ -140,6 +162,9 @@ std::string_view Tree::refusal(Job& job) const {
         return "`team` must be a power of two, up to `threads` and the square of a sub-group";
     if (!is_power_of_two(depth, 1, 16)) return "`depth` must be a power of two, up to 16";
     if (held != 0 && !Survey(job).may_hold(job)) return "these rows cannot be held";
+    if (held > 1 && (!is_power_of_two(held, 2, job.machine.largest_cluster) || team != threads || team < lanes ||
+                     !may_cluster(job)))
+        return "these rows cannot be held by a cluster of that size";
     if (held == 0 && team > 1 && team < lanes) return "a team that is part of a sub-group must hold its row";
     if (job.in_pieces && !is_power_of_two(cut, 16, 4096)) return "`cut` must be a power of two from 16 to 4096";
     return job.refusal(threads, width, last_axis(job));
@@ -149,7 +174,8 @@ Value Tree::fits(Job& job) const {
     Builder& b = job.b;
     Value aligned = job.is_aligned(vectors_of(job, width));
     if (held == 0) return aligned;
-    return b.both(b.both(aligned, b.lt(b.i64(0), job.length)), b.le(job.length, b.i64(team * depth * width)));
+    if (held > 1) aligned = b.both(aligned, b.le(job.rows, b.i64(narrow_limit / held)));
+    return b.both(b.both(aligned, b.lt(b.i64(0), job.length)), b.le(job.length, b.i64(held * team * depth * width)));
 }
 
 Launch Tree::launch(Job& job) const {
@@ -160,6 +186,12 @@ Launch Tree::launch(Job& job) const {
     Value teams = b.i64(threads / team);
     Values groups{b.cdiv(code.by_planes ? job.extent(job.down) : job.rows, teams), b.i64(1),
                   code.by_planes ? b.product(job.task.extents(0, outer, {job.down})) : b.i64(1)};
+    if (held > 1) {
+        groups[0] = b.mul(groups[0], b.i64(held));
+        // A processor must hold several groups, so that one loads while another waits.
+        code.registers = std::min(2 * std::max(std::bit_ceil(words_of(job, width, depth)), most_held_words),
+                                  job.machine.register_kib * 256 / threads);
+    }
     if (cut != 0) {
         Value wanted = job.processors(has_cores ? 8 : 4 * job.machine.resident_threads / block_threads);
         wanted = b.cdiv(wanted, b.max(b.mul(groups[0], groups[2]), b.i64(1)));

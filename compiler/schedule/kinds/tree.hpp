@@ -12,6 +12,7 @@ struct TreeCode {
     bool by_planes;  ///< A group keeps to one line of those, and its third index counts through the other axes.
     bool may_repeat; ///< Past the end of a row, it is harmless to make the last terms again.
     Cut cut;         ///< Its `chunk` is a power of two, and counts through all of a row's lines.
+    uint32_t registers = 0;
 
     void operator()(Emitter& e) const;
 };

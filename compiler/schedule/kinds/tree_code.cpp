@@ -1,9 +1,11 @@
 // A row's terms, in row-major order, are the leaves of one binary tree, in which each node covers an aligned power of
 // two of them. Vectors, sub-groups, teams and pieces all take such nodes, so none of their sizes shows in the result.
+#include "compiler/schedule/emit/cluster.hpp"
 #include "compiler/schedule/kinds/tree.hpp"
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace krn::schedule {
 namespace {
@@ -25,6 +27,12 @@ public:
         const size_t outer = task.outer_axes;
         Value slot = e.group(0);
         member = e.thread();
+        if (schedule.held > 1) {
+            e.function.max_registers = code.registers;
+            cluster.emplace(e, schedule.held, exchanges());
+            leads = b.eq(cluster->rank, b.i64(0));
+            slot = b.div(slot, b.i64(schedule.held));
+        }
         if (schedule.team < schedule.threads) {
             const auto [own, higher] = e.split(e.thread(), team_bits);
             member = own;
@@ -60,6 +68,7 @@ private:
     const int64_t lanes; ///< The threads of a team that share a sub-group.
     const int64_t parts; ///< The sub-groups of a team.
     const int64_t block; ///< The terms that a sub-group takes at once.
+    std::optional<Cluster> cluster;
 
     /// Its pieces run through the lines, so `sweep` finds them.
     void locate_piece() override {}
@@ -171,6 +180,27 @@ private:
         return across_lanes({each}, parts);
     }
 
+    std::vector<std::vector<Scalar>> exchanges() const {
+        std::vector<std::vector<Scalar>> all;
+        std::optional<unsigned> phase;
+        for (const Fusion::Member& each : task.members) {
+            if (each.stage->role != Stage::Role::Reduce || !task.sweeps(*each.stage)) continue;
+            if (std::exchange(phase, each.phase) != each.phase) all.emplace_back();
+            std::ranges::copy(each.stage->instr->results, std::back_inserter(all.back()));
+            if (!may_pad(*each.stage)) all.back().push_back(Scalar::Bool);
+        }
+        return all;
+    }
+
+    Node across_groups(const Node& own) {
+        if (!cluster || own.empty()) return own;
+        Values leaves;
+        for (const Values& each : own) leaves.insert(leaves.end(), each.begin(), each.end());
+        leaves = cluster->exchange(leaves);
+        auto next = leaves.begin();
+        return across_lanes({map(own, [&](Value, size_t, size_t) { return *next++; })}, schedule.held);
+    }
+
     /// Runs the sweep's stages at the vectors with these numbers, and gives a node for each.
     std::vector<Node> at_vectors(const Values& numbers, const Values& wanted = {}) {
         Value in_a_line = b.div(extents[across], b.i64(width));
@@ -263,7 +293,8 @@ private:
         Value count = e.bounded(b.mul(lines, b.div(extents[across], b.i64(width))), most / width);
         Node node;
         if (schedule.held != 0) {
-            node = last_block(b.mul(own_part(), b.i64(block / width)), count);
+            Value before = cluster ? b.add(b.mul(cluster->rank, b.i64(parts)), own_part()) : own_part();
+            node = last_block(b.mul(before, b.i64(block / width)), count);
         } else {
             Value first = b.i64(0);
             if (cut.pieces) {
@@ -281,7 +312,7 @@ private:
             }
             node = stream(first, b.select(is_real, count, b.i64(0)));
         }
-        node = across_parts(node);
+        node = across_groups(across_parts(node));
         Totals totals;
         const auto all = reductions();
         for (size_t s = 0; s < all.size(); ++s) {
