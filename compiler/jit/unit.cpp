@@ -20,7 +20,11 @@ Unit::Unit(std::string name, std::string source, Options chosen)
       choices(read_tuning(options) + ';' + named_option(options, "schedule")) {
     for (const schedule::Choice& choice : schedule::parse_choices(named_option(options, "schedule"))) {
         const std::string kernel = choice.launch.substr(0, choice.launch.rfind('.'));
-        if (std::ranges::count(program.kernels(), kernel) == 0)
+        const auto is_its_source = [&](const std::string& name) {
+            return kernel == name || kernel.starts_with(name + "_gradient_") ||
+                   kernel.starts_with(name + "_before_gradient_");
+        };
+        if (std::ranges::none_of(program.kernels(), is_its_source))
             throw abi::error_at("bad-schedule", {}, "there is no kernel `" + kernel + "` to schedule");
     }
 }

@@ -103,6 +103,20 @@ class Derivatives(CommandTest):
                 self.assertEqual(text.count(" = atomic "), body.count("atomic_add") * 2, text)
                 self.assertNotRegex(text, "variable #32")
 
+    def test_only_a_maximum_that_lasts_has_ties(self):
+        for result, lasts in [("y[i] = exp(x[i] - top) / total", False), ("y = x - top - log(total)", False),
+                              ("y = x - log(total)", True), ("y[i] = exp(x[i] - top) / (total + 1)", True)]:
+            self.program(f"let top = max(x); let total = sum(exp(x - top)); {result};")
+            with self.subTest(result):
+                self.assertEqual("%ties" in self.krn("inspect", "k.krn", "reverse", "--emit", "arrays"), lasts)
+
+    def test_the_halves_share_their_products(self):
+        self.write("k.krn", "kernel k(x: f32[n, n], y: out f32[n, n]) { let h[i, j] = tanh(sum(x[i, p] * x[p, j] for p));"
+                            " y[i, j] = sum(h[i, p] * x[p, j] for p); }")
+        for name, products in ("x", 5), ("x;y;forward", 2), ("x;y;backward", 4):
+            plan = self.krn("inspect", "k.krn", "k", "--grad", name, "n=512", "--target", "sm_90", "--emit", "plan")
+            self.assertEqual(plan.count("\n  call "), products, plan)
+
     def test_elements_that_work_items_share_get_atomics(self):
         for body in ["groups g in 0..2 threads t in 0..64 { y[g * 64 + t] = x[g * 63 + t]; }",
                      "groups g in 0..1 threads t in 0..64 { for j in t..n step 63 { y[t] += x[j]; } }",

@@ -57,6 +57,10 @@ def test_the_call_keeps_its_products_while_they_are_small_enough(more, device):
         kept = [each.zero_() for each in saved if each.dtype == torch.uint8]
         return not found()[0].allclose(wanted[0]), sum(each.numel() for each in kept)
 
+    with refuses("half of a gradient has no gradient: take that of the whole"):
+        more.network._derived("x;u,total;forward").gradient("x")
+    with refuses("the memory for what a gradient keeps must be dense, and aligned to 16 bytes"):
+        more.network._derived("x;u,total;forward")(*np.ones((3, 2, 2)), None, np.zeros(64, np.uint8)[::2])
     is_used, size = kept_and_found(*leaves((40, 3), (3, 3), (40, 3), device=device))
     assert is_used and size >= 2 * 40 * 3 * 8
     assert kept_and_found(*leaves((200, 1), (200, 1), (200, 1), device=device)) == (False, 0)

@@ -170,6 +170,12 @@ void Formula::add(const Instr* instr, Value reached) {
                            ? b.convert(instr->op, operands[0], instr->type)
                            : b.compute(instr->op, operands);
         b.fast = false;
+        // A rounding that changes nothing would hide that the factor is only a copy.
+        if (instr->op == Op::Cast && instr->type == Scalar::F32 && operands[0]->is(Op::Cast))
+            if (Value wide = operands[0]->operands[0]; wide->type == Scalar::F32 && abi::is_float(operands[0]->type) &&
+                                                       is_exact_in(wide, operands[0]->type) &&
+                                                       abi::size_of(operands[0]->type) == 2)
+                terms[instr] = wide;
         break;
     case Kind::Subscript: terms[instr] = b.pure(Kind::Subscript, Scalar::I64, operands); break;
     case Kind::Load: guards[terms[instr] = b.load(instr->type, operands[0], operands[1])] = guard; break;

@@ -148,6 +148,10 @@ private:
             for (Value& operand : instr->operands)
                 if (const auto found = replaced.find(operand); found != replaced.end()) operand = found->second;
             if (instr->kind == Kind::Load && is_compilers(instr->operands[0])) gradients.insert(instr);
+            if (instr->is(Op::Cast) && instr->operands[0]->kind == Kind::Constant) {
+                replaced[instr] = b.cast(instr->operands[0], instr->type);
+                continue;
+            }
             // Adding a gradient to 0 could only change the sign of a zero.
             if (instr->is(Op::Add) && (gradients.contains(before[0]) || gradients.contains(before[1]))) {
                 const auto zero = std::ranges::find_if(
