@@ -1,6 +1,5 @@
 // Schedules as users read and write them.
 #include "compiler/schedule/schedules.hpp"
-#include "runtime/abi/untried.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -24,10 +23,6 @@ public:
         std::set<std::string> obeyed;
         for (skip_spaces(); !rest.empty(); skip_spaces()) {
             if (take(';')) continue;
-            if (rest.starts_with(abi::untried_choice)) {
-                rest.remove_prefix(abi::untried_choice.size());
-                continue;
-            }
             Choice& choice = all.emplace_back();
             choice.launch = word("a kernel's name, as in `softmax.1=rows(team=32)`");
             if (take(':')) choice.target = std::exchange(choice.launch, word("a kernel's name"));

@@ -1,8 +1,9 @@
 """Why a sum of products stays a reduction."""
 
+import re
 import unittest
 
-from harness import CommandTest
+from harness import ROOT, CommandTest
 
 HELPER = "fn unequal(x: f32, y: f32) -> f32 { assert(x != y); return x; }\n"
 HELPER += "fn halved(x: f32) -> f32 { var v = x; while v > 1 { v /= 2; } return v; }\n"
@@ -68,6 +69,20 @@ class Products(CommandTest):
             self.write("k.krn", f"kernel k({parameters}) {{ {body} }}")
             listing = ["inspect", "k.krn", *sizes.split(), "--target", "sm_90", "--emit", "ir"]
             self.assertIn("wgmma", self.krn(*listing))
+
+    def test_nvidia_dequantises_in_pairs(self):
+        for element, weight, packed in [("bf16", "f32(w[j, p])", "fma.rn.bf16x2"),
+                                        ("f16", "f32(f16(i32(w[j, p / 2] >> p % 2 * 4 & 15) - 8) * x[0, 0])", "mul.rn.f16x2")]:
+            self.write("k.krn", f"kernel k(x: {element}[m, d], w: i8[n, d], y: out f32[m, n]) {{\n"
+                                f"y[i, j] = sum(f32(x[i, p]) * {weight} for p in 0..d); }}")
+            self.assertIn(packed, self.krn("inspect", "k.krn", "m=8", "d=1024", "n=512", "--target", "sm_80"))
+
+    def test_one_launch_makes_a_gated_layer_or_keeps_its_sums(self):
+        for kernel, stores in [("gated", 1), ("kept", 2)]:
+            listing = self.krn("inspect", ROOT / "tests/matrix/computed.krn", kernel, "T=bf16", "--target", "sm_90",
+                               "--emit", "arrays")
+            (stage,) = re.findall(r"library \[.*?\n *}", listing, re.S)
+            self.assertEqual((stage.count("= product "), stage.count("store ")), (3 - stores, stores))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
 PATHS = {"automatic": 0, "plain": 1, "panels": 2, "registers": 3, "tiles": 4, "hopper": 5, "streamed": 6, "small": 7}
 LAYOUTS = {"rows": 0, "columns": 1, "repeated": 2}
-# Batches, m, k and n. The larger ones wrap each ring of slabs, and make Hopper take each of its widths.
+# Batches, m, k and n. The larger ones wrap each ring of slabs, and make Hopper take each of its blocks and endings.
 # The deep ones have their sums cut into pieces.
 SMALL = [(1, 0, 3, 5), (1, 5, 0, 20), (0, 20, 4, 20), (1, 1, 1, 1), (3, 17, 5, 19), (1, 129, 67, 7), (1, 9, 33, 131)]
 DEEP = [(1, 11, 1100, 13)]
@@ -29,6 +29,8 @@ WHOLE = [(1, 128, 80, 128)]
 MEDIUM = [(2, 97, 521, 65), (1, 2100, 17, 130), (3, 257, 129, 263), (2, 131, 165, 260), (1, 130, 1111, 132)]
 LARGE = [(1, 1000, 712, 2000), (1, 1000, 333, 3000), (1, 1500, 640, 2800), (2, 2304, 200, 4096), (300, 40, 70, 72)]
 LARGE += [(1, 1536, 1000, 1536), (2, 72, 20011, 200), (1, 16, 70001, 24), (1, 8, 4100, 2056)]
+LARGE += [(1, 1000, 333, 1000), (1, 2000, 300, 4001), (264, 128, 130, 256), (1, 2048, 200, 3072), (1, 100, 300, 8000)]
+LARGE += [(1, 500, 9000, 760)]
 SIZES = {"small": SMALL + WHOLE + DEEP}
 SIZES["medium"] = SIZES["small"] + MEDIUM
 SIZES["large"] = SIZES["medium"] + LARGE

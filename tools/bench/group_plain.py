@@ -25,7 +25,7 @@ def error_of(found: Any, wanted: Any, tolerance: float | None) -> Error:
     return Error(float((found - wanted).norm() / wanted.norm()), limit)
 
 
-def measure(name: str, workload: Callable[..., dict[str, Any]], schedule: str, gpu: Any) -> Iterator[Result]:
+def measure(name: str, workload: Callable[..., dict[str, Any]], gpu: Any) -> Iterator[Result]:
     import krn
 
     work = workload(lambda full, toy=0: full)
@@ -33,7 +33,7 @@ def measure(name: str, workload: Callable[..., dict[str, Any]], schedule: str, g
     wanted = peer(*inputs)
     wanted = list(wanted) if isinstance(wanted, (tuple, list)) else [wanted]
     outputs = [torch.full(each.shape, 77, dtype=each.dtype) for each in wanted]
-    ours = partial(krn.jit(workload.__doc__ or "", schedule=schedule).k, *inputs, *outputs)
+    ours = partial(krn.jit(workload.__doc__ or "").k, *inputs, *outputs)
     ours()
     krn.synchronize()
     errors = [error_of(*pair, work.get("tolerance")) for pair in zip(outputs, wanted)]
@@ -50,7 +50,4 @@ def measure(name: str, workload: Callable[..., dict[str, Any]], schedule: str, g
 for path in sorted(Path(__file__).with_name("plain").glob("*.py")):
     for label, function in vars(importlib.import_module(f"plain.{path.stem}")).items():
         if "kernel k" in (getattr(function, "__doc__", None) or ""):
-            BENCHMARKS.append(Benchmark("plain", label, partial(measure, label, function, "")))
-            if path.stem in ("chains", "products"):
-                name = f"{label}_untried"
-                BENCHMARKS.append(Benchmark("untried", name, partial(measure, name, function, "paths=untried")))
+            BENCHMARKS.append(Benchmark("plain", label, partial(measure, label, function)))

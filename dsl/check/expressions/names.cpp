@@ -11,7 +11,6 @@
 #include "dsl/check/views/views.hpp"
 #include "dsl/resolve/globals.hpp"
 #include "runtime/abi/traits.hpp"
-#include "runtime/abi/untried.hpp"
 
 #include <algorithm>
 
@@ -129,7 +128,6 @@ Value target_member(Context& cx, const Syntax& member) {
         if (word == member.text) return Value::of(truth(cx, flag, member.where));
     for (const auto& [word, number] : numbers)
         if (word == member.text) return literal(cx, Exact::of(static_cast<int64_t>(number)), false, member.where);
-    if (member.text == "_untried") return Value::of(truth(cx, abi::allows_untried(cx.settings), member.where));
     if (member.text == "_tailors") return Value::of(truth(cx, cx.settings.compiles_late, member.where));
     if (member.text == "_differentiated")
         return builtin(cx, {expr::Builtin::Kind::NoGrad}, cx.types.boolean(), member.where);
