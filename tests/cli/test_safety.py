@@ -55,6 +55,13 @@ class Safety(CommandTest):
         self.refuses("run k.krn y=[0,0] at=0", "k.krn:3:",
                      "`a` and `b` share an element, but an `extern fn` works on copies of its arguments")
 
+    def test_a_frame_that_would_overflow_the_stack_is_refused(self):
+        self.kernel("forall i in 0..n { var a = f64(x[i]); const for k in 0..800 {"
+                    "let (b, c, d, e, f, g) = (a + 1, a + 2, a + 3, a + 4, a + 5, a + 6);"
+                    "if n > k { a = (b - c) + (d - e) + (f - g) + 4; } } y[i] = f32(a); }")
+        self.refuses("run k.krn k x=ones:4 y=ones:4 --device cpu --no-optimise --subgroup-size 64", "k.krn:2:",
+                     "bytes of stack, and the limit is 3145728")
+
     def test_checks_that_are_proved_or_reached_need_no_launch_of_their_own(self):
         def entries(body):
             self.kernel(body)

@@ -155,6 +155,8 @@ class Trial:
 
     def gradient_fault(self, program: Program, setting: Setting) -> str | None:
         outcomes = self.runner.run(program, setting)
+        if not setting.optimise and any("bytes of stack" in each for each in outcomes):
+            outcomes = self.runner.run(program, Setting(setting.device))
         results = [each for each in outcomes if not isinstance(each, str)]
         for failure in (each for each in outcomes if isinstance(each, str)):
             if not (LOCATED.match(failure) and "`no_grad`" in failure or LIMIT_OF_DEVICE.match(failure)):

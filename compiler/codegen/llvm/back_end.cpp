@@ -131,8 +131,12 @@ private:
 
 void keep_first(const llvm::DiagnosticInfo* info, void* kept) {
     std::optional<Refusal>& first = *static_cast<std::optional<Refusal>*>(kept);
-    if (first || info->getSeverity() != llvm::DS_Error) return;
-    if (const auto* parsed = llvm::dyn_cast<llvm::DiagnosticInfoSrcMgr>(info)) {
+    const auto* frame = llvm::dyn_cast<llvm::DiagnosticInfoStackSize>(info);
+    if (first || (info->getSeverity() != llvm::DS_Error && !frame)) return;
+    if (frame) {
+        first = {"its values need " + std::to_string(frame->getStackSize()) + " bytes of stack, and the limit is " +
+                 std::to_string(frame->getStackLimit())};
+    } else if (const auto* parsed = llvm::dyn_cast<llvm::DiagnosticInfoSrcMgr>(info)) {
         first = {parsed->getSMDiag().getMessage().str(), parsed->getLocCookie()};
     } else if (const auto* assembly = llvm::dyn_cast<llvm::DiagnosticInfoInlineAsm>(info)) {
         first = {assembly->getMsgStr().str(), assembly->getLocCookie()};

@@ -25,6 +25,8 @@ llvm::Function* declare(Subgroup& subgroup, const std::string& name, llvm::Array
     function->setDoesNotThrow();
     function->addFnAttr("prefer-vector-width", std::to_string(subgroup.vectors.bytes * 8));
     function->addFnAttr("probe-stack", "inline-asm");
+    // The pool's threads have 4 MiB. The back end refuses a larger frame.
+    function->addFnAttr("warn-stack-size", std::to_string(3 << 20));
     builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "entry", function));
     subgroup.unit.lines.begin(*function, builder, subgroup.function.where);
     return function;
