@@ -209,7 +209,7 @@ auto tailor_of(const Function& function, const Kernel& caller, Instance instance
         LibraryCall call = general;
         for (size_t k = 0; k < keys.size(); ++k)
             call.generics[function.parameters[k].variable->name.substr(1)] = std::to_string(keys[k]);
-        const auto source = std::make_shared<Source>(instantiate_library(call, empty.settings, empty.locate));
+        auto source = std::make_shared<Source>(instantiate_library(call, empty.settings, empty.locate));
         Instance made = instance;
         made.source = [source] { return source; };
         made.function = &*std::ranges::find_if(source->program->functions,
