@@ -147,7 +147,7 @@ Value Masks::settle(Value condition, bool wanted, Substitution& to_block, Stage&
     return holds;
 }
 
-std::pair<Value, Value> Masks::cover(Substitution& to_block, Stage& block) {
+std::pair<Value, Value> Masks::cover(Substitution& to_block, Stage& block, const Values& usual) {
     Builder& b = formulas.b;
     Value is_empty = b.boolean(false);
     Value is_full = b.boolean(true);
@@ -155,6 +155,7 @@ std::pair<Value, Value> Masks::cover(Substitution& to_block, Stage& block) {
         if (empties) is_empty = b.either(is_empty, always(condition, !passes, to_block, block, deepest_logic));
         is_full = b.both(is_full, settle(condition, passes, to_block, block, deepest_logic));
     }
+    for (Value condition : usual) is_full = b.both(is_full, settle(condition, true, to_block, block, deepest_logic));
     return {is_empty, is_full};
 }
 

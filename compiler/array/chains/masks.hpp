@@ -19,8 +19,9 @@ public:
     Value leaks;
 
     /// `to_block` puts each index in terms of those of `block`, which run over its rows and its keys. Gives two Bools:
-    /// that no score of the block counts, and that all of `settled` hold in it.
-    std::pair<Value, Value> cover(Substitution& to_block, Stage& block);
+    /// that no score of the block counts, and that all of `settled` hold in it. It settles the `usual`
+    /// conditions too, where it can.
+    std::pair<Value, Value> cover(Substitution& to_block, Stage& block, const Values& usual);
     /// The value that each of these has in a full block. `cover` finds them.
     std::unordered_map<Value, Value> settled;
 

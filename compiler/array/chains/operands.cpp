@@ -1,6 +1,7 @@
 #include "compiler/array/chains/operands.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace krn::array::chains {
 namespace {
@@ -39,14 +40,18 @@ Value is_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value 
 }
 
 /// Whether the lines follow one another at one distance, which the copy engine can take.
-Value is_strided(Formulas& formulas, Builder& host, const Safety& safety, Value load, Value line) {
+Value is_strided(Formulas& formulas, Builder& host, const Safety& safety, Value load, const Values& lines) {
     const Values& position = load->operands[1]->operands;
     const Layout layout = Layout::of(position[0]);
-    Value stride = host.i64(0);
+    const std::optional<size_t> merged = merged_dimension(formulas, load->operands[1], lines);
+    IndexSet others = 0;
+    for (Value line : lines) others |= bit_of(line);
+    if (lines.size() != 1 && !merged) return host.boolean(false);
+    Value stride = merged ? layout.strides[*merged] : host.i64(0);
     for (size_t d = 0; d < layout.shape.size(); ++d) {
         Value subscript = position[d + 1];
-        if ((formulas.depends(subscript) & bit_of(line)) == 0) continue;
-        if (!rest_of(formulas, subscript, line) || !safety.is_inside(subscript, layout.shape[d]))
+        if ((formulas.depends(subscript) & others) == 0 || (merged && d <= *merged && d + lines.size() > *merged)) continue;
+        if (merged || !rest_of(formulas, subscript, lines[0]) || !safety.is_inside(subscript, layout.shape[d]))
             return host.boolean(false);
         stride = host.add(stride, layout.strides[d]);
     }
@@ -83,6 +88,23 @@ Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Va
     return moving == 1 ? holds : host.boolean(false);
 }
 
+std::optional<size_t> merged_dimension(const Formulas& formulas, Value position, const Values& indices) {
+    const auto subscripts = std::span(position->operands).subspan(1);
+    const auto run = std::ranges::search(subscripts, indices);
+    if (indices.size() < 2 || run.empty()) return std::nullopt;
+    const Layout layout = Layout::of(position->operands[0]);
+    const auto first = static_cast<size_t>(run.begin() - subscripts.begin());
+    for (size_t d = first; d < first + indices.size(); ++d) {
+        if (layout.shape[d] != formulas.extent(subscripts[d])) return std::nullopt;
+        if (d == first) continue;
+        Value outer = layout.strides[d - 1];
+        const bool follows_on = layout.strides[d]->integer() == 1 ? outer == layout.shape[d]
+            : outer->is(Op::Mul) && std::ranges::is_permutation(outer->operands, std::array{layout.shape[d], layout.strides[d]});
+        if (!follows_on) return std::nullopt;
+    }
+    return first + indices.size() - 1;
+}
+
 Value on_host(Formulas& formulas, Builder& host, Value formula) {
     Cloner cloner(host);
     const Location where = host.where;
@@ -111,7 +133,7 @@ OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety,
     if (!formulas.owns(load) || load->kind != Kind::Load) return layout;
     Value aligned = is_aligned(formulas, host, safety, load, along);
     if (aligned->integer() == 0) return layout;
-    Value strided = present->integer() == 1 && lines.size() == 1 ? is_strided(formulas, host, safety, load, lines[0])
+    Value strided = present->integer() == 1 ? is_strided(formulas, host, safety, load, lines)
                                                                  : host.boolean(false);
     Value best = host.select(strided, host.i64(OperandLayout::Strided), host.i64(OperandLayout::Aligned));
     return {host.select(aligned, best, layout.lies), load, present};

@@ -112,7 +112,14 @@ public:
         Values alike;
         std::ranges::copy_if(batch, std::back_inserter(alike), [&](Value index) { return (surveyed & bit_of(index)) == 0; });
         std::erase_if(batch, [&](Value index) { return (surveyed & bit_of(index)) == 0; });
-        batch.insert(batch.end(), alike.begin(), alike.end());
+        // So are those that have the same bias, which they then find in the cache.
+        IndexSet biased = 0;
+        for (Value part : parts_of_steps()) {
+            const IndexSet own = formulas.depends(part);
+            if (part->kind == Kind::Load && (own & bit_of(sweep.key)) != 0 && (own & moving) != bit_of(sweep.key)) biased |= own;
+        }
+        for (const bool first : {true, false})
+            std::ranges::copy_if(alike, std::back_inserter(batch), [&](Value index) { return ((biased & bit_of(index)) != 0) == first; });
         call.batches = count(batch);
         call.rows = count(rows);
         call.keys = count({sweep.key});
@@ -128,7 +135,6 @@ public:
         if (sweep.twin) return describe_twins(masks, layouts);
         add_steps(masks, is_alone);
         add_finishes();
-        require_short();
         Value rate = sweep.rate ? on_host(formulas, host, sweep.rate) : host.real(sweep.type, 1);
         require(is_moderate(host, rate));
         call.scalars = scalars({rate, host.real(sweep.type, masks.floor), call.batches, call.rows, call.keys,
@@ -163,6 +169,7 @@ private:
     std::vector<Group> groups;
     Values aligned; ///< The Subscripts that `are_results_aligned` speaks of.
     Value misaligned = nullptr; ///< The host's 1 or 0.
+    Values usual; ///< Conditions that hold in most blocks, which then need not compute them.
     Value top = nullptr;
     /// Where a scale that may be negative has left the level, the library's score: the product with that scale's sign.
     Value flipped = nullptr;
@@ -274,6 +281,7 @@ private:
         Value none = b.constant(Scalar::I32, INT32_MAX);
         Value hold = b.boolean(true);
         for (const Instr* check : deferred) hold = b.both(hold, check->operands[0]);
+        usual.push_back(hold);
         Value failed = sweep.add_leaf(formulas, Op::Min, b.select(hold, none, b.cast(sweep.key, Scalar::I32)));
         sweep.leaves.back().start = none;
         Substitution there{formulas, {{sweep.key, b.select(b.eq(failed, none), b.i64(0), b.cast(failed, Scalar::I64))}}};
@@ -410,13 +418,19 @@ private:
             substitution.known[indices[0]] = indices.size() == 1 ? position : b.cast(rest, Scalar::I64);
     }
 
+    /// Where the batch lies in memory as one dimension, it need not be divided into its indices.
+    void merge_batch(Value position, Value in_batch, Values& subscripts) {
+        const std::optional<size_t> last = merged_dimension(formulas, position, batch);
+        for (size_t k = 0; last && k < batch.size(); ++k) subscripts[*last - k] = k == 0 ? in_batch : b.i64(0);
+    }
+
     /// `of_rows` may give the rows' indices, in place of `row`.
     Substitution at(Value in_batch, Value row, Value key, const Values& of_rows = {}) {
-        Substitution substitution{formulas, {{sweep.key, key}}, [this](Substitution& self, Value value) {
-                                      const auto result = sweep.results.find(value);
-                                      return result == sweep.results.end() ? safety.position(self, value)
-                                                                           : self(result->second);
-                                  }};
+        Substitution substitution{formulas, {{sweep.key, key}}, [this, in_batch](Substitution& self, Value value) {
+            const auto result = sweep.results.find(value);
+            if (result != sweep.results.end()) return self(result->second);
+            return safety.position(self, value, [&](Values& subscripts) { merge_batch(value, in_batch, subscripts); });
+        }};
         if (flipped) substitution.known[products[0].score] = b.select(is_negative, b.compute(Op::Neg, {flipped}), flipped);
         split(substitution, batch, in_batch);
         split(substitution, rows, row);
@@ -478,6 +492,22 @@ private:
         return layouts;
     }
 
+    /// The parts of what is computed for each score.
+    Values parts_of_steps() const {
+        Values all;
+        for (Value formula : {sweep.level, sweep.weight, sweep.twin ? sweep.twin->weight : nullptr})
+            if (formula) all.push_back(formula);
+        for (const Sweep::Leaf& leaf : sweep.leaves) all.push_back(leaf.term);
+        return formulas.parts_of(all);
+    }
+
+    /// What would put a subscript in range, unless it is known to be.
+    Values bounds(Value position, size_t d) {
+        Value subscript = position->operands[d + 1];
+        Value size = Layout::of(position->operands[0]).shape[d];
+        return safety.is_inside(subscript, size) ? Values() : Values{b.le(b.i64(0), subscript), b.lt(subscript, size)};
+    }
+
     /// `cover`, `leaks` and `shows`.
     void add_cover(Masks& masks) {
         const Values given{parameter(), parameter(), parameter(), parameter(), parameter()};
@@ -494,8 +524,12 @@ private:
             of_rows.push_back(index == rows[0] ? run(first, b.add(b.sub(last, first), b.i64(1)))
                                                : run(b.i64(0), formulas.extent(index)));
         }
+        for (Value part : parts_of_steps())
+            for (size_t d = 0; part->kind == Kind::Subscript && d + 1 < part->operands.size(); ++d)
+                if (const Values both = bounds(part, d); (formulas.depends(part->operands[d + 1]) & on_memory) == 0)
+                    usual.insert(usual.end(), both.begin(), both.end());
         Substitution to_block = at(given[0], given[1], run(given[3], given[4]), of_rows);
-        const auto [is_empty, is_full] = masks.cover(to_block, block);
+        const auto [is_empty, is_full] = masks.cover(to_block, block, usual);
         const auto code = [&](int64_t number) { return b.constant(Scalar::I32, number); };
         call.routines.push_back(
             {scalars(given),
@@ -528,32 +562,75 @@ private:
         return all;
     }
 
-    /// `point` is the batch, the row, the column, and whether the results are aligned.
+    /// `point` is the batch, the row and the column.
     Substitution at_result(const Values& point) {
-        const auto at_column = [&](Value column) {
-            Substitution there = at(point[0], point[1], b.i64(0));
-            if (sweep.column) there.known[sweep.column] = column;
-            if (sweep.twin) there.known[sweep.twin->column] = column;
-            return there;
-        };
-        Substitution here = at_column(point[2]);
-        Substitution first = at_column(b.i64(0));
-        for (Value position : aligned) {
-            // What is added is 0. Without it LLVM may drop the mask as idle, and later fail to see the alignment.
-            Value shown = b.add(b.compute(Op::And, {b.add(first(position), misaligned), b.i64(-result_run)}), point[2]);
-            Value plain = at_column(point[2])(position);
-            here.known[position] = b.select(point[3], shown, plain);
-        }
+        Substitution here = at(point[0], point[1], b.i64(0));
+        if (sweep.column) here.known[sweep.column] = point[2];
+        if (sweep.twin) here.known[sweep.twin->column] = point[2];
         return here;
+    }
+
+    /// Those of the finish's effects that are made for each column. They take `totals` for the second products' elements.
+    Block column_effects(Substitution& here, const Values& totals) {
+        Block effects;
+        here.known[sweep.total] = totals[0];
+        if (sweep.twin) here.known[sweep.twin->total] = totals[1];
+        for (Instr* effect : sweep.stores) {
+            if (!has_column(effect)) continue;
+            Values operands = here(effect->operands);
+            if (effect->kind == Kind::Store && abi::size_of(operands[2]->type) == 2)
+                operands[2] = roughened(formulas, operands[2], totals, {});
+            effects.push_back(formulas.effect(effect, operands));
+        }
+        return effects;
+    }
+
+    /// `finish` and `finish_run`. Their parameters are the totals, `others` and the place.
+    void add_column_finishes(const std::vector<Typed>& others) {
+        const Values point{parameter(), parameter(), parameter()};
+        const auto add = [&](size_t columns) {
+            std::vector<Typed> parameters(sweep.twin ? 2 : 1, Typed{abi::DataType::of(sweep.type), {}});
+            std::vector<Block> effects;
+            Substitution first = at_result({point[0], point[1], b.i64(0)});
+            for (size_t c = 0; c < columns; ++c) {
+                Value column = b.add(point[2], b.i64(static_cast<int64_t>(c)));
+                Substitution here = at_result({point[0], point[1], column});
+                // `misaligned` is 0. Without it LLVM may drop the mask as idle, and later fail to see the alignment.
+                for (Value position : columns > 1 ? aligned : Values())
+                    here.known[position] = b.add(b.compute(Op::And, {b.add(first(position), misaligned), b.i64(-result_run)}), column);
+                Values totals;
+                for (Typed& each : parameters) totals.push_back(each.leaves.emplace_back(parameter(sweep.type)));
+                effects.push_back(column_effects(here, totals));
+            }
+            Routine routine{parameters};
+            routine.parameters.insert(routine.parameters.end(), others.begin(), others.end());
+            for (Value each : point) routine.parameters.push_back(scalar(each));
+            // Stores to one array become one instruction only if no others stand between them.
+            for (size_t k = 0; k < effects[0].size(); ++k)
+                for (const Block& each : effects) routine.effects.push_back(each[k]);
+            routine.loads_first = true;
+            call.routines.push_back(std::move(routine));
+        };
+        add(1);
+        require_short();
+        add(result_run);
     }
 
     /// `point` is the batch, the row, the key, and whether the masks apply.
     Substitution at_score(const Masks& masks, const Values& point) {
         Substitution here = at(point[0], point[1], point[2]);
-        here.rule = [this, &masks, applies = point[3], plain = here](Substitution& self, Value value) mutable {
-            const auto settled = masks.settled.find(value);
-            return settled == masks.settled.end() ? safety.position(self, value)
-                                                  : b.select(applies, plain(value), settled->second);
+        here.rule = [this, &masks, point, plain = here](Substitution& self, Value value) mutable {
+            if (const auto settled = masks.settled.find(value); settled != masks.settled.end())
+                return b.select(point[3], plain(value), settled->second);
+            const auto is_settled = [&](Value bound) {
+                return masks.settled.contains(bound) && masks.settled.at(bound)->integer() == 1;
+            };
+            return safety.position(self, value, [&](Values& subscripts) {
+                for (size_t d = 0; d < subscripts.size(); ++d)
+                    if (std::ranges::all_of(bounds(value, d), is_settled))
+                        subscripts[d] = b.select(point[3], subscripts[d], self(value->operands[d + 1]));
+                merge_batch(value, point[0], subscripts);
+            });
         };
         return here;
     }
@@ -570,10 +647,7 @@ private:
         // The last of the routines so far is `shows`.
         call.routines.back() = {scalars({scores[0], scores[1], point[0], point[1], point[2], point[3]}),
                                 record("Weights", weights, {"first", "second"})};
-        Substitution here = at_result(point);
-        call.routines.push_back(
-            {scalars({sweep.total, sweep.twin->total, point[0], point[1], point[2], point[3]}), std::nullopt, here(sweep.stores)});
-        require_short();
+        add_column_finishes({});
         call.module = "std.chain.hopper.twins";
         call.generics = {{"SKIPS", call.generics.at("SKIPS")}, {"ONE_LEFT", call.generics.at("ONE_LEFT")},
                          {"PRODUCTS", std::to_string(products.size())}};
@@ -629,22 +703,16 @@ private:
         }
     }
 
-    /// `finish` and `finish_row`.
+    /// `finish_row`, and then the others.
     void add_finishes() {
-        const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
-        Substitution here = at_result(point);
+        const Values point{parameter(), parameter()};
+        Substitution here = at(point[0], point[1], b.i64(0));
         const Typed own = rest_of(&Sweep::Leaf::own);
-        Routine element{{scalar(sweep.total), scalar(top), own, scalar(point[0]), scalar(point[1]), scalar(point[2]), scalar(point[3])}};
         Routine row{{scalar(top), own, scalar(point[0]), scalar(point[1])}};
-        for (Instr* effect : sweep.stores) (has_column(effect) ? element : row).effects.push_back(here(effect));
-        for (Instr*& effect : element.effects) {
-            Values operands = effect->operands;
-            if (effect->kind != Kind::Store || abi::size_of(operands[2]->type) != 2) continue;
-            operands[2] = roughened(formulas, operands[2], {sweep.total}, {});
-            effect = formulas.effect(effect, operands);
-        }
-        call.routines.push_back(std::move(element));
+        for (Instr* effect : sweep.stores)
+            if (!has_column(effect)) row.effects.push_back(here(effect));
         call.routines.push_back(std::move(row));
+        add_column_finishes({scalar(top), own});
     }
 };
 

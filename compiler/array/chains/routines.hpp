@@ -6,7 +6,7 @@
 
 namespace krn::array::chains {
 
-/// A scalar or a struct.
+/// A scalar or a struct. As a parameter, it may be several scalars in a row.
 struct Typed {
     abi::DataType type;
     Values leaves;
@@ -17,6 +17,7 @@ struct Routine {
     std::vector<Typed> parameters;
     std::optional<Typed> result;
     Block effects = {};
+    bool loads_first = false; ///< All that the effects use is computed before any of them.
 };
 
 struct SweepCall {

@@ -78,7 +78,7 @@ Value Safety::with_factors(Value size, unsigned room) const {
     return formulas.b.mul(with_factors(size->operands[0], room - 1), with_factors(size->operands[1], room - 1));
 }
 
-Value Safety::position(Substitution& substitution, Value value) const {
+Value Safety::position(Substitution& substitution, Value value, const std::function<void(Values&)>& amend) const {
     Builder& b = formulas.b;
     if (value->kind == Kind::Load && formulas.owns(value) && value->operands[0]->kind == Kind::Table) {
         Value table = value->operands[0];
@@ -95,6 +95,7 @@ Value Safety::position(Substitution& substitution, Value value) const {
         layout.strides[d] = with_factors(layout.strides[d], abi::max_rank);
     }
     layout.offset = with_factors(layout.offset, abi::max_rank);
+    if (amend) amend(subscripts);
     return layout.position(b, subscripts);
 }
 

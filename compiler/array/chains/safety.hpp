@@ -21,7 +21,8 @@ public:
     Instr* remaining(const Formulas::Guarded& check) const;
     bool is_inside(Value subscript, Value size) const { return inside.contains({subscript, size}); }
     /// A rule for a Substitution: it turns Subscripts into arithmetic, in which one that is out of range counts as 0.
-    Value position(Substitution& substitution, Value value) const;
+    /// `amend` may first change the subscripts.
+    Value position(Substitution& substitution, Value value, const std::function<void(Values&)>& amend = {}) const;
 
 private:
     Formulas& formulas;

@@ -12,9 +12,13 @@ namespace {
 void pass_routine(Handover& handover, const Formulas& formulas, const Routine& routine) {
     Piece piece(formulas.kernel);
     for (const auto& [type, leaves] : routine.parameters) {
-        const Values own = piece.parameter(type);
+        // Each of several scalars is a parameter.
+        Values own;
+        while (own.size() < leaves.size()) std::ranges::copy(piece.parameter(type), std::back_inserter(own));
         for (size_t k = 0; k < own.size(); ++k) piece.copy.copies[leaves[k]] = own[k];
     }
+    for (const Instr* effect : routine.loads_first ? routine.effects : Block())
+        for (Value operand : effect->operands) formulas.write(piece.copy, operand);
     for (Instr* effect : routine.effects) formulas.write(piece.copy, effect);
     if (routine.result) {
         Values leaves;
