@@ -78,16 +78,18 @@ class Portable(CommandTest):
             np.testing.assert_array_equal(y[2:], [-math.inf, math.nan, math.nan, 1])
 
     def test_what_differs_between_devices_is_refused(self):
-        size = "is refused under `--fp portable`, since devices differ in the size of a sub-group"
+        size = ("is refused under `--fp portable`, since devices differ in the size of a sub-group; work with the whole "
+                "group, or fix a `@subgroup_size` that the target can run")
         for source, message in [
             (GROUPS.format("y[t] = subgroup_sum(y[t]);"), "`subgroup_sum` " + size),
             (GROUPS.format("y[t] = shuffle(y[t], 0);"), "`shuffle` " + size),
             (GROUPS.format("y[t] = f32(lane);"), "`lane` " + size),
             (GROUPS.format("y[t] = W;") + "\nconst W = subgroup_size;", "`W` " + size),
             ("@subgroup_size(64) " + GROUPS.format("y[t] = f32(ballot(t > 1));"), "`ballot` " + size),
-            (FORALL.format("y[i] = target.sm;"), "`target.sm` is refused under `--fp portable`, since it differs between devices"),
+            (FORALL.format("y[i] = target.sm;"), "`target.sm` is refused under `--fp portable`, since it differs between "
+             "devices; read it under `const if !target.portable`"),
             (FORALL.format('asm("exit;", "");'), "`asm` is refused under `--fp portable`, since other devices do not have it"),
-            ("import std.matrix; " + GROUPS.format("matrix.mma(y, y, y);"), "each matrix unit rounds in its own way"),
+            ("import std.matrix; " + GROUPS.format("matrix.mma(y, y, y);"), "each matrix unit rounds in its own way; write a `sum`"),
             (FORALL.format("z[i] = atomic_add(y[0], 1);"), ATOMIC + "its result is used"),
             (FORALL.format("atomic_add(y[0], y[n - 1]);"), ATOMIC + "the launch also uses that array in another way"),
             (FORALL.format("atomic_add(y[0], 1, order: release);"), ATOMIC + "it has an `order` or the system's `scope`"),
@@ -101,6 +103,19 @@ class Portable(CommandTest):
     def test_webgpu_refuses_it(self):
         self.refuses("compile saxpy.krn --fp portable --target wgsl -o k.krnb", "saxpy.krn:2:",
                      "WebGPU refuses `--fp portable`, since it leaves subnormals and the last place of a division open")
+
+    def test_functions_that_work_in_f64_need_it(self):
+        self.write("k.krn", FORALL.format("y[i] = tgamma(y[i]);"))
+        self.refuses("compile k.krn --fp portable --target wgsl -o k.krnb", "k.krn:2:",
+                     "under `--fp portable` this function works in `f64`, which the device lacks")
+
+    def test_a_cluster_holds_a_long_row(self):
+        self.write("k.krn", "kernel k(x: f32[m, n], y: out f32[m, n]) {\n"
+                            "    let total[i] = sum(x[i, j] for j);\n    y[i, j] = x[i, j] / total[i];\n}")
+        inspect = "inspect k.krn m=999 n=50001 --fp portable --target"
+        self.assertIn("held in the registers of 8 groups", self.krn(*inspect.split(), "sm_90", "--emit", "plan"))
+        self.refuses(inspect + " sm_80 --schedule k.1=tree(team=256,depth=16,held=8)",
+                     "these rows cannot be held by a cluster of that size")
 
     def test_a_fixed_size_of_sub_group_and_a_test_of_the_mode_are_allowed(self):
         self.write("k.krn", "@subgroup_size(32) " + GROUPS.format(

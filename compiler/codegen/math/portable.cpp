@@ -29,8 +29,8 @@ constexpr unsigned global_space = 1;
 
 [[noreturn]] void refuse(const Instruction& instruction) {
     std::string text;
-    llvm::raw_string_ostream(text) << "cannot transcribe libclc's `" << instruction << "`";
-    fail_internally(text);
+    llvm::raw_string_ostream(text) << instruction;
+    fail_internally("cannot transcribe libclc's `" + text + "`");
 }
 
 Scalar scalar_of(const llvm::Type* type, bool is_signed = false) {

@@ -115,7 +115,7 @@ void list_teams(const Job& job, const Survey& survey, uint32_t width, Candidates
         held.held = cluster;
         candidates.push_back({held, always});
     }
-    const uint32_t depth = survey.depth(width > 1 ? 4 : 8, width);
+    const uint32_t depth = survey.depth(width > 1 ? 4 : job.in_pieces && !job.machine.has_cores() ? 16 : 8, width);
     const uint32_t lanes = largest_team(job, job.target.subgroup_size);
     const bool is_long = survey.sweeps > 1 && survey.may_hold(job);
     Tree whole = with_team(job, largest_team(job, is_long || job.joins ? 1024 : block_threads), width, depth);

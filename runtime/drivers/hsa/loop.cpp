@@ -50,7 +50,7 @@ LoopQueue::LoopQueue(Gpu& gpu)
     // A profiler puts a signal of its own in a doorbell's place, and some drivers map doorbells for the host alone.
     if (bell.kind != AMD_SIGNAL_KIND_DOORBELL || !look_up(reinterpret_cast<Address>(bell.hardware_doorbell_ptr)) ||
         state.hsa_queue.size < ring_packets)
-        throw std::runtime_error("the GPU cannot write to its own queues");
+        throw std::exception();
     new (described.get()) QueueForDevice{state.hsa_queue.base_address, state.hsa_queue.size, &state.write_dispatch_id,
                                          &state.read_dispatch_id, bell.hardware_doorbell_ptr};
 }

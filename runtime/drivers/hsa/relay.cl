@@ -25,7 +25,7 @@ typedef struct {
 } Queue;
 
 typedef struct {
-    global const ulong* stop;
+    global ulong* stop; // The next word counts the rounds.
     global uint* failed;
     global const uint* interrupts;
     ulong interrupts_seen;
@@ -77,6 +77,7 @@ __attribute__((reqd_work_group_size(RELAY_THREADS, 1, 1))) kernel void start(glo
 /// It runs on the loop's queue, at the end of each round.
 __attribute__((reqd_work_group_size(RELAY_THREADS, 1, 1))) kernel void relay(global Queue* queue, global const Round* round) {
     const bool is_over = *round->stop != 0 || *round->failed != 0;
+    if (__builtin_amdgcn_workitem_id_x() == 0) ++round->stop[1];
     // The host may change it between two threads' reads.
     const uint interrupts = __builtin_amdgcn_readfirstlane(LOAD(round->interrupts, __ATOMIC_RELAXED));
     const bool is_interrupted = !is_over && interrupts != (uint)round->interrupts_seen;

@@ -55,7 +55,7 @@ kernel void pass_the_turn(global uint* state) {
     __scoped_atomic_store_n(&state[1], ticket + 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_DEVICE);
 }
 
-kernel void count_round(global ulong* words) { words[0] = ++words[1] >= words[2]; }
+kernel void count_round(global ulong* words) { words[0] = words[1] + 1 >= words[2]; }
 
 kernel void wait_for_host(global uint* flag) {
     while (__scoped_atomic_load_n(flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_SYSTEM) == 0) {}

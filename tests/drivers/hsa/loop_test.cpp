@@ -10,7 +10,7 @@ namespace {
 
 class HsaLoop : public Hsa {
 protected:
-    /// In pinned memory. `count_round` sets `stop` once `rounds` reaches `wanted`.
+    /// In pinned memory. The relay counts `rounds`, and `count_round` sets `stop` in the one that is `wanted`.
     struct Words {
         uint64_t stop = 0;
         uint64_t rounds = 0;
