@@ -26,7 +26,7 @@ public:
         if (code.band) return run_band();
         if (schedule.cluster > 1) cluster.emplace(e, schedule.cluster, exchanges());
         code.all_rows ? locate_several() : locate(cluster ? b.i64(schedule.cluster) : pieces());
-        emit();
+        code.shares_long_ranges ? run_ranges() : emit();
     }
 
 private:
@@ -44,6 +44,7 @@ private:
     /// If the row is peeled: this thread's column before the first vector or after the last, and whether it has one.
     Value loose_column = nullptr;
     Value has_loose_column = nullptr;
+    Value is_long = nullptr; ///< A variable, while small teams take ragged ranges.
 
     void locate_piece() override;
     Totals sweep() override {
@@ -79,7 +80,7 @@ private:
     void join_cluster(Totals& totals);
     void join_lanes(Totals& totals);
     Totals sweep_ranges();
-    Values share_long_range(const Stage& stage, Value leader);
+    void run_ranges();
 };
 
 void RowSweeps::locate(Value pieces) {
@@ -361,51 +362,41 @@ void RowSweeps::join_lanes(Totals& totals) {
     totals = read(variables);
 }
 
-// A team leaves a range that is far longer than the host guessed to its whole group.
 Sweeps::Totals RowSweeps::sweep_ranges() {
+    Point point = rows[0];
+    point.push_back(member);
     Totals totals;
-    for (const Stage* stage : reductions()) {
-        const Totals total = variables_for({{part(*stage, Stage::Identity)}});
-        Value is_long = b.variable(Scalar::Bool);
-        // Only a schedule that was asked for has too few threads for the lanes.
-        Value has_lanes = b.le(extents[across], team());
-        b.set(is_long, b.both(is_real, b.negate(has_lanes)));
-        e.when(b.both(b.both(is_real, has_lanes), b.lt(member, extents[across])), [&] {
-            Point point = rows[0];
-            point.push_back(member);
-            assign(total[0][0], share_of_short_range(e, *stage, point, is_long));
-        });
-        for_each_thread_that(e, b.both(b.get(is_long), b.eq(member, b.i64(0))), [&](Value leader) {
-            const Values whole = share_long_range(*stage, leader);
-            e.when(b.eq(e.thread(), leader), [&] { assign(total[0][0], whole); });
-        });
-        totals.push_back(read(total)[0]);
-    }
-    return totals;
+    for (const Stage* stage : reductions())
+        totals.push_back({is_long ? part(*stage, Stage::Identity) : share_of_long_range(e, *stage, point)});
+    if (!is_long) return totals;
+    totals = variables_for(totals);
+    e.when(b.both(b.both(is_real, b.negate(b.get(is_long))), b.lt(member, extents[across])), [&] {
+        for (size_t s = 0; const Stage* stage : reductions())
+            assign(totals[s++][0], share_of_short_range(e, *stage, point, is_long));
+    });
+    is_real = b.both(is_real, b.negate(b.get(is_long)));
+    return read(totals);
 }
 
-Values RowSweeps::share_long_range(const Stage& stage, Value leader) {
+// A team leaves a row whose range is far longer than the host guessed, and the whole group takes it afterwards.
+void RowSweeps::run_ranges() {
+    is_long = b.variable(Scalar::Bool);
+    // Only a schedule that was asked for has too few threads for the lanes.
+    b.set(is_long, b.both(is_real, b.lt(team(), extents[across])));
+    e.scoped([&] { emit(); });
+    Value leads_long = b.both(b.get(std::exchange(is_long, nullptr)), b.eq(member, b.i64(0)));
     const size_t outer = task.outer_axes;
     Value count = e.bounded(b.product(e.extents_of(0, outer, {})), most);
-    Value teams = e.split(b.i64(schedule.threads), team_bits).second;
-    Value row = e.bounded(b.add(b.mul(e.group(0), teams), e.split(leader, team_bits).second), most);
-    Point point(outer);
-    e.unflatten(point, 0, outer, {}, e.below(b.min(row, b.sub(count, b.i64(1))), count));
-    point.push_back(e.thread());
-    const int64_t lanes = e.function.subgroup_size;
-    const int64_t parts = schedule.threads / lanes;
-    Values leaves = across_lanes(stage, share_of_long_range(e, stage, point), lanes);
-    Values slots;
-    for (Value leaf : leaves) {
-        slots.push_back(e.share(parts * abi::size_of(leaf->type), "totals"));
-        e.when(b.eq(b.rem(e.thread(), b.i64(lanes)), b.i64(0)),
-               [&] { b.store(slots.back(), b.div(e.thread(), b.i64(lanes)), leaf); });
-    }
-    b.emit(Kind::Barrier, Scalar::Void);
-    for (size_t k = 0; k < leaves.size(); ++k)
-        leaves[k] = b.load(leaves[k]->type, slots[k], b.rem(e.thread(), b.i64(parts)));
-    b.emit(Kind::Barrier, Scalar::Void);
-    return across_lanes(stage, leaves, parts);
+    Value own_bits = std::exchange(team_bits, b.i64(std::countr_zero(schedule.threads)));
+    member = e.thread();
+    is_real = b.boolean(true);
+    for_each_thread_that(e, leads_long, [&](Value leader) {
+        Value teams = e.split(b.i64(schedule.threads), own_bits).second;
+        Value row = e.bounded(b.add(b.mul(e.group(0), teams), e.split(leader, own_bits).second), most);
+        e.unflatten(rows[0], 0, outer, {}, e.below(b.min(row, b.sub(count, b.i64(1))), count));
+        emit();
+        b.emit(Kind::Barrier, Scalar::Void);
+    });
 }
 
 } // namespace
