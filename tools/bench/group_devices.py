@@ -41,6 +41,11 @@ def milliseconds(stream: krn.Stream, call: Action) -> float:
     return stream.record().milliseconds_since(start) / CALLS
 
 
+def medians(timers: list[Callable[[], float]]) -> list[float]:
+    """They take turns."""
+    return [statistics.median(times) for times in zip(*([timer() for timer in timers] for _ in range(ROUNDS)))]
+
+
 def beside_cuda(label: str, device: krn.Device, target: float) -> Iterator[Result]:
     module = krn.jit_file(HERE / "kernels/devices.krn")
     for name, (kernel, shape, reference) in WORK.items():
@@ -55,7 +60,7 @@ def beside_cuda(label: str, device: krn.Device, target: float) -> Iterator[Resul
             errors.append(distance(torch.tensor(y.__array__()), wanted))
             timers.append(partial(milliseconds, stream, call))
         torch.cuda.synchronize()
-        ours, cuda = map(statistics.median, zip(*([timer() for timer in timers] for _ in range(ROUNDS))))
+        ours, cuda = medians(timers)
         yield Result(f"{name}, {label}", ours, {"krn on CUDA": cuda}, target, Error(max(errors), 1e-5))
 
 

@@ -6,6 +6,7 @@
 #include "compiler/targets/nvptx/clusters.hpp"
 
 #include "runtime/abi/message.hpp"
+#include "runtime/abi/targets/nvptx.hpp"
 
 #include <fmt/format.h>
 
@@ -61,6 +62,8 @@ std::vector<uint32_t> warp_sizes(uint32_t /*version*/) { return {32}; }
 
 std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t subgroup_size) {
     if (!name.starts_with("sm_")) return std::nullopt;
+    if (llvm::StringRef chip = name; chip.consume_back(abi::nvptx::opencl_ending) && !chip.contains('-'))
+        return abi::nvptx::under_opencl(find_target(chip.str(), subgroup_size));
     std::vector<std::string> names;
     for (const Chip& chip : chips) {
         names.push_back(chip.name());
@@ -82,7 +85,8 @@ std::optional<abi::Capabilities> find_chip(const std::string& name, uint32_t sub
 abi::Capabilities lesser_chip(const abi::Needs& needs, abi::Capabilities target) {
     const auto after = [&](std::initializer_list<const char*> names) {
         for (const char* name : names)
-            if (auto chip = find_target(name); chip.version > target.version) return chip;
+            if (auto chip = find_target(name); chip.version > target.version)
+                return abi::nvptx::is_for_opencl(target) ? abi::nvptx::under_opencl(chip) : chip;
         return target;
     };
     if (needs.is_for_few_chips) return after({"sm_100", "sm_120"});

@@ -129,6 +129,8 @@ Value target_member(Context& cx, const Syntax& member) {
     for (const auto& [word, number] : numbers)
         if (word == member.text) return literal(cx, Exact::of(static_cast<int64_t>(number)), false, member.where);
     if (member.text == "_tailors") return Value::of(truth(cx, cx.settings.compiles_late, member.where));
+    if (member.text == "_has_clusters")
+        return Value::of(truth(cx, target.traits().machine(target).largest_cluster > 1, member.where));
     if (member.text == "_differentiated")
         return builtin(cx, {expr::Builtin::Kind::NoGrad}, cx.types.boolean(), member.where);
     if (member.text != "processors")

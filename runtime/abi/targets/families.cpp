@@ -1,5 +1,7 @@
 #include "runtime/abi/targets/families.hpp"
 
+#include "runtime/abi/targets/nvptx.hpp"
+
 #include "runtime/abi/wide_atomics.hpp"
 
 #include <algorithm>
@@ -21,7 +23,8 @@ std::span<const Traits* const> all_traits() { return families; }
 
 const MachineModel& Traits::machine(const Capabilities& target) const {
     const auto later = std::ranges::upper_bound(machines.subspan(1), target.version, {}, &MachineModel::version);
-    return *std::prev(later);
+    return this == &nvptx_traits && nvptx::is_for_opencl(target) ? nvptx::under_opencl(*std::prev(later))
+                                                                 : *std::prev(later);
 }
 
 bool has_wide_atomics(const Capabilities& target) { return target.family != Family::Wgsl; }

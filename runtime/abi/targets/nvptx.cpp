@@ -1,5 +1,8 @@
+#include "runtime/abi/targets/nvptx.hpp"
+
 #include "runtime/abi/targets/families.hpp"
 
+#include <array>
 #include <charconv>
 
 namespace krn::abi {
@@ -15,10 +18,14 @@ bool loads(std::string_view architecture, const Capabilities& device) {
 }
 
 bool suits(const Capabilities& code, const Capabilities& device, std::span<const uint32_t> /*subgroup_sizes*/) {
+    const bool may_have_clusters = code.traits().machine(code).largest_cluster > 1;
+    if (may_have_clusters && nvptx::is_for_opencl(device)) return false;
     return code.version <= device.version && loads(code.name, device);
 }
 
-uint32_t rank(const Capabilities& code) { return 2 * code.version + code.name.ends_with('a'); }
+uint32_t rank(const Capabilities& code) {
+    return 4 * code.version + 2 * code.name.ends_with('a') + !nvptx::is_for_opencl(code);
+}
 
 ImageNeeds needs(std::string_view ptx) {
     constexpr std::string_view directive = "\n.target ";
@@ -42,7 +49,24 @@ constexpr MachineModel machines[] = {
     {120, "RTX 5090", 170, 1536, 256, 100, 128, 128, 1792, 8},
 };
 
+constexpr auto machines_without_clusters = [] {
+    auto all = std::to_array(machines);
+    for (MachineModel& machine : all) machine.largest_cluster = 1;
+    return all;
+}();
+
 } // namespace
+
+// The hardware keeps 1 KiB for each group. The driver takes a byte, after which krn's alignment costs another KiB.
+Capabilities nvptx::under_opencl(Capabilities target) {
+    target.max_shared_bytes = uint64_t{target.traits().machine(target).shared_kib - 2} * 1024;
+    target.name += opencl_ending;
+    return target;
+}
+
+const MachineModel& nvptx::under_opencl(const MachineModel& machine) {
+    return machines_without_clusters[&machine - machines];
+}
 
 constexpr Traits nvptx_traits = {.name = "nvptx",
                                  .version_name = "sm",

@@ -1,6 +1,7 @@
 #include "runtime/drivers/opencl/device.hpp"
 
 #include "runtime/abi/targets/families.hpp"
+#include "runtime/abi/targets/nvptx.hpp"
 #include "runtime/abi/targets/spirv.hpp"
 #include "runtime/abi/text.hpp"
 #include "runtime/drivers/opencl/intel_cpu.hpp"
@@ -56,6 +57,7 @@ void describe_for_ptx(const Facts& facts, Device& device) {
     target.name = abi::concatenate("sm_", chip);
     target.version = chip;
     target.subgroup_size = facts.number<cl_uint>(CL_DEVICE_WARP_SIZE_NV);
+    target = abi::nvptx::under_opencl(target);
     device.description.subgroup_sizes = {target.subgroup_size};
     device.description.has_alarms = true;
     device.has_host_atomics = true;

@@ -22,8 +22,20 @@ std::string with_plain_parameters(std::string_view ptx) {
     return plain += ptx;
 }
 
+/// The driver gives a launch at most 48 KiB of dynamic shared memory, but a kernel may declare all that the chip has.
+void make_shared_static(std::string& ptx, const abi::Image::Symbol& symbol) {
+    constexpr std::string_view external = ".extern";
+    const std::string name = " " + symbol.name + "_shared[";
+    const size_t at = ptx.find(name + "]");
+    const size_t start = ptx.rfind(external, at);
+    if (at == std::string::npos || start == std::string::npos) return;
+    ptx.insert(at + name.size(), std::to_string(symbol.dynamic_shared_bytes));
+    ptx.erase(start, external.size());
+}
+
 cl_program from_ptx(const Context& context, const abi::Image& image) {
-    const std::string ptx = with_plain_parameters(image.bytes);
+    std::string ptx = with_plain_parameters(image.bytes);
+    for (const abi::Image::Symbol& symbol : image.symbols) make_shared_static(ptx, symbol);
     const size_t size = ptx.size();
     const auto* bytes = reinterpret_cast<const unsigned char*>(ptx.c_str());
     return create(loading, api().clCreateProgramWithBinary, context.handle.get(), 1, &context.device.handle, &size,
