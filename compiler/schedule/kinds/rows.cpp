@@ -198,6 +198,9 @@ Launch Rows::launch(Job& job) const {
         words != 0 && words <= 2 * most_held_words && job.machine.largest_cluster > 1)
         code.registers =
             std::min(2 * std::max(std::bit_ceil(words), most_held_words), job.machine.register_kib * 256 / threads);
+    // Likewise for a band, whose group takes one row at a time.
+    if (kept != 0 && bands > 1 && threads == 256 && job.machine.largest_cluster > 1)
+        code.registers = job.machine.register_kib * 256 / (2 * threads);
     if (depth > 1) {
         std::vector<size_t> axes(job.task.outer_axes);
         std::iota(axes.begin(), axes.end(), 0);

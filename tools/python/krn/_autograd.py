@@ -144,7 +144,8 @@ def apply(kernel: Kernel, values: list[Any], keywords: dict[str, Any] | None = N
     with DisableTorchFunction() if is_plain else nullcontext():
         if not needs_gradients(tensors):
             return step.run(tensors)
-        results: tuple[Any, ...] = (Eager if is_plain else Traced).apply(step, *tensors)
+        function: Any = Eager if is_plain else Traced
+        results: tuple[Any, ...] = function.apply(step, *tensors)
         return results
 
 

@@ -91,7 +91,7 @@ private:
     enum class Class : uint8_t {
         Other,
         Product,
-        Follower, ///< It reads a Product, and has as many indices.
+        Follower, ///< It reads a Product of its own rank, or is a factor and reads a Follower.
         Scores,   ///< A product or a `let` that a chain would never store, such as those of attention.
         Row,      ///< A reduction of Scores, or what follows from such reductions alone.
     };
@@ -144,6 +144,7 @@ private:
             });
         };
         std::unordered_set<const Instr*> seen;
+        const bool is_factor = std::ranges::any_of(readers[stage.instr], [&](Instr* step) { return is_product(step); });
         Class found = Class::Other;
         if (stage.role != Role::Reduce && reads(Class::Scores, true))
             found = Class::Scores;
@@ -153,7 +154,8 @@ private:
             found = is_reduced(stage, !has_weights(stage), seen) ? Class::Scores : Class::Product;
         else if (stage.role == Role::Reduce && stage.outer > 1 && is_reduced(stage, true, seen))
             found = Class::Scores;
-        else if (stage.role != Role::Reduce && reads(Class::Product, true))
+        else if (stage.role != Role::Reduce &&
+                 (reads(Class::Product, true) || (is_factor && reads(Class::Follower, true))))
             found = Class::Follower;
         classes[stage.instr] = found;
     }

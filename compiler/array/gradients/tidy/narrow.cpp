@@ -39,6 +39,10 @@ void narrow(Kernel& kernel, Block& block, const std::unordered_map<Value, Scalar
             if (const auto found = replaced.find(operand); found != replaced.end()) operand = found->second;
         for (Block& inner : instr->blocks) narrow(kernel, inner, types, replaced);
         if (instr->operands.empty()) continue;
+        if (types.contains(instr)) {
+            instr->operands.back() = kernel.host.constant(Scalar::I64, abi::size_of(types.at(instr)));
+            kernel.roots.at(instr).packing = Packing::of(types.at(instr));
+        }
         Value first = instr->operands[0];
         if (instr->is(Op::Cast) && first->kind == Kind::Load && types.contains(first->operands[0]))
             replaced[instr] = first;
@@ -58,10 +62,6 @@ void narrow(Kernel& kernel, Block& block, const std::unordered_map<Value, Scalar
 
 void narrow_memory(Kernel& kernel) {
     const std::unordered_map<Value, Scalar> types = find_rounded(kernel);
-    for (const auto& [pointer, type] : types) {
-        pointer->operands.back() = kernel.host.constant(Scalar::I64, abi::size_of(type));
-        kernel.roots.at(pointer).packing = Packing::of(type);
-    }
     std::unordered_map<Value, Value> replaced;
     if (!types.empty()) narrow(kernel, kernel.host.body, types, replaced);
 }
