@@ -16,6 +16,7 @@ kernel one(y: out f32) { y = 1; }
 kernel last_of_lines(x: f32[s, m, n], y: out f32[m]) { y[i] = reduce(|a, b| b != 0 ? b : a, 0, x[g, i, j] for g, j); }
 kernel wide(x: f64[m, n], y: out f64[n]) { y[j] = EIGHT_SUMS; }
 kernel turn_two(x: f64[m, n], z: f64[m, n], y: out f64[n, m]) { y[j, i] = x[i, j] + z[i, j]; }
+kernel gathered(x: f32[m, n], at: i32[n], y: out f32[m]) { y[i] = sum(x[i, at[j]] for j); }
 kernel idle(n: i64) {}
 """.replace("EIGHT_SUMS", " + ".join(f"max(x[i, j] * {k} for i)" for k in range(2, 10)))
 
@@ -63,6 +64,17 @@ REFUSALS = {
     "powers.1=rows(team=4,kept=1,online=1)": "a row that is held needs no `online`",
     "rows.1=rows(bands=1)": "no launch beside it reduces down the same columns",
     "margins.1=rows(bands=65)": "`bands` is at most 64, and goes with none of `adapts`, `parked` and `cut`",
+    "centre.1=rows(team=256,cluster=16)": "the target has no `cluster` of that size",
+    "gathered.1=rows(team=256,cluster=2)":
+        "a `cluster` needs whole groups for each whole row, and no check that may fail before its last join",
+    "centre.1=rows(team=4,width=4,peels=1)":
+        "`peels` needs vectors, whole rows of a dense array, and a fixed `team` of twice the `width`",
+    "centre.1=rows(kept=4,depth=2)": "`depth` is up to 8, for one sweep of reductions over rows that single threads hold",
+    "turn.1=tiles(spans=0)": "`spans` must be from 1 to 4",
+    "turn.1=tiles(skew=4)": "`skew` must be a power of two, from `threads` / `side` up to `side`",
+    "scatter.1=tallies(width=4,stacked=1)": "`stacked` needs two axes, and `width=1`",
+    "add.1=flat(width=8,depth=4)":
+        "`width` and `depth` must be powers of two, together up to 16, and `depth` at most 4096 / `threads`",
     "rows.1=flat": "it is for assignments over several axes, with no reduction",
     "rows.1=strips": "it is for reductions whose rows share their loads",
     "distances.1=strips(deep=2)":

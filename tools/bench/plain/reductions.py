@@ -141,3 +141,50 @@ def padded_sums(size: Size) -> dict[str, Any]:
     m, n = size(32768), size(4096)
     return dict(inputs=[randn(m, n), torch.randint(n, (m,))],
                 peer=lambda x, count: torch.where(torch.arange(n, device=x.device) < count[:, None], x, 0).sum(1))
+
+
+def odd_cross_entropy(size: Size) -> dict[str, Any]:
+    """kernel k(x: bf16[m, n], label: i64[m], dx: out bf16[m, n]) {
+        let top[i] = max(f32(x[i, j]) for j);
+        let total[i] = sum(exp(f32(x[i, j]) - top[i]) for j);
+        dx[i, j] = bf16(exp(f32(x[i, j]) - top[i]) / total[i] - f32(j == label[i]));
+    }"""
+    m, n = size(4096), size(50257, 9)
+
+    def peer(x: Tensor, label: Tensor) -> Tensor:
+        return (x.float().softmax(1) - (torch.arange(n, device=x.device) == label[:, None]).float()).to(bfloat16)
+    return dict(inputs=[randn(m, n, dtype=bfloat16), torch.randint(n, (m,))], peer=peer)
+
+
+def long_softmax_backward(size: Size) -> dict[str, Any]:
+    """kernel k(y: bf16[m, n], dy: bf16[m, n], dx: out bf16[m, n]) {
+        let along[i] = sum(f32(y[i, j]) * f32(dy[i, j]) for j);
+        dx[i, j] = bf16(f32(y[i, j]) * (f32(dy[i, j]) - along[i]));
+    }"""
+    return dict(inputs=[randn(size(1024), size(131072), dtype=bfloat16) for _ in range(2)],
+                peer=lambda y, dy: (y * (dy - (y.float() * dy).sum(1, keepdim=True))).to(bfloat16))
+
+
+def short_softmax(size: Size) -> dict[str, Any]:
+    """kernel k(x: f16[m, n], y: out f16[m, n]) {
+        let top[i] = max(f32(x[i, j]) for j);
+        let total[i] = sum(exp(f32(x[i, j]) - top[i]) for j);
+        y[i, j] = f16(exp(f32(x[i, j]) - top[i]) / total[i]);
+    }"""
+    return dict(inputs=[randn(size(1 << 22), 17, dtype=torch.float16)], peer=lambda x: x.softmax(1))
+
+
+def products_of_any_size(size: Size) -> dict[str, Any]:
+    """kernel k(a: f32[s, m, d], b: f32[s, d, n], c: out f32[s, m, n]) {
+        c[g, i, j] = sum(a[g, i, p] * b[g, p, j] for p);
+    }"""
+    return dict(inputs=[randn(size(1 << 22), 3, 3) for _ in range(2)],
+                peer=lambda a, b: (a[..., None] * b[:, None]).sum(2))
+
+
+def unit_vectors(size: Size) -> dict[str, Any]:
+    """kernel k(v: f32[n, 3], unit: out f32[n, 3]) {
+        let scale[i] = rsqrt(sum(v[i, c] * v[i, c] for c));
+        unit[i, c] = v[i, c] * scale[i];
+    }"""
+    return dict(inputs=[randn(size(1 << 24), 3)], peer=lambda v: v * (v * v).sum(1, keepdim=True).rsqrt())

@@ -195,3 +195,25 @@ def transposed_bytes(size: Size) -> dict[str, Any]:
     """kernel k(x: u8[m, n], y: out u8[n, m]) { y = x.transpose(); }"""
     return dict(inputs=[torch.randint(256, (size(16384), size(16384)), dtype=torch.uint8)],
                 peer=lambda x: x.T.contiguous())
+
+
+def odd_axes(size: Size) -> dict[str, Any]:
+    """kernel k(x: f16[a, b, c, d, e], y: out f16[d, a, e, c, b]) { y = x.permute([3, 0, 4, 2, 1]); }"""
+    return dict(inputs=[randn(size(31, 2), size(47), size(41, 3), size(53, 2), size(29), dtype=float16)],
+                peer=lambda x: x.permute(3, 0, 4, 2, 1).contiguous())
+
+
+def odd_transpose(size: Size) -> dict[str, Any]:
+    """kernel k(x: f32[m, n], y: out f32[n, m]) { y = x.transpose(); }"""
+    return dict(inputs=[randn(size(7001, 9), size(5003, 7))], peer=lambda x: x.T.contiguous())
+
+
+def turned_image(size: Size) -> dict[str, Any]:
+    """kernel k(x: f32[m, n, c], y: out f32[n, m, c]) { y = x.permute([1, 0, 2]); }"""
+    return dict(inputs=[randn(size(3001, 9), size(4001, 7), 3)], peer=lambda x: x.transpose(0, 1).contiguous())
+
+
+def joined_columns(size: Size) -> dict[str, Any]:
+    """kernel k(a: bf16[m, p], b: bf16[m, q], y: out bf16[m, p + q]) { y[i, j] = j < p ? a[i, j] : b[i, j - p]; }"""
+    return dict(inputs=[randn(size(65536), size(n, 5), dtype=bfloat16) for n in (1000, 333)],
+                peer=lambda a, b: torch.cat([a, b], 1))
