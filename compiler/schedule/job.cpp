@@ -86,10 +86,14 @@ size_t Job::continuation(const Access& access, size_t axis) const {
 }
 
 bool Job::is_dense(const Access& access) const {
-    Polynomial position;
-    for (const Task::Axis& axis : task.axes)
-        position = position * accesses.polynomial(axis.extent) + Polynomial::of(accesses.index(axis.index));
-    return access.position == position;
+    Polynomial stride = Polynomial::of(1);
+    for (size_t axis = task.axes.size(); axis-- > 0;) {
+        if (access.position.slope(accesses.index(task.axes[axis].index)) != stride) return false;
+        stride = stride * accesses.polynomial(extent(axis));
+    }
+    const auto is_index = [](Value factor) { return factor->kind == Kind::Argument; };
+    return std::ranges::all_of(access.position.terms,
+                               [&](const auto& term) { return std::ranges::any_of(term.first, is_index); });
 }
 
 Value Job::processors(int64_t each) const {
@@ -112,7 +116,7 @@ Vectors Job::vectors_along(size_t axis, uint32_t most) const {
     int64_t widest = 0;
     for (const Fusion::Member& member : task.members) {
         const StageAccesses& stage = accesses.of(*member.stage);
-        if (stage.has_loops || stage.instructions > 600) return {};
+        if (stage.has_loops || stage.instructions > largest_vector_body) return {};
         for (const Access& access : stage.list) {
             const bool is_result = member.stage->role == Stage::Role::Reduce && access.writes;
             if ((access.depends >> d & 1) == 0 || task.in_registers.contains(access.root) || is_result) continue;
@@ -129,7 +133,8 @@ Vectors Job::vectors_along(size_t axis, uint32_t most) const {
             if (step == 0 && !access.writes && std::ranges::any_of(access.position.terms, is_partner)) continue;
             if (is_gathered || (step == 0 && access.instr->kind == Kind::Atomic)) continue;
             const bool is_plain = access.instr->kind == Kind::Load || access.instr->kind == Kind::Store;
-            if (!is_plain || !access.always || !step || *step <= 0 || *step > vector_bytes ||
+            const bool is_early = step == 1 && std::ranges::count(task.guarded, access.instr, &GuardedLoad::load) != 0;
+            if (!is_plain || (!access.always && !is_early) || !step || *step <= 0 || *step > vector_bytes ||
                 !kernel.roots.at(access.root).aligned)
                 return {};
             const int64_t size = abi::size_of(access.type);

@@ -14,6 +14,8 @@ constexpr uint32_t block_threads = 256;
 /// The most instructions, before any are folded away, of a body that is unrolled and of all its copies.
 constexpr int64_t largest_unrolled_body = 200;
 constexpr int64_t largest_unrolled = 16000;
+/// Likewise of a body that is repeated for each element of a vector.
+constexpr size_t largest_vector_body = 600;
 
 struct Job {
     Job(Kernel& kernel, Builder& b, Accesses& accesses, std::shared_ptr<const Task> owned);

@@ -47,7 +47,10 @@ Value pays_online(Job& job) {
     constexpr int64_t short_row = 256;
     constexpr int64_t short_for_a_core = 65536;
     if (job.machine.has_cores()) return b.lt(b.i64(short_for_a_core), job.length);
-    return b.both(b.lt(b.i64(short_row), job.length), b.either(job.down_columns, b.negate(Rows::are_held(job))));
+    // Down the columns, every thread has a row of its own to keep there.
+    constexpr int64_t short_column = 8;
+    return b.select(job.down_columns, b.lt(b.i64(short_column), job.length),
+                    b.both(b.lt(b.i64(short_row), job.length), b.negate(Rows::are_held(job))));
 }
 
 void launch_group(Selection selection, Menu& menu) {

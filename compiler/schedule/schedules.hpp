@@ -215,7 +215,7 @@ struct Rows {
     uint32_t bands = 0;
     uint32_t cluster = 1; ///< So many groups each take a part of a row, and pass their totals to each other.
     uint32_t peels = 0;   ///< Rows need not start on a vector's boundary: the columns at their ends go singly.
-    uint32_t depth = 1;   ///< Rows for each thread, if those are tiny.
+    uint32_t depth = 1;   ///< Rows for each team, if those are tiny.
 
     /// A group's part of a row is a multiple of this, so that parts start on a cache line.
     static constexpr int64_t vectors_in_a_share = 8;

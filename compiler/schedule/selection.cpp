@@ -83,6 +83,11 @@ Job Selection::job_for(const Fusion& fusion, bool in_pieces) {
             b.append(root);
     }
     std::erase_if(task->inputs, [&](Value value) { return task->in_registers.contains(value); });
+    for (const Fusion::Member& member : task->members)
+        if (kernel.settings.target.traits().merges_accesses && kernel.settings.optimise &&
+            accesses.of(*member.stage).instructions <= largest_vector_body)
+            std::ranges::move(find_guarded_loads(kernel, *member.stage, task->written),
+                              std::back_inserter(task->guarded));
     Job job(kernel, b, accesses, task);
     job.in_pieces = in_pieces;
     job.online = online && (in_pieces || &fusion == &group);

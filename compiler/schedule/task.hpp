@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/array/fusion/fusion.hpp"
+#include "compiler/schedule/guarded_loads.hpp"
 
 namespace krn::schedule {
 
@@ -22,6 +23,7 @@ struct Task {
     std::unordered_set<Value> written;
     /// Temporaries whose values pass from stage to stage in registers, and so have no memory.
     std::unordered_set<Value> in_registers;
+    std::vector<GuardedLoad> guarded;
 
     Task(Builder& b, Accesses& accesses, const Fusion& fusion);
     bool sweeps(const Stage& stage) const { return stage.indices.size() > row_rank; }

@@ -69,7 +69,7 @@ REFUSALS = {
         "a `cluster` needs whole groups for each whole row, and no check that may fail before its last join",
     "centre.1=rows(team=4,width=4,peels=1)":
         "`peels` needs vectors, whole rows of a dense array, and a fixed `team` of twice the `width`",
-    "centre.1=rows(kept=4,depth=2)": "`depth` is up to 8, for one sweep of reductions over rows that single threads hold",
+    "centre.1=rows(team=64,kept=4,depth=2)": "`depth` is up to 8, for rows that part of a sub-group holds, with `width=1`",
     "turn.1=tiles(spans=0)": "`spans` must be from 1 to 4",
     "turn.1=tiles(skew=4)": "`skew` must be a power of two, from `threads` / `side` up to `side`",
     "scatter.1=tallies(width=4,stacked=1)": "`stacked` needs two axes, and `width=1`",
@@ -145,7 +145,8 @@ class Schedules(CommandTest):
     def test_large_reductions_read_their_arrays_once(self):
         self.write("all.krn", (ROOT / "tests/schedules/candidates.krn").read_text())
         for call, words in {
-            "powers m=4096 n=100000": "with dependent sums in one sweep",
+            "powers m=4096 n=100000": "a cluster of 8 x 512 threads for each row, held in registers",
+            "powers m=400 n=1000000": "with dependent sums in one sweep",
             "margins m=65536 n=2048": "for each band of rows and its columns' totals",
             "pairs m=32768 n=1": "a piece of 8 rows for each thread",
             "squares s=1000": "the axes as one run, 4 at a time for each thread",

@@ -49,6 +49,7 @@ class Maker:
             ("X == top[i] ? 1 : 0", x == top),
             ("max(X - top[i], -1)", np.maximum(x - top, -1)),
             ("X * f32(w[j])", x * w),
+            ("j <= 9 * i || j > n / 2 ? X : 1", np.where((np.arange(n) <= 9 * np.arange(m)[:, None]) | (np.arange(n) > n // 2), x, 1)),
             ("f32(j % 3) * X", np.arange(n) % 3 * x),
         ])
         body.append(f"let total[i] = sum(f32({term}) for j);".replace("X", f"f32({name}[i, j])"))
@@ -120,6 +121,8 @@ class Maker:
         sizes, value, values = self.choices.pick([
             ("m, n", "x[i, j] * t[i] + w[j]", x * t[:, None] + w),
             ("m, n + 2", "j >= 1 && j <= n ? x[i, j - 1] : t[i]", np.hstack([t[:, None], x, t[:, None]])),
+            ("m, 2 * n", "j < n ? x[i, j] : j % 3 == 0 ? w[j - n] : x[i, j - n]", np.hstack([x, np.where((np.arange(n) + n) % 3 == 0, w, x)])),
+            ("m, n", "x[i, j] > 0 ? w[j] : t[i]", np.where(x > 0, w, t[:, None])),
             ("m, n", "x[i, n - 1 - j] - w[j]", x[:, ::-1] - w),
         ])
         return [f"y[i, j] = {value};"], self.giving(sizes, values)
@@ -139,7 +142,7 @@ def generate(choices: Choices, budget: int) -> Program:
     """No array has much more than `budget` elements."""
     maker = Maker(choices, budget)
     forms = [maker.held] * 4 + [maker.permuted] * 3
-    form = choices.pick([*forms, maker.repeated, maker.reduced, maker.small_products, maker.broadcast, maker.tallied])
+    form = choices.pick([*forms, maker.repeated, maker.reduced, maker.small_products, *[maker.broadcast] * 2, maker.tallied])
     with np.errstate(all="ignore"):
         body, calls = form()
         return Program(maker.parameters.kernel(body), calls)

@@ -6,6 +6,8 @@
 namespace krn::schedule {
 
 bool Emitter::Cell::operator<(const Cell& other) const {
+    if (condition != other.condition)
+        return (condition ? condition->id + 1 : 0) < (other.condition ? other.condition->id + 1 : 0);
     if (root != other.root || type != other.type)
         return std::pair(root->id, type) < std::pair(other.root->id, other.type);
     return std::ranges::lexicographical_compare(position.terms, other.position.terms, [](const auto& x, const auto& y) {
@@ -206,6 +208,10 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
     if (instr->kind != Kind::Load && instr->kind != Kind::Store) return false;
     Value root = instr->operands[0];
     if (!kernel.roots.contains(root)) return false;
+    if (const auto early = loaded_early.extract({instr, point})) {
+        cloner.copies[instr] = early.mapped();
+        return true;
+    }
     if (Value replaced =
             replace_load && instr->kind == Kind::Load ? replace_load(cloner, instr, stage, point) : nullptr) {
         cloner.copies[instr] = replaced;
@@ -240,6 +246,50 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
     return true;
 }
 
+// An aligned vector that holds one element of an array can always be read.
+void Emitter::load_early(const GuardedLoad& guarded, std::vector<Cloner>& cloners) {
+    const size_t width = entry.launch.vectors.width;
+    if (width == 1 || cloners.size() % width != 0) return;
+    const Instr* load = guarded.load;
+    std::unordered_set<const Instr*> inside;
+    for (const Block& side : guarded.branch->blocks) ir::walk(side, [&](const Instr* instr) { inside.insert(instr); });
+    for (size_t first = 0; first < cloners.size(); first += width) {
+        Values indices;
+        Value is_wanted = b.boolean(false);
+        for (Cloner& cloner : std::span(cloners).subspan(first, width)) {
+            Cloner ahead(b);
+            ahead.outside = [&](Value value) {
+                if (!inside.contains(value)) return cloner(value);
+                Value copy = ahead.copy_onto(value, ahead(value->operands));
+                return ahead.copies[value] = copy;
+            };
+            indices.push_back(ahead(load->operands[1]));
+            Value all = b.boolean(true);
+            for (const auto& [test, holds] : guarded.conditions)
+                all = b.both(all, holds ? ahead(test) : b.negate(ahead(test)));
+            is_wanted = b.either(is_wanted, all);
+        }
+        const Polynomial start = polynomials.of(indices[0]);
+        const auto cell = [&](size_t k) {
+            return Cell{load->operands[0], load->type, start + Polynomial::of(static_cast<int64_t>(k)), is_wanted};
+        };
+        for (size_t k = 0; k < width; ++k)
+            if (polynomials.of(indices[k]) != cell(k).position) return;
+        if (!cells.contains(cell(0)) || !cells.contains(cell(width - 1))) {
+            Values variables;
+            for (size_t k = 0; k < width; ++k)
+                b.set(variables.emplace_back(b.variable(load->type)), b.constant(load->type, 0));
+            b.where = load->where;
+            b.branch(is_wanted, [&] {
+                for (size_t k = 0; k < width; ++k)
+                    b.set(variables[k], b.load(load->type, from_host(load->operands[0]), indices[k]));
+            });
+            for (size_t k = 0; k < width; ++k) cells[cell(k)] = b.get(variables[k]);
+        }
+        for (size_t k = 0; k < width; ++k) loaded_early[{load, first + k}] = cells.at(cell(k));
+    }
+}
+
 std::vector<Values> Emitter::run(const Stage& stage, Stage::Part part, const std::vector<Point>& points, Stores& stores,
                                  const std::vector<Values>& left) {
     std::vector<Cloner> cloners;
@@ -251,8 +301,12 @@ std::vector<Values> Emitter::run(const Stage& stage, Stage::Part part, const std
             return intercept(self, instr, stage, k, level, stores);
         };
     }
-    for (const Instr* instr : stage.instr->blocks[part])
+    for (const Instr* instr : stage.instr->blocks[part]) {
+        for (const GuardedLoad& guarded : task.guarded)
+            if (guarded.branch == instr) load_early(guarded, cloners);
         for (Cloner& cloner : cloners) cloner.copy(instr);
+        loaded_early.clear();
+    }
     std::vector<Values> yielded;
     for (const Cloner& cloner : cloners) yielded.push_back(cloner.yielded);
     return yielded;

@@ -77,6 +77,7 @@ private:
         Value root;
         Scalar type;
         Polynomial position;
+        Value condition = nullptr; ///< Of a guarded load.
         bool operator<(const Cell& other) const;
     };
 
@@ -88,8 +89,11 @@ private:
     std::array<Value, 3> first_groups{};
     /// What the cells hold that this thread has read or written, in the blocks around the current one.
     std::map<Cell, Value> cells;
+    /// The values of guarded loads at the points being run.
+    std::map<std::pair<const Instr*, size_t>, Value> loaded_early;
 
     void declare_parameters();
+    void load_early(const GuardedLoad& guarded, std::vector<Cloner>& cloners);
     bool intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level, Stores& stores);
 };
 

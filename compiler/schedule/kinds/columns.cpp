@@ -39,7 +39,8 @@ Columns best_for(const Job& job) {
     Columns best{.threads = job.group_of(block_threads), .cut = job.in_pieces ? 64U : 0U};
     const uint64_t bytes = joined_bytes(task, best.threads);
     const uint64_t room = std::min(most_joined_bytes, job.target.max_shared_bytes / 2);
-    if (const uint32_t width = job.vectors_along(job.down).width; bytes * width <= room) best.width = width;
+    best.width = job.vectors_along(job.down).width;
+    while (best.width > 1 && bytes * best.width > room) best.width /= 2;
     if (!job.machine.has_cores() && bytes <= room && (task.has_one_line() || !task.keeps_order()))
         best.team = best.threads;
     // Code for vector lanes is several times as slow to compile, so it gets the room of that many rows.

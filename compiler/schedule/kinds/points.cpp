@@ -46,6 +46,17 @@ bool is_light(const Job& job) {
     return !job.machine.has_cores() && instructions <= (loops ? 400 : 200);
 }
 
+/// Whether all the rows read an array of wider scalars than their own, which then sets the vectors' width.
+bool shares_wider_loads(const Job& job) {
+    if (job.task.axes.size() < 2 || job.task.first().has_effects || job.kernel.settings.sanitize) return false;
+    std::array<unsigned, 2> widest{};
+    for (const Access* access : job.in_memory()) {
+        unsigned& own = widest[job.step_of(*access, job.down) == 0];
+        if (job.step_of(*access, job.across) == 1) own = std::max(own, abi::size_of(access->type));
+    }
+    return widest[1] > widest[0];
+}
+
 /// How far before the first point the grid starts, so that its stores start on a cache line.
 int64_t lead_of(const Job& job) {
     int64_t lead = 0;
@@ -172,7 +183,7 @@ void Points::list(Job& job, Candidates& candidates) {
     if (!find_transposed(job).loads.empty())
         candidates.push_back({Points{.threads = threads, .depth = 4, .interleaved = 1}, always});
     const uint32_t width = job.vectors_along(job.across).width;
-    if (width > 1) candidates.push_back({Points{threads, width}, always});
+    if (width > 1) candidates.push_back({Points{threads, width, shares_wider_loads(job) ? 2U : 1U}, always});
     candidates.push_back({Points{threads, 1, job.narrow && is_light(job) ? 4U : 1U}, always});
     if (width > 1 && Flat::takes_odd_rows(job)) candidates.back().pays = {};
     for (const uint32_t wanted : {128, 512})

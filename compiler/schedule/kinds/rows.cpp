@@ -86,23 +86,39 @@ bool may_cluster(const Job& job) {
 }
 
 bool may_deepen(const Job& job) {
-    const auto is_plain = [&](const Fusion::Member& member) {
-        return !job.task.sweeps(*member.stage) || (member.stage->role == Stage::Role::Reduce && member.phase == 0);
+    const Task& task = job.task;
+    const auto stores = [&](const Fusion::Member& member) {
+        return task.sweeps(*member.stage) && member.stage->role != Stage::Role::Reduce;
     };
-    return may_hold(job, 1) && !job.online && !job.task.is_ragged() && job.task.outer_axes > 0 &&
-           job.task.crosswise_leaves() == 0 && std::ranges::all_of(job.task.members, is_plain);
+    // A team past the last row repeats it, and so must store the very same values.
+    const auto reads_result = [&](const Access* access) {
+        return !access->writes && task.written.contains(access->root);
+    };
+    return may_hold(job, 1) && !job.online && !task.is_ragged() && task.outer_axes > 0 &&
+           task.crosswise_leaves() == 0 &&
+           (std::ranges::none_of(task.members, stores) || std::ranges::none_of(job.in_memory(), reads_result));
 }
 
 uint32_t held_words(const Job& job, const Rows& rows) {
-    uint32_t words = 0;
-    for (const auto& loads : repeated_loads(job)) words += abi::size_of(loads[0]->type) > 4 ? 2 : 1;
-    return std::max(words, 1U) * rows.kept * rows.width;
+    const RepeatedLoads sets = repeated_loads(job);
+    uint32_t bytes = 0;
+    for (const auto& loads : sets) bytes += std::max(abi::size_of(loads[0]->type), 4U);
+    bytes = std::max(bytes, 4U) + 4 * job.task.crosswise_leaves();
+    // The assembler loads much of the other arrays early.
+    std::unordered_set<Value> seen;
+    for (const auto& loads : sets) seen.insert(loads[0]->operands[0]);
+    for (const Access* access : job.in_memory())
+        if (const unsigned size = abi::size_of(access->type); rows.bands == 0 && !access->writes && size >= 4 &&
+                                                              job.step_of(*access, job.across) == 1 && access->always &&
+                                                              seen.insert(access->root).second)
+            bytes += size / 2;
+    return bytes * rows.kept * rows.width / 4;
 }
 
 uint32_t peeled_width(const Job& job) {
     const Task& task = job.task;
     if (job.in_pieces || !task.has_one_line() || task.outer_axes == 0 || task.crosswise_leaves() > 0 ||
-        task.is_ragged() || task.keeps_order())
+        task.is_ragged() || task.keeps_order() || !task.guarded.empty())
         return 1;
     const auto is_dense = [&](const Access* access) { return job.is_dense(*access); };
     return std::ranges::any_of(job.in_memory(), is_dense) ? job.vectors_along(job.across).width : 1;
@@ -153,8 +169,9 @@ std::string_view Rows::refusal(Job& job) const {
         return "the order of its operation allows no vectors, and no team across lines";
     if (folds != 0 && task.has_one_line()) return "its rows are single lines, which cannot fold";
     if (kept != 0 && job.online) return "a row that is held needs no `online`";
-    if (depth != 1 && (!is_power_of_two(depth, 2, 8) || team != 1 || width != 1 || kept == 0 || !may_deepen(job)))
-        return "`depth` is up to 8, for one sweep of reductions over rows that single threads hold";
+    if (depth != 1 &&
+        (!is_power_of_two(depth, 2, 8) || team > lanes || width != 1 || cluster != 1 || kept == 0 || !may_deepen(job)))
+        return "`depth` is up to 8, for rows that part of a sub-group holds, with `width=1`";
     if ((kept != 0 || parked != 0) && ((!may_hold(job) && depth == 1) || adapts != 0))
         return "these rows cannot be held";
     if (bands != 0 && task.crosswise_leaves() == 0) return "no launch beside it reduces down the same columns";
@@ -194,17 +211,19 @@ Launch Rows::launch(Job& job) const {
                               may_share_long_ranges(job);
     if (parked != 0) code.parked = repeated_loads(job);
     // Where clusters were measured, a processor must hold several groups, so that one loads while another waits.
-    if (const uint32_t words = kept != 0 && bands == 0 && threads >= 256 ? held_words(job, *this) : 0;
+    if (const uint32_t words = kept != 0 && (bands != 0 || team >= 256) ? held_words(job, *this) : 0;
         words != 0 && words <= 2 * most_held_words && job.machine.largest_cluster > 1)
         code.registers =
-            std::min(2 * std::max(std::bit_ceil(words), most_held_words), job.machine.register_kib * 256 / threads);
+            std::min(2 * std::max(std::bit_ceil(words), bands != 0 ? 2 * most_held_words : most_held_words),
+                     job.machine.register_kib * 256 / threads);
+    if (kept == 0 && cluster > 1) code.registers = 2 * most_held_words;
     // Likewise for a band, whose group takes one row at a time.
     if (kept != 0 && bands > 1 && threads == 256 && job.machine.largest_cluster > 1)
         code.registers = job.machine.register_kib * 256 / (2 * threads);
     if (depth > 1) {
         std::vector<size_t> axes(job.task.outer_axes);
         std::iota(axes.begin(), axes.end(), 0);
-        Launch launch{.threads = threads, .groups = {b.cdiv(job.rows, b.i64(threads * depth))}};
+        Launch launch{.threads = threads, .groups = {b.cdiv(job.rows, b.i64(threads / team * depth))}};
         code.all_rows.emplace(job, axes, launch);
         launch.emit = code;
         return launch;

@@ -15,8 +15,11 @@ struct Holding {
     uint32_t team;
     uint32_t kept;
     uint32_t cluster = 1;
+    uint32_t depth = 1;
 };
 constexpr Holding tiny_holdings[] = {{1, 4}, {1, 7}};
+/// With a column for each thread, a sub-group's stores fill whole sectors. That is worth the idle threads for words.
+constexpr Holding deep_holdings[] = {{4, 1, 1, 4}, {8, 1, 1, 4}, {16, 1, 1, 4}};
 constexpr Holding short_holdings[] = {{4, 3}, {4, 6}, {8, 6}, {16, 6}};
 constexpr Holding scalar_holdings[] = {{32, 8}, {128, 8}, {512, 8}};
 constexpr Holding vector_holdings[] = {{2, 1},  {4, 1},   {8, 1},   {16, 1},  {32, 1},  {32, 2},  {32, 4}, {64, 3},
@@ -60,10 +63,11 @@ Value has_short_lines(Job& job) {
 /// Lists those that hold more than `covered` columns, and gives how many the last holds.
 uint32_t list_holdings(const Job& job, std::span<const Holding> holdings, const Rows& like, uint32_t covered,
                        Candidates& candidates) {
-    for (const auto [team, kept, cluster] : holdings) {
+    for (const auto [team, kept, cluster, depth] : holdings) {
         Rows held = with_team(job, team, like.width);
         held.kept = kept;
         held.cluster = cluster;
+        held.depth = depth;
         held.peels = like.peels;
         const uint32_t columns = cluster * team * kept * like.width;
         if (job.online || columns <= covered || team > largest_team(job, team)) continue;
@@ -71,8 +75,12 @@ uint32_t list_holdings(const Job& job, std::span<const Holding> holdings, const 
         if (cluster > 1 ? held_words(job, held) > most_held_words * (team <= 256 ? 2 : 1)
                         : team * kept * (like.width > 1 ? 16 : 4) > job.machine.register_kib * 256)
             continue;
-        candidates.push_back({held, always});
-        covered = columns;
+        // A group that fills a processor is slower than shared memory unless it is nearly full.
+        const int64_t least = cluster > 1 && team > 512 ? columns / 4 * 3 : 0;
+        candidates.push_back({held, least == 0 ? always : std::function<Value(Job&)>([=](Job& own) {
+                                  return own.b.lt(own.b.i64(least), own.length);
+                              })});
+        if (least == 0) covered = columns;
     }
     return covered;
 }
@@ -103,11 +111,11 @@ void list_held(const Job& job, const Rows& like, uint32_t covered, Candidates& c
     for (const uint64_t bytes = parked_bytes(job); const uint64_t share : {2, 1}) {
         Rows parked = clusters ? unheld(1024 / share, 8) : unheld(1024, 1);
         parked.parked = bytes == 0 ? 0 : (job.target.max_shared_bytes / share - spare_bytes) / bytes / 16 * 16;
-        const int64_t least = int64_t{parked.team} * parked.cluster * width * 4;
+        const int64_t least = int64_t{parked.team} * width * 4;
         // A shorter row leaves its threads little but the joining of their totals.
         const auto is_long = [=](Job& own) { return own.b.lt(own.b.i64(least), own.length); };
         if (parked.parked * parked.cluster <= std::max<int64_t>(covered, least)) continue;
-        candidates.push_back({parked, is_long});
+        candidates.push_back({parked, clusters ? always : std::function<Value(Job&)>(is_long)});
         if (job.has_online_form) candidates.back().pays = {};
     }
     candidates.push_back({unheld(1024, 1), always});
@@ -156,7 +164,7 @@ void list_bands(const Job& job, Candidates& candidates) {
     };
     if (job.machine.has_cores()) return add(with_team(job, largest_team(job, block_threads), 1), 4);
     const uint32_t width = job.vectors_along(job.across).width;
-    for (const auto [team, kept, cluster] : band_holdings) {
+    for (const auto [team, kept, cluster, depth] : band_holdings) {
         if (width == 1 || !may_hold(job) || team > largest_team(job, team) ||
             job.task.crosswise_leaves() * kept * width > most_band_totals)
             break;
@@ -180,19 +188,18 @@ void list_ragged(const Job& job, Candidates& candidates) {
 
 Value Rows::are_tiny(Job& job) {
     Builder& b = job.b;
-    if (!may_deepen(job)) return b.boolean(false);
+    if (!may_deepen(job) || may_hold(job)) return b.boolean(false);
     Value has_long_runs = b.both(job.down_columns, b.le(b.i64(job.target.subgroup_size), job.extent(job.down)));
     return b.both(b.both(b.lt(b.i64(0), job.length), b.lt(job.length, b.i64(8))), b.negate(has_long_runs));
 }
 
 Value Rows::are_held(Job& job) {
     Candidates all;
-    list(job, all);
+    if (may_hold(job)) list(job, all);
     Value any = job.b.boolean(false);
     for (const Candidate& each : all)
-        if (const Rows& rows = std::get<Rows>(each.schedule);
-            rows.kept != 0 && rows.depth == 1 && rows.refusal(job).empty())
-            any = job.b.either(any, rows.fits(job));
+        if (const Rows& rows = std::get<Rows>(each.schedule); rows.kept != 0 && rows.refusal(job).empty())
+            any = job.b.either(any, job.b.both(rows.fits(job), each.pays(job)));
     return any;
 }
 
@@ -202,7 +209,7 @@ void Rows::list(Job& job, Candidates& candidates) {
     if (job.task.crosswise_leaves() > 0) return job.in_pieces ? void() : list_bands(job, candidates);
     if (job.task.is_ragged() && !job.in_pieces && !job.task.keeps_order()) return list_ragged(job, candidates);
     for (const uint32_t kept : {4, 8})
-        if (may_deepen(job))
+        if (may_deepen(job) && !may_hold(job))
             candidates.push_back(
                 {Rows{.threads = job.group_of(block_threads), .kept = kept, .depth = 16 / kept}, are_tiny});
     Rows alone = with_team(job, 1, 1);
@@ -216,10 +223,15 @@ void Rows::list(Job& job, Candidates& candidates) {
         };
         const Rows ends_apart{.width = std::min(peeled, std::ranges::any_of(job.in_memory(), is_apart) ? 4U : 8U),
                               .peels = 1};
-        list_holdings(job, tiny_holdings, Rows(), 0, candidates);
-        candidates.push_back({alone, has_short_lines});
+        const auto stores_words = [&](const Access* access) {
+            return access->writes && job.is_dense(*access) && abi::size_of(access->type) >= 4;
+        };
         if (widest > 1) list_held(job, Rows{.width = widest}, 0, candidates);
-        const uint32_t covered = list_holdings(job, short_holdings, Rows(), 0, candidates);
+        const bool is_deep = may_deepen(job) && std::ranges::any_of(job.in_memory(), stores_words);
+        uint32_t covered = list_holdings(job, is_deep ? std::span<const Holding>(deep_holdings) : tiny_holdings, Rows(),
+                                         0, candidates);
+        candidates.push_back({alone, has_short_lines});
+        covered = list_holdings(job, short_holdings, Rows(), covered, candidates);
         list_held(job, peeled > 1 ? ends_apart : Rows(), covered, candidates);
         if (peeled > 1) candidates.push_back({with_team(job, largest_team(job, 1024), 1), always});
     } else {

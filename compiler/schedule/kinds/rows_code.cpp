@@ -103,9 +103,12 @@ void RowSweeps::locate(Value pieces) {
 
 void RowSweeps::locate_several() {
     Value count = code.all_rows->length(e);
-    Value first = e.bounded(b.add(b.mul(e.group(0), b.i64(schedule.threads * schedule.depth)), e.thread()), most);
+    const int64_t teams = schedule.threads / schedule.team;
+    const auto [own, higher] = e.split(e.thread(), team_bits);
+    member = own;
+    Value first = e.bounded(b.add(b.mul(e.group(0), b.i64(teams * schedule.depth)), higher), most);
     for (int64_t k = 0; k < schedule.depth; ++k) {
-        Value row = b.add(first, b.i64(k * schedule.threads));
+        Value row = b.add(first, b.i64(k * teams));
         owned.push_back(b.lt(row, count));
         code.all_rows->place(e, rows.emplace_back(task.outer_axes), e.below(b.min(row, b.sub(count, b.i64(1))), count));
     }
@@ -307,7 +310,7 @@ void RowSweeps::join_team(Totals& totals) {
     Value thread = e.thread();
     Totals shared = totals;
     for (size_t s = 0; s < all.size(); ++s) {
-        totals[s][0] = across_lanes(*all[s], totals[s][0], lanes);
+        for (Values& row : totals[s]) row = across_lanes(*all[s], row, lanes);
         if (parts == 1) continue;
         for (Value& slots : shared[s][0])
             slots = e.share(schedule.threads / lanes * abi::size_of(slots->type), "totals");

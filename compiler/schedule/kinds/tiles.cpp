@@ -110,15 +110,31 @@ std::array<std::vector<size_t>, 2> sides_of(const Job& job, const Transposed& fo
     return sides;
 }
 
+Value length_of(Job& job, const std::vector<size_t>& side) {
+    Value length = job.b.i64(1);
+    for (const size_t axis : side) length = job.b.mul(length, job.extent(axis));
+    return length;
+}
+
 Value is_thick(Job& job, const Transposed& found, uint32_t spans) {
-    Builder& b = job.b;
-    Value holds = b.boolean(true);
-    for (const std::vector<size_t>& side : sides_of(job, found, spans)) {
-        Value length = b.i64(1);
-        for (const size_t axis : side) length = b.mul(length, job.extent(axis));
-        holds = b.both(holds, b.lt(b.i64(thin_side), length));
-    }
-    return holds;
+    const auto [first, second] = sides_of(job, found, spans);
+    return job.b.lt(job.b.i64(thin_side), job.b.min(length_of(job, first), length_of(job, second)));
+}
+
+/// Lists the same tiles with a skew, for the sizes at which they pay and their stores would split sectors.
+void list_skewed(const Job& job, const Transposed& found, Tiles tiles, const std::function<Value(Job&)>& pays,
+                 Candidates& candidates) {
+    const std::vector<const Access*> all = job.in_memory();
+    const auto store = std::ranges::find_if(all, &Access::writes);
+    if (store == all.end() || !job.is_dense(**store)) return;
+    const uint32_t sector = sector_bytes / abi::size_of((*store)->type);
+    tiles.skew = std::max(sector, tiles.threads / tiles.side);
+    candidates.push_back({tiles, [=](Job& own) {
+                              Builder& b = own.b;
+                              Value length = length_of(own, sides_of(own, found, tiles.spans)[0]);
+                              Value splits = b.ne(b.both(length, b.i64(sector - 1)), b.i64(0));
+                              return b.both(pays(own), b.both(splits, b.le(b.i64(long_side), length)));
+                          }});
 }
 
 /// A group reads a square with neighbouring threads along the second side, and runs it with them along the first.
@@ -270,29 +286,22 @@ void Tiles::list(Job& job, Candidates& candidates) {
     if (found.loads.empty() || (is_shuffle && job.machine.has_cores())) return;
     const uint32_t threads = job.group_of(block_threads);
     const uint32_t largest = bytes_of(found, 64) <= ideal_bytes(job) ? 64 : 32;
-    if (is_shuffle) return candidates.push_back({Tiles{threads, largest, 2}, suits_shuffled_tiles});
     const auto shorter = [=](Job& own) { return own.b.min(own.extent(own.across), own.extent(found.down)); };
+    if (is_shuffle) {
+        list_skewed(job, found, {threads, largest, 2}, suits_shuffled_tiles, candidates);
+        return candidates.push_back({Tiles{threads, largest, 2}, suits_shuffled_tiles});
+    }
     if (job.machine.has_cores()) {
         candidates.push_back({Tiles{threads, std::max(threads, 32U)}, always});
     } else {
-        if (job.task.axes.size() > 2)
-            candidates.push_back({Tiles{threads, largest, 2}, [=](Job& own) {
-                                      return own.b.both(own.b.le(shorter(own), own.b.i64(short_side)),
-                                                        is_thick(own, found, 2));
-                                  }});
-        const std::vector<const Access*> all = job.in_memory();
-        if (const auto store = std::ranges::find_if(all, &Access::writes);
-            store != all.end() && job.is_dense(**store)) {
-            const uint32_t sector = sector_bytes / abi::size_of((*store)->type);
-            const auto splits_sectors = [=](Job& own) {
-                Builder& b = own.b;
-                Value columns = own.extent(own.across);
-                return b.both(
-                    b.both(b.ne(b.both(columns, b.i64(sector - 1)), b.i64(0)), b.le(b.i64(long_side), columns)),
-                    is_thick(own, found, 1));
-            };
-            candidates.push_back({Tiles{threads, largest, 1, std::max(sector, threads / largest)}, splits_sectors});
+        const auto has_short_axis = [=](Job& own) {
+            return own.b.both(own.b.le(shorter(own), own.b.i64(short_side)), is_thick(own, found, 2));
+        };
+        if (job.task.axes.size() > 2) {
+            list_skewed(job, found, {threads, largest, 2}, has_short_axis, candidates);
+            candidates.push_back({Tiles{threads, largest, 2}, has_short_axis});
         }
+        list_skewed(job, found, {threads, largest}, [=](Job& own) { return is_thick(own, found, 1); }, candidates);
         if (largest > 32)
             candidates.push_back({Tiles{threads, largest}, [=](Job& own) {
                                       Builder& b = own.b;
