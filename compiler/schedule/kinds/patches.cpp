@@ -218,12 +218,15 @@ void list_stencil(Job& job, Patches patches, int64_t shared, Candidates& candida
     if (job.machine.has_cores()) return with(has_planes ? 2 : 4, 1, 16);
     // Pairs save too few loads to make up for a second edge in each short row.
     if (is_light && has_planes && patches.width <= 2 && !has_cases(job)) return;
+    // Eight halves take as many registers as eight floats once they are widened, which leaves none for depth.
+    const bool is_halved = !is_light && has_planes && patches.width > 4;
+    if (is_halved) patches.width = 4;
     if (is_light && patches.width > 1) {
         with(2, 2, 64);
         with(1, 1, 1);
     } else if (patches.width > 1) {
         if (has_planes && !has_cases(job)) with(16, 1, 256);
-        with(has_planes ? 2 : 4, 1, 16);
+        with(has_planes && !is_halved ? 2 : 4, 1, 16);
     }
     // Where rows are not aligned, a thread's neighbouring stores each fill only part of a sector.
     patches.aligned = 0;

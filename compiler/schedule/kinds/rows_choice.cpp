@@ -30,6 +30,7 @@ constexpr Holding cluster_holdings[] = {{256, 3, 4}, {256, 4, 4}, {256, 3, 8}, {
                                         {256, 6, 8}, {256, 8, 8}, {512, 8, 8}, {1024, 8, 8}};
 constexpr Holding peeled_cluster_holdings[] = {{256, 4, 4}, {256, 4, 8}, {256, 8, 8}};
 constexpr Holding band_holdings[] = {{16, 1}, {64, 1}, {64, 2}, {128, 2}, {256, 2}, {512, 2}, {512, 4}};
+constexpr Holding scalar_band_holdings[] = {{32, 8}, {128, 8}, {512, 8}};
 /// The totals of columns that a thread may keep in registers.
 constexpr size_t most_band_totals = 48;
 
@@ -163,15 +164,18 @@ void list_bands(const Job& job, Candidates& candidates) {
         candidates.push_back({rows, [=](Job& own) { return own.b.le(own.processors(least), own.rows); }});
     };
     if (job.machine.has_cores()) return add(with_team(job, largest_team(job, block_threads), 1), 4);
-    const uint32_t width = job.vectors_along(job.across).width;
-    for (const auto [team, kept, cluster, depth] : band_holdings) {
-        if (width == 1 || !may_hold(job) || team > largest_team(job, team) ||
-            job.task.crosswise_leaves() * kept * width > most_band_totals)
-            break;
-        Rows held = with_team(job, team, width);
-        held.kept = kept;
-        add(held, std::max(1024 / held.threads, 1U));
-    }
+    const auto add_all = [&](std::span<const Holding> holdings, uint32_t width) {
+        for (const Holding& holding : holdings) {
+            if (!may_hold(job) || holding.team > largest_team(job, holding.team) ||
+                job.task.crosswise_leaves() * holding.kept * width > most_band_totals)
+                break;
+            Rows held = with_team(job, holding.team, width);
+            held.kept = holding.kept;
+            add(held, std::max(1024 / held.threads, 1U));
+        }
+    };
+    if (const uint32_t width = job.vectors_along(job.across).width; width > 1) add_all(band_holdings, width);
+    add_all(scalar_band_holdings, 1);
 }
 
 /// A thread for each lane of a ragged range.

@@ -339,6 +339,11 @@ Launch Tallies::launch(Job& job) const {
         const int64_t room = has_cores ? std::min<int64_t>(tally.room, job.machine.first_cache_kib * 128) : tally.room;
         tally.copy_bits = b.min(floor_log2(b, b.div(b.i64(room), tally.length)),
                                 b.i64(std::min(has_cores ? most_copy_bits_on_cores : most_copy_bits, all_bits)));
+        // A sub-group that updates neighbouring elements meets each bank once, unless copies lie between those.
+        const auto moves_along = [&](const Access& access) { return job.step_of(access, job.across) == 1; };
+        if (!has_cores && width == 1 && std::ranges::all_of(tally.updates.accesses, moves_along))
+            tally.copy_bits =
+                b.select(b.lt(job.extent(job.across), b.i64(1 << most_copy_bits)), tally.copy_bits, b.i64(0));
         least = b.max(least, b.mul(tally.length, b.i64(is_quick ? 16 : 1)));
         launch.knobs.push_back(tally.length);
         launch.bits.push_back(tally.copy_bits);
