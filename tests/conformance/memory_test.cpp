@@ -31,6 +31,20 @@ TEST_P(Transfers, AlignsAndKeepsMemory) {
     EXPECT_EQ(device().upload(std::vector<bool>{true, false}).to_host(), (std::vector<bool>{true, false}));
 }
 
+TEST_P(Transfers, KeepsManySmallArraysApart) {
+    std::vector<Array<int32_t>> arrays;
+    for (int32_t k = 0; k < 60; ++k) {
+        arrays.push_back(device().upload(iota(k % 2 == 0 ? 100 : 50'000, k)));
+        if (k % 7 != 6) continue;
+        arrays.erase(arrays.begin() + k / 2);
+        device().trim();
+    }
+    for (const Array<int32_t>& array : arrays) {
+        const Ints held = array.to_host();
+        EXPECT_EQ(held, iota(held[0] % 2 == 0 ? 100 : 50'000, held[0]));
+    }
+}
+
 TEST_P(Transfers, CopiesAndClearsAtAnyAlignment) {
     const Stream stream = device().default_stream();
     for (const Memory memory : {Memory::Device, Memory::Pinned}) {

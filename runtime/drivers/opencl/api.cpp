@@ -13,6 +13,7 @@ std::string reason_for(cl_int result) {
     case CL_OUT_OF_HOST_MEMORY: return "out of host memory";
     case CL_BUILD_PROGRAM_FAILURE: return "the driver's compiler refused it";
     case CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: return "earlier work failed";
+    case CL_INVALID_COMMAND_QUEUE: return "a kernel faulted, and its queue is lost";
     case CL_INVALID_VALUE: return "an argument is not valid";
     case CL_INVALID_BINARY: return "the driver cannot read it";
     case CL_INVALID_KERNEL_NAME: return "the module has no such kernel";

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 namespace krn::driver::opencl {
 
@@ -26,17 +27,24 @@ public:
     const Owned<cl_context, &Api::clReleaseContext> handle;
 
 private:
+    /// One array, or a slab of equal pieces for small ones.
     struct Allocation {
         void* start = nullptr;
         uint64_t bytes = 0;
         Memory kind = Memory::Device;
         Owned<cl_mem, &Api::clReleaseMemObject> buffer; ///< If it is no shared virtual memory.
+        uint64_t piece_bytes = 0;
+        uint64_t pieces_in_use = 0;
     };
     Allocation map_buffer(uint64_t bytes);
+    Allocation from_driver(uint64_t bytes, Memory kind);
+    /// 0 if none is spare. The caller holds the mutex.
+    Address take_piece(uint64_t bytes, Memory kind);
 
     const QueueHandle mapping;
     mutable std::mutex mutex;
-    std::map<Address, Allocation> allocations; ///< By the address that was given out.
+    std::map<Address, Allocation> allocations; ///< By their first aligned address.
+    std::map<std::pair<Memory, uint64_t>, std::set<Address>> spare_pieces;
 };
 
 } // namespace krn::driver::opencl

@@ -63,6 +63,16 @@ class Driver(CommandTest):
             self.assertNotRegex(text, "OpExtension|INTEL|Float16")
             self.assertEqual("OpGroupNonUniformShuffle" in text, has_shuffles)
 
+    def test_code_for_nvidias_driver_has_no_clusters(self):
+        self.write("large.krn", """
+kernel product(a: bf16[m, k], b: bf16[k, n], c: out bf16[m, n]) { c[i, j] = sum(a[i, p] * b[p, j] for p); }
+kernel share(x: f32[m, n], y: out f32[m, n]) { let total[i] = sum(x[i, j] for j); y[i, j] = x[i, j] / total[i]; }
+""")
+        for call in ("product m=4096 n=4096 k=4096", "share m=64 n=131072"):
+            for target in ("sm_90", "sm_90-opencl"):
+                code = self.krn("inspect", "large.krn", *call.split(), "--target", target, "--emit", "asm")
+                self.assertEqual(".reqnctapercluster" in code, target == "sm_90", call)
+
     def test_serves_python(self):
         self.environment["PYTHONPATH"] = str(BUILD / "python")
         script = ("import krn; y = krn.array([3, 4], krn.f32, 'cl')\n"
