@@ -12,7 +12,7 @@ namespace {
 using ir::Block;
 
 /// As in stdlib/linalg.krn.
-enum Hint : uint8_t { Rough = 1, UsesRows = 2 };
+enum Hint : uint8_t { Rough = 1, Traffic = 2 };
 
 /// Declares the batch, the row and the column, for the stage's indices.
 void declare_point(Piece& piece, Builder& host, const Stage& stage, const Values& multiples) {
@@ -28,14 +28,28 @@ void declare_point(Piece& piece, Builder& host, const Stage& stage, const Values
     for (size_t d = 0; d < batches.size(); ++d) copy.copies[stage.indices[d]] = batches[d];
 }
 
+bool is_at_point(const Instr* access, const Stage& stage) {
+    const Instr* position = access->operands[1];
+    return position->kind == Kind::Subscript &&
+           std::ranges::equal(std::span(position->operands).subspan(1), stage.indices);
+}
+
+/// The bytes that a finish with aligned rows loads, or stores beside its result. It is at least 1.
+int traffic_of(const Stage& stage) {
+    int bytes = 0;
+    for (const Instr* instr : stage.body())
+        if ((instr->kind == Kind::Load || instr->kind == Kind::Store) && instr != stage.body().back() &&
+            is_at_point(instr, stage))
+            bytes += static_cast<int>(abi::size_of(instr->kind == Kind::Load ? instr->type : instr->operands[2]->type));
+    return std::max(bytes, 1);
+}
+
 /// A function of a place in the result that gives two addresses in the rows that the finish reads there, or 0.
 void write_reads(Piece& piece, Builder& host, const Stage& stage, bool has_rows) {
     declare_point(piece, host, stage, {});
     Values addresses;
     for (const Instr* load : stage.body()) {
-        if (!has_rows || load->kind != Kind::Load || load->operands[1]->kind != Kind::Subscript) continue;
-        const Values& subscripts = load->operands[1]->operands;
-        if (!std::ranges::equal(std::span(subscripts).subspan(1), stage.indices)) continue;
+        if (!has_rows || load->kind != Kind::Load || !is_at_point(load, stage)) continue;
         piece.copy.copy(load->operands[1]);
         Value offset = piece.b.mul(piece.copy(load->operands[1]), piece.b.i64(abi::size_of(load->type)));
         addresses.push_back(piece.b.pure(Kind::Address, Scalar::U64, {piece.copy(load->operands[0]), offset}));
@@ -83,7 +97,8 @@ void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Value
     b.where = stage.instr->where;
     Handover call(kernel, b, "std.linalg", is_pair ? "matmul_pair" : "matmul_then");
     if (abi::is_integer(factor)) call.set("A", std::string(abi::name_of(product->type)));
-    const int hints = (product->fast && factor == Scalar::F32 ? Rough : 0) + (multiples.empty() ? 0 : UsesRows);
+    const int hints =
+        (product->fast && factor == Scalar::F32 ? Rough : 0) + (multiples.empty() ? 0 : Traffic * traffic_of(stage));
     if (!is_pair) call.set("HINTS", std::to_string(hints));
     call.pass(finish);
     const auto shaped = [&](Value array) { return is_pair ? with_batch(b, array) : array; };

@@ -67,7 +67,8 @@ Run::Copy Run::copy_of(Value term, Scalar type) {
         const Values& operands = term->operands;
         if (Value other = added_to_zero(term)) {
             term = other;
-        } else if (widens(term)) {
+        } else if (widens(term) || (term->op == Op::Cast && term->type == type)) {
+            // A value that came from a load of this type is the same when it goes back to it.
             term = operands[0];
         } else if (term->op == Op::Select && (is_zero(operands[1]) || is_zero(operands[2])) && is_shared(operands[0])) {
             Value condition = values(operands[0])[0];
