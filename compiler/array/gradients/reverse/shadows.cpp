@@ -72,9 +72,9 @@ Scalar Shadows::type_when_taken(Carrier carrier, Scalar primal, bool goes_to_pro
     const Memory& gradient = *find(carrier);
     // What the program is given, and what a loop carries, may be a sum of many parts.
     const bool is_passing = !gradient.declared && gradient.pointer->id >= trip_start;
-    return is_outermost && is_passing && (goes_to_product || from_products.contains(gradient.pointer))
-               ? primal
-               : derivative_type(primal);
+    // An f16 has too little range for a rounding that was not due.
+    const bool rounds = goes_to_product || (primal == Scalar::BF16 && from_products.contains(gradient.pointer));
+    return is_outermost && is_passing && rounds ? primal : derivative_type(primal);
 }
 
 void Shadows::prepare(Value owner) {

@@ -29,8 +29,8 @@ public:
     bool is_active(Carrier carrier) const;
     /// Null if nothing has added to it yet.
     const Memory* find(Carrier carrier) const;
-    /// The type in which a step takes the gradient of what it gives. That of a 16-bit float is rounded if it is stored
-    /// anyway, because a product of matrices made it, or because `goes_to_product`.
+    /// The type in which a step takes the gradient of what it gives. That of a 16-bit float is rounded if it
+    /// `goes_to_product`, and that of a bf16 also if a product of matrices made it.
     Scalar type_when_taken(Carrier carrier, Scalar primal, bool goes_to_product = false) const;
     /// Makes zeroed gradients for those of its active parts that have none.
     void prepare(Value owner);
