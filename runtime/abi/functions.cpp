@@ -61,6 +61,8 @@ __float128 in_quadruple(Op op, __float128 a, __float128 b) {
 Bits nearest_result(Op op, Scalar type, double a, double b) {
     // These steps are exactly rounded, and so alike everywhere.
     if (op == Op::Rsqrt) return round_to(type, 1 / std::sqrt(static_cast<long double>(a)));
+    // glibc's extended function takes an exponent of -2^63 for a positive one here.
+    if (op == Op::Pow && std::isinf(a)) return round_to(type, std::pow(a, b));
     // Extended precision is much the quicker, and decides unless its error might cross a point halfway between floats.
     constexpr long double doubt = 0x1p-59L;
     const long double rough = in_extended(op, a, b);
