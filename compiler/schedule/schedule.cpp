@@ -1,6 +1,7 @@
 #include "compiler/schedule/schedule.hpp"
 
 #include "compiler/array/dependences.hpp"
+#include "compiler/array/rewrites/follow_columns.hpp"
 #include "compiler/array/rewrites/one_sweep.hpp"
 #include "compiler/schedule/gates.hpp"
 #include "compiler/schedule/selection.hpp"
@@ -82,6 +83,20 @@ void launch_group(Selection selection, Menu& menu) {
         [&] { launch_in_pieces(cuts_online ? online : selection); }, launch_whole, "the rows are few and long");
 }
 
+/// Neighbouring threads each hold a column in registers if it is short, and otherwise this builds `otherwise`.
+void launch_held_columns(Selection selection, const Builder::Body& otherwise) {
+    Builder& b = selection.b;
+    Job job = selection.job_for(selection.group);
+    Candidates candidates;
+    for (const uint32_t kept : {8, 16, 24, 32})
+        if (const Rows rows{.threads = job.group_of(128), .kept = kept}; rows.refusal(job).empty())
+            candidates.push_back({rows, always});
+    if (candidates.empty()) return otherwise();
+    b.branch(
+        b.both(b.both(job.down_columns, is_picked(job, candidates.back())), fits_32_bits(job)),
+        [&] { selection.launch(job, candidates); }, otherwise, "the columns are short enough to hold");
+}
+
 class Scheduler {
 public:
     explicit Scheduler(Kernel& kernel)
@@ -123,7 +138,8 @@ private:
     struct Pair {
         const Fusion* first;
         bool rows_come_first;
-        Crossing crossing;
+        std::optional<Crossing> crossing;
+        std::optional<Fusion> followed; ///< Otherwise: the first, with the second as its last sweep.
     };
 
     Kernel& kernel;
@@ -147,7 +163,9 @@ private:
     }
 
     std::optional<Pair> pair_with_next(const Fusion& group, std::span<Instr* const> rest) {
-        if (!group.members[0].stage->crosses_next) return {};
+        const bool crosses = group.members[0].stage->crosses_next;
+        const abi::Capabilities& target = kernel.settings.target;
+        if (!crosses && (!group.reduces() || target.traits().machine(target).has_cores())) return {};
         const auto next = std::ranges::find_if(rest, [&](Instr* instr) {
             if (instr->kind == Kind::Stage || !instr->blocks.empty()) return true;
             const Effects effects(kernel, instr);
@@ -155,6 +173,12 @@ private:
         });
         if (next == rest.end() || (*next)->kind != Kind::Stage) return {};
         const Fusion& second = groups.at(kernel.stage(*next).group);
+        if (!crosses) {
+            // The second may have a pair of its own.
+            auto followed = second.members[0].stage->crosses_next ? std::nullopt
+                                                                  : follow_columns(kernel, b, accesses, group, second);
+            return followed ? std::optional(Pair{&group, false, {}, followed}) : std::nullopt;
+        }
         if (auto crossing = cross(kernel, b, accesses, group, second, true)) return Pair{&group, true, *crossing};
         if (auto crossing = cross(kernel, b, accesses, second, group, false)) return Pair{&group, false, *crossing};
         return {};
@@ -166,8 +190,14 @@ private:
         const auto separately = [&] {
             for (size_t k = 0; k < both.size(); ++k) launch_group(both[k], menus[first_menu + k]);
         };
+        if (pair.followed) {
+            const auto is_free = [](const Selection& each) { return !each.chosen && each.preferred.empty(); };
+            b.where = menus[first_menu].where;
+            return std::ranges::all_of(both, is_free) ? launch_held_columns(both[0].of(*pair.followed), separately)
+                                                      : separately();
+        }
         const size_t along = pair.rows_come_first ? 0 : 1;
-        Selection rows = both[along].of(pair.crossing.fusion);
+        Selection rows = both[along].of(pair.crossing->fusion);
         Selection columns = both[1 - along];
         b.where = menus[first_menu + along].where;
         Job job = rows.job_for(rows.group);
@@ -175,7 +205,7 @@ private:
         if (columns.chosen || (rows.chosen && !has(*rows.chosen, "bands")))
             separately();
         else
-            launch_in_bands(rows, job, columns, pair.crossing, separately);
+            launch_in_bands(rows, job, columns, *pair.crossing, separately);
         add_candidates(menus[first_menu + along], job);
     }
 };

@@ -69,6 +69,24 @@ class Maker:
         failing = self.parameters.failing("index", "at", np.append(at[:-1], n))
         return [*body, f"y[i, j] = {self.type}({value} + picked[i]);"], [failing, *calls]
 
+    def channels(self) -> Made:
+        c = self.choices.below(40)
+        s, n = self.choices.pick([1, 3]), self.length(self.budget // 120)
+        name = self.choices.pick(["x", "x", "z"])
+        x = self.given(name, "s, c, n", s, c, n, spoils=True)
+        top = x.max(1, initial=-np.inf, keepdims=True)
+        total = np.maximum(x - top, -2).sum(1, keepdims=True)
+        body = [
+            f"let top[g, j] = max(f32({name}[g, e, j]) for e);",
+            f"let total[g, j] = sum(max(f32({name}[g, e, j]) - top[g, j], -2) for e);",
+        ]
+        read, totals = self.choices.pick([("total[g, j]", total)] * 3 + [("total[g, n - 1 - j]", total[..., ::-1])])
+        result = x + np.arange(c)[:, None] + totals
+        value = f"{self.type}(f32({name}[g, e, j]) + f32(e) + {read})"
+        if name == "z":
+            return [*body, f"z[g, e, j] = {value};"], [self.parameters.giving({"z": result})]
+        return [*body, f"y[g, e, j] = {value};"], self.giving("s, c, n", result)
+
     def repeated(self) -> Made:
         """Inexact sums, whose bits must be the same each time."""
         m, n = self.shape()
@@ -141,7 +159,7 @@ class Maker:
 def generate(choices: Choices, budget: int) -> Program:
     """No array has much more than `budget` elements."""
     maker = Maker(choices, budget)
-    forms = [maker.held] * 4 + [maker.permuted] * 3
+    forms = [maker.held] * 4 + [maker.permuted] * 3 + [maker.channels] * 2
     form = choices.pick([*forms, maker.repeated, maker.reduced, maker.small_products, *[maker.broadcast] * 2, maker.tallied])
     with np.errstate(all="ignore"):
         body, calls = form()

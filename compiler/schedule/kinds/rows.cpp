@@ -177,7 +177,7 @@ std::string_view Rows::refusal(Job& job) const {
     if (bands != 0 && task.crosswise_leaves() == 0) return "no launch beside it reduces down the same columns";
     if (bands != 0 && (adapts != 0 || parked != 0 || cut != 0 || bands > 64))
         return "`bands` is at most 64, and goes with none of `adapts`, `parked` and `cut`";
-    if (kept > 16) return "`kept` is at most 16";
+    if (kept > 32) return "`kept` is at most 32";
     if (parked != 0 && (kept != 0 || team != threads || parked_bytes(job) == 0))
         return "`parked` needs a group for each row, no `kept`, and loads that sweeps repeat";
     if (parked != 0 && parked * parked_bytes(job) + spare_bytes > job.target.max_shared_bytes)
