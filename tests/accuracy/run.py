@@ -43,11 +43,11 @@ def run(options, form, operands):
             return run_on_host(options.krn, program, x, results)
         if options.target:
             bundle = program.with_suffix(".krnb")
-            subprocess.run([options.krn, "compile", program, "--target", options.target, "-o", bundle], check=True)
+            subprocess.run([options.krn, "compile", program, "--fp", options.fp, "--target", options.target, "-o", bundle], check=True)
             program = bundle
         np.save(f"{folder}/x.npy", x)
         command = [options.krn, "run", program, "--device", options.device, f"x={folder}/x.npy"]
-        subprocess.run([*command, f"--save=y={folder}/y.npy"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command, *([] if options.target else ["--fp", options.fp]), f"--save=y={folder}/y.npy"], check=True, stdout=subprocess.DEVNULL)
         return np.load(f"{folder}/y.npy")
 
 
@@ -100,6 +100,7 @@ def main():
     parser.add_argument("--krn", default="build/bin/krn")
     parser.add_argument("--device", default="cpu", help="or `libclc`, for NVIDIA's code with that library on the host")
     parser.add_argument("--target", help="such as cpu-v1; the default is the device's own")
+    parser.add_argument("--fp", default="default", choices=["default", "portable"])
     parser.add_argument("--types", nargs="+", choices=[form.name for form in FORMATS])
     parser.add_argument("--full", action="store_true", help=f"{FULL} points, not {QUICK}, and every 16-bit value")
     parser.add_argument("--save", metavar="FILE.npz", help="keep the results and do not judge them: needs no MPFR")
@@ -109,7 +110,7 @@ def main():
         if subprocess.run([options.krn, "devices", options.device], check=False).returncode:
             return 77
     np.seterr(all="ignore")
-    own = {"device": options.device}
+    own = {"device": "portable" if options.fp == "portable" else options.device}
     runs = {Path(path).stem: dict(np.load(path)) for path in options.judge or []} or {options.device: own}
     misses = []
     for form in FORMATS:
