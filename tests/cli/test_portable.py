@@ -100,10 +100,6 @@ class Portable(CommandTest):
                 self.write("k.krn", source)
                 self.assertRegex(self.refuses("inspect k.krn --fp portable --target sm_90", message), r"^k\.krn:2:\d+: error")
 
-    def test_webgpu_refuses_it(self):
-        self.refuses("compile saxpy.krn --fp portable --target wgsl -o k.krnb", "saxpy.krn:2:",
-                     "WebGPU refuses `--fp portable`, since it leaves subnormals and the last place of a division open")
-
     def test_functions_that_work_in_f64_need_it(self):
         self.write("k.krn", FORALL.format("y[i] = tgamma(y[i]);"))
         self.refuses("compile k.krn --fp portable --target wgsl -o k.krnb", "k.krn:2:",

@@ -20,10 +20,6 @@ ir::Rows module_of(const Job& job, bool shows_source) {
     wgsl::Lines entries;
     size_t arguments = 0;
     for (const ir::Function& function : job.functions) {
-        if (job.settings.floats == abi::FloatMode::Portable)
-            codegen::fail(
-                job, function.where,
-                "WebGPU refuses `--fp portable`, since it leaves subnormals and the last place of a division open");
         wgsl::write_entry(job, function, entries);
         arguments = std::max(arguments, function.parameters.size());
     }
