@@ -108,6 +108,18 @@ def documents(m, n, wild, D=16, FILL=-np.inf, **_):
     return dict(q=q, k=k, v=v, of_row=of_row, of_key=of_key, bias=bias), dict(o=o)
 
 
+def biased(m, n, wild):
+    q, k, v = operands(wild, (3, 2, m, 64), (3, 2, n, 64), (3, 2, n, 64))
+    bias = 2 * random(2, m, n)
+    bias[:, 4, : n // 2] = bias[1, 0] = -np.inf if wild else -8
+    return dict(q=q, k=k, v=v, bias=bias), dict(o=attend(dot(q, k) / 8 + bias, v)[0])
+
+
+def tokens(m, n, wild, D=24):
+    x, w, _ = operands(wild, (2, m, D), (n, D), (n, 2))
+    return dict(x=x, w=w), dict(lse=attend(dot(x, w), w[:, :1])[1])
+
+
 def quantised(m, n, wild):
     q, k, v = operands(False, (m, 32), (n, 32), (n, 80))
     shift = wild * np.resize([0, 4000, -4000, 2.0**40, -(2.0**126)], m)
@@ -226,6 +238,8 @@ FORMS = {
     "shut.f64": (shut, dict(T="f64"), 1, 1e-14),
     "documents": (documents, {}, 1, 2**-10),
     "documents.fill": (documents, dict(T="bf16", D=128, FILL=-1e9), 1, 2**-8),
+    "biased": (biased, {}, 1, 2**-7),
+    "tokens": (tokens, {}, 1, 2e-6),
     "quantised": (quantised, {}, 1, 2**-7),
     "no_max": (no_max, {}, 1, 1e-4),
     "repeating": (repeating, {}, 1, 2e-6),
@@ -243,7 +257,11 @@ FORMS = {
 }
 
 # These are chains only if they have many scores.
-LONG_PRODUCTS = {"long.cross_entropy": (cross_entropy, dict(D=264), 1, 2e-6), "long.joined": (joined, dict(D=264), 1, 2e-6)}
+LONG_PRODUCTS = {
+    "long.cross_entropy": (cross_entropy, dict(D=264), 1, 2e-6),
+    "long.tokens": (tokens, dict(D=264), 1, 2e-6),
+    "long.joined": (joined, dict(D=264), 1, 2e-6),
+}
 
 # Calls that must fail: the form, an array, an element, its value, and words of the message.
 FAILURES = {

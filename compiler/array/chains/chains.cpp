@@ -39,7 +39,8 @@ class Writer {
 public:
     Writer(Formulas& formulas, Builder& host, const CallSweep& call_sweep)
         : formulas(formulas), kernel(formulas.kernel), host(host), call_sweep(call_sweep),
-          has_cores(kernel.settings.target.traits().runs_on_host), has_wgmma(kernel.settings.target.name == "sm_90") {}
+          has_cores(kernel.settings.target.traits().runs_on_host),
+          has_wgmma(kernel.settings.target.name.starts_with("sm_90")) {}
 
     void write(Chain chain) {
         if (has_wgmma) bring_twins_together(chain);
@@ -75,10 +76,12 @@ public:
                         write_call(call);
                     };
                     if (std::optional<SweepCall> twins = describe_twins(chain, safety, k)) {
-                        host.branch(host.both(twins->conditions, suits_twins(*twins)), [&] { write_from(*twins); }, [&] {
-                            write_from(calls[k]);
-                            write_from(calls[k + 1]);
-                        });
+                        host.branch(
+                            host.both(twins->conditions, suits_twins(*twins)), [&] { write_from(*twins); },
+                            [&] {
+                                write_from(calls[k]);
+                                write_from(calls[k + 1]);
+                            });
                         ++k;
                     } else {
                         write_from(calls[k]);
@@ -180,7 +183,8 @@ private:
     /// The library's blocks have constant sizes, so each class of sizes has its own instance.
     void write_call(SweepCall& call) {
         const bool are_twins = call.second_products > 1;
-        const std::array limits = are_twins ? std::array{longest_twin_line, longest_twin_line} : std::array{longest(call.factor), longest(call.value)};
+        const std::array limits = are_twins ? std::array{longest_twin_line, longest_twin_line}
+                                            : std::array{longest(call.factor), longest(call.value)};
         const auto in_blocks = [&](int64_t depth, int64_t width, bool is_deep) {
             call.generics["DEPTH"] = std::to_string(depth);
             call.generics["WIDTH"] = std::to_string(width);
@@ -201,7 +205,7 @@ private:
         };
         host.branch(
             call.width->integer() == 0 && (has_cores || has_wgmma) ? at_most(call.depth, limits[0])
-                                                                                 : host.boolean(true),
+                                                                   : host.boolean(true),
             [&] { from(has_cores ? longest_line : shortest_block); },
             [&] { in_blocks(has_cores ? longest_line : limits[0] / 4, 0, true); });
     }

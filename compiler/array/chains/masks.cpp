@@ -27,7 +27,8 @@ std::optional<bool> passing_side(Value select) {
 
 } // namespace
 
-Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving) : floor(-HUGE_VAL), leaks(formulas.b.boolean(false)), formulas(formulas) {
+Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexSet moving)
+    : floor(-HUGE_VAL), leaks(formulas.b.boolean(false)), formulas(formulas) {
     Builder& b = formulas.b;
     Values all;
     for (Value formula : {sweep.level, sweep.weight, sweep.twin ? sweep.twin->weight : nullptr})
@@ -57,7 +58,8 @@ Masks::Masks(Formulas& formulas, const Sweep& sweep, const Block& checks, IndexS
             const IndexSet others = on_scores | on_results | (moving & ~bit_of(sweep.key));
             return !sweep.level && (formulas.depends(rest) & others) == 0 && (formulas.depends(rest) & on_memory) != 0;
         };
-        const bool empties = level < HUGE_VAL && sweep.score_stores.empty() && (!sweep.weight || vanishes(sweep.weight)) &&
+        const bool empties = level < HUGE_VAL && sweep.score_stores.empty() &&
+                             (!sweep.weight || vanishes(sweep.weight)) &&
                              (!sweep.twin || vanishes(sweep.twin->weight)) &&
                              std::ranges::all_of(sweep.leaves, adds_nothing) && std::ranges::all_of(checks, holds);
         if (empties) leaks = b.either(leaks, leak);
@@ -75,9 +77,7 @@ void Masks::find_data(Value condition, bool wanted, IndexSet moving, unsigned ro
         for (Value part : condition->operands) find_data(part, wanted != condition->is(Op::Not), moving, room - 1);
         return;
     }
-    const auto varies = [&](Value part) {
-        return part->kind == Kind::Load && (formulas.depends(part) & moving) != 0;
-    };
+    const auto varies = [&](Value part) { return part->kind == Kind::Load && (formulas.depends(part) & moving) != 0; };
     if ((formulas.depends(condition) & on_results) != 0 || std::ranges::none_of(formulas.parts_of({condition}), varies))
         return;
     settled[condition] = b.boolean(wanted);

@@ -50,7 +50,8 @@ Value is_strided(Formulas& formulas, Builder& host, const Safety& safety, Value 
     Value stride = merged ? layout.strides[*merged] : host.i64(0);
     for (size_t d = 0; d < layout.shape.size(); ++d) {
         Value subscript = position[d + 1];
-        if ((formulas.depends(subscript) & others) == 0 || (merged && d <= *merged && d + lines.size() > *merged)) continue;
+        if ((formulas.depends(subscript) & others) == 0 || (merged && d <= *merged && d + lines.size() > *merged))
+            continue;
         if (merged || !rest_of(formulas, subscript, lines[0]) || !safety.is_inside(subscript, layout.shape[d]))
             return host.boolean(false);
         stride = host.add(stride, layout.strides[d]);
@@ -69,7 +70,8 @@ Value lies_across(Formulas& formulas, Builder& host, Value element, Value along)
 
 } // namespace
 
-Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along, int64_t unit) {
+Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along,
+                     int64_t unit) {
     if (position->kind != Kind::Subscript) return host.boolean(false);
     const Layout layout = Layout::of(position->operands[0]);
     const auto divides = [&](Value value) { return is_multiple(formulas, host, value, unit); };
@@ -98,8 +100,11 @@ std::optional<size_t> merged_dimension(const Formulas& formulas, Value position,
         if (layout.shape[d] != formulas.extent(subscripts[d])) return std::nullopt;
         if (d == first) continue;
         Value outer = layout.strides[d - 1];
-        const bool follows_on = layout.strides[d]->integer() == 1 ? outer == layout.shape[d]
-            : outer->is(Op::Mul) && std::ranges::is_permutation(outer->operands, std::array{layout.shape[d], layout.strides[d]});
+        const bool follows_on =
+            layout.strides[d]->integer() == 1
+                ? outer == layout.shape[d]
+                : outer->is(Op::Mul) &&
+                      std::ranges::is_permutation(outer->operands, std::array{layout.shape[d], layout.strides[d]});
         if (!follows_on) return std::nullopt;
     }
     return first + indices.size() - 1;
@@ -133,8 +138,7 @@ OperandLayout layout_of(Formulas& formulas, Builder& host, const Safety& safety,
     if (!formulas.owns(load) || load->kind != Kind::Load) return layout;
     Value aligned = is_aligned(formulas, host, safety, load, along);
     if (aligned->integer() == 0) return layout;
-    Value strided = present->integer() == 1 ? is_strided(formulas, host, safety, load, lines)
-                                                                 : host.boolean(false);
+    Value strided = present->integer() == 1 ? is_strided(formulas, host, safety, load, lines) : host.boolean(false);
     Value best = host.select(strided, host.i64(OperandLayout::Strided), host.i64(OperandLayout::Aligned));
     return {host.select(aligned, best, layout.lies), load, present};
 }

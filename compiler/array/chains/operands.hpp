@@ -6,7 +6,8 @@
 namespace krn::array::chains {
 
 /// A Bool of the host's that is true only if the position is `along` plus a multiple of `unit`, a power of two.
-Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along, int64_t unit);
+Value starts_aligned(Formulas& formulas, Builder& host, const Safety& safety, Value position, Value along,
+                     int64_t unit);
 
 /// If these indices run over dimensions of a Subscript that lie in memory as one would, gives the last of those.
 std::optional<size_t> merged_dimension(const Formulas& formulas, Value position, const Values& indices);

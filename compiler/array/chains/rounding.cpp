@@ -8,12 +8,13 @@
 namespace krn::array::chains {
 namespace {
 
-// A divisor that has no normal reciprocal is scaled first. The dividend then leaves the range only if the quotient does.
+// A divisor that has no normal reciprocal is scaled first. The dividend then leaves the range only if the quotient
+// does.
 Value divided(Builder& b, Value x, Value y) {
     const auto real = [&](double number) { return b.real(Scalar::F32, number); };
     Value size = b.compute(Op::Abs, {y});
-    Value scale = b.select(b.lt(size, real(0x1p-100)), real(0x1p64),
-                           b.select(b.lt(real(0x1p100), size), real(0x1p-64), real(1)));
+    Value scale =
+        b.select(b.lt(size, real(0x1p-100)), real(0x1p64), b.select(b.lt(real(0x1p100), size), real(0x1p-64), real(1)));
     return b.mul(b.mul(x, scale), b.div(real(1), b.mul(y, scale)));
 }
 
@@ -32,7 +33,8 @@ public:
         const bool is_single = value->type == Scalar::F32;
         Values operands = value->operands;
         // NVIDIA's quick exponential is known to keep the whole range.
-        if (is_single && value->is(Op::Exp) && varies(value) && formulas.kernel.settings.target.name.starts_with("sm_")) {
+        if (is_single && value->is(Op::Exp) && varies(value) &&
+            formulas.kernel.settings.target.name.starts_with("sm_")) {
             b.fast = true;
             known[value] = b.compute(Op::Exp, operands);
             b.fast = false;
@@ -41,7 +43,8 @@ public:
         if (std::ranges::count(passes, value->op) == 0) return value;
         const bool has_one_divisor = is_single && value->is(Op::Div) && varies(operands[0]) && !varies(operands[1]);
         for (Value& operand : operands) operand = (*this)(operand);
-        return known[value] = has_one_divisor ? divided(b, operands[0], operands[1]) : formulas.rebuild(value, operands);
+        return known[value] =
+                   has_one_divisor ? divided(b, operands[0], operands[1]) : formulas.rebuild(value, operands);
     }
 
 private:
@@ -99,7 +102,8 @@ Value without_zeros(Formulas& formulas, Value weight, Values& scales) {
             }
         }
         // In these, the sign of a zero can only become that of another zero.
-        return value->is(Op::Add) || value->is(Op::Mul) || value->is(Op::Select) || value->is(Op::Cast) ? nullptr : value;
+        return value->is(Op::Add) || value->is(Op::Mul) || value->is(Op::Select) || value->is(Op::Cast) ? nullptr
+                                                                                                        : value;
     };
     return Substitution{formulas, {}, rule}(weight);
 }

@@ -1,5 +1,6 @@
 #include "compiler/array/chains/routines.hpp"
 
+#include "compiler/array/chains/frame.hpp"
 #include "compiler/array/chains/masks.hpp"
 #include "compiler/array/chains/operands.hpp"
 #include "compiler/array/chains/rounding.hpp"
@@ -19,8 +20,6 @@ constexpr int64_t full_block = 2;
 constexpr int64_t values_operand = 4;
 constexpr int64_t aligned_results = 1 << 12;
 constexpr int64_t result_run = 8;
-/// The library counts in 32 bits.
-constexpr int64_t count_limit = int64_t{1} << 30;
 
 /// The library repeats a routine for each element that a thread holds, and each value of the host's is an argument.
 constexpr ptrdiff_t longest_routine = 400;
@@ -52,8 +51,8 @@ class Describer {
 public:
     Describer(Formulas& formulas, Builder& host, const Safety& safety, Sweep given, const Values& indices,
               const std::vector<Scores>& all)
-        : formulas(formulas), b(formulas.b), host(host), safety(safety), sweep(std::move(given)) {
-        call.conditions = host.boolean(true);
+        : formulas(formulas), b(formulas.b), host(host), safety(safety), sweep(std::move(given)),
+          frame(formulas, host, sweep.key) {
         Values used;
         for (const Sweep::Leaf& leaf : sweep.leaves) used.push_back(leaf.term);
         if (sweep.weight) used.push_back(sweep.weight);
@@ -66,7 +65,10 @@ public:
         std::ranges::copy_if(all, std::back_inserter(products),
                              [&](const Scores& each) { return std::ranges::count(used, each.score) != 0; });
         if (products.empty()) throw Refusal{"a reduction does not depend on the product"};
-        find_rows(indices);
+        Values values;
+        if (sweep.value) values.push_back(sweep.value);
+        if (sweep.twin) values.push_back(sweep.twin->value);
+        frame.find_rows(indices, products, values);
     }
 
     SweepCall describe(bool is_alone) {
@@ -76,7 +78,8 @@ public:
             Values scales;
             sweep.weight = without_zeros(formulas, sweep.weight, scales);
             if (sweep.twin) sweep.twin->weight = without_zeros(formulas, sweep.twin->weight, scales);
-            for (Value scale : scales) require(is_moderate(host, host.compute(Op::Abs, {on_host(formulas, host, scale)})));
+            for (Value scale : scales)
+                frame.require(is_moderate(host, host.compute(Op::Abs, {on_host(formulas, host, scale)})));
         }
         leave_out_terms();
         take_top();
@@ -94,56 +97,33 @@ public:
             Substitution{formulas, {{products[1].depth, products[0].depth}}}(products[1].left) == products[0].left;
         call.generics["ONE_LEFT"] = has_one_left ? "true" : "false";
         call.stores_scores = !sweep.score_stores.empty();
-        IndexSet moving = bit_of(sweep.key);
-        for (Value index : rows) moving |= bit_of(index);
-        for (const Group& group : groups) moving |= bit_of(group.index);
-        Masks masks(formulas, sweep, score_checks, moving);
+        Masks masks(formulas, sweep, score_checks, frame.of_rows() | bit_of(sweep.key));
         score_checks.insert(score_checks.end(), sweep.score_stores.begin(), sweep.score_stores.end());
-        // A block then has few values of the indices that the masks depend on.
-        Values masked;
-        for (const bool first : {true, false})
-            std::ranges::copy_if(rows, std::back_inserter(masked),
-                                 [&](Value index) { return ((masks.depends & bit_of(index)) != 0) == first; });
-        rows = masked;
-        // Likewise the batches that have the same data in their masks are neighbours.
-        IndexSet surveyed = masks.shows ? formulas.depends(masks.shows) : 0;
-        for (const Group& group : groups)
-            if ((surveyed & bit_of(group.index)) != 0) surveyed |= bit_of(group.quotient);
-        Values alike;
-        std::ranges::copy_if(batch, std::back_inserter(alike), [&](Value index) { return (surveyed & bit_of(index)) == 0; });
-        std::erase_if(batch, [&](Value index) { return (surveyed & bit_of(index)) == 0; });
-        // So are those that have the same bias, which they then find in the cache.
-        IndexSet biased = 0;
-        for (Value part : parts_of_steps()) {
-            const IndexSet own = formulas.depends(part);
-            if (part->kind == Kind::Load && (own & bit_of(sweep.key)) != 0 && (own & moving) != bit_of(sweep.key)) biased |= own;
-        }
-        for (const bool first : {true, false})
-            std::ranges::copy_if(alike, std::back_inserter(batch), [&](Value index) { return ((biased & bit_of(index)) != 0) == first; });
-        call.batches = count(batch);
-        call.rows = count(rows);
-        call.keys = count({sweep.key});
-        call.width = sweep.column ? count({sweep.column}) : host.i64(0);
+        Value alike = frame.order(masks.depends, masks.shows, parts_of_steps());
+        call.batches = frame.count(frame.batch);
+        call.rows = frame.count(frame.rows);
+        call.keys = frame.count({sweep.key});
+        call.width = sweep.column ? frame.count({sweep.column}) : host.i64(0);
         call.depth = host.i64(0);
-        for (const Scores& product : products) call.depth = host.max(call.depth, count({product.depth}));
+        for (const Scores& product : products) call.depth = host.max(call.depth, frame.count({product.depth}));
 
         Value layouts = add_operands();
         Value are_aligned = are_results_aligned();
-        misaligned = host.cast(host.negate(are_aligned), Scalar::I64);
         layouts = host.add(layouts, host.select(are_aligned, host.i64(aligned_results), host.i64(0)));
         add_cover(masks);
         if (sweep.twin) return describe_twins(masks, layouts);
         add_steps(masks, is_alone);
         add_finishes();
         Value rate = sweep.rate ? on_host(formulas, host, sweep.rate) : host.real(sweep.type, 1);
-        require(is_moderate(host, rate));
+        frame.require(is_moderate(host, rate));
         call.scalars = scalars({rate, host.real(sweep.type, masks.floor), call.batches, call.rows, call.keys,
-                                call.depth, call.width, layouts, masks.shows ? count(alike) : host.i64(0)});
+                                call.depth, call.width, layouts, alike});
         call.scalars.insert(call.scalars.begin(), rest_of(&Sweep::Leaf::start));
         call.products = products.size();
         call.generics["PRODUCTS"] = std::to_string(products.size());
         call.generics["PIVOTS"] = sweep.level ? "true" : "false";
         call.generics["SHARES"] = std::to_string(shares);
+        call.conditions = frame.conditions;
         return std::move(call);
     }
 
@@ -153,23 +133,14 @@ private:
     Builder& host;
     const Safety& safety;
     Sweep sweep;
+    Frame frame;
     SweepCall call{};
     std::vector<Scores> products;
-    Values batch;
-    Values rows;
     Block checks;
     Block score_checks;
-    /// An index that the keys and values only divide is taken apart into its quotient and its remainder.
-    struct Group {
-        Value index;
-        Value division;
-        Value quotient;
-        Value remainder;
-    };
-    std::vector<Group> groups;
-    Values aligned; ///< The Subscripts that `are_results_aligned` speaks of.
-    Value misaligned = nullptr; ///< The host's 1 or 0.
-    Values usual; ///< Conditions that hold in most blocks, which then need not compute them.
+    Values aligned;                   ///< The Subscripts that `are_results_aligned` speaks of.
+    Values usual;                     ///< Conditions that hold in most blocks, which then need not compute them.
+    std::unordered_set<Value> paired; ///< Likewise for `are_pairs_aligned`.
     Value top = nullptr;
     /// Where a scale that may be negative has left the level, the library's score: the product with that scale's sign.
     Value flipped = nullptr;
@@ -184,71 +155,17 @@ private:
         for (Value operand : effect->operands) all |= formulas.depends(operand);
         return all;
     }
-    IndexSet columns() const { return (sweep.column ? bit_of(sweep.column) : 0) | (sweep.twin ? bit_of(sweep.twin->column) : 0); }
+    IndexSet columns() const {
+        return (sweep.column ? bit_of(sweep.column) : 0) | (sweep.twin ? bit_of(sweep.twin->column) : 0);
+    }
     bool has_column(const Instr* store) { return (depends_of(store) & columns()) != 0; }
-
-    void require(Value holds) { call.conditions = host.both(call.conditions, holds); }
-
-    Value count(const Values& indices) {
-        Value product = host.i64(1);
-        for (Value index : indices) {
-            Value extent = formulas.extent(index);
-            product = host.mul(product, extent);
-            require(host.both(host.lt(host.i64(0), extent), host.lt(host.max(extent, product), host.i64(count_limit))));
-        }
-        return product;
-    }
-
-    /// Grouped heads: those that share their keys become rows of one batch.
-    bool divide_into_groups(Value index, const Values& shared) {
-        for (Value part : formulas.parts_of(shared)) {
-            if (!formulas.owns(part) || (!part->is(Op::Div) && !part->is(Op::FloorDiv)) || part->operands[0] != index ||
-                formulas.depends(part->operands[1]) != 0)
-                continue;
-            Substitution without{formulas, {{part, parameter()}}};
-            if (std::ranges::any_of(shared,
-                                    [&](Value each) { return (formulas.depends(without(each)) & bit_of(index)) != 0; }))
-                return false;
-            Value size = on_host(formulas, host, part->operands[1]);
-            Value divisor = host.max(size, host.i64(1));
-            require(host.both(host.eq(size, divisor), host.eq(host.rem(formulas.extent(index), divisor), host.i64(0))));
-            groups.push_back(
-                {index, part, formulas.index(host.div(formulas.extent(index), divisor)), formulas.index(size)});
-            return true;
-        }
-        return false;
-    }
-
-    void find_rows(const Values& indices) {
-        Values shared;
-        IndexSet of_keys = 0;
-        for (Scores& product : products) {
-            if ((formulas.depends(product.left) & bit_of(sweep.key)) != 0) std::swap(product.left, product.right);
-            if ((formulas.depends(product.left) & bit_of(sweep.key)) != 0)
-                throw Refusal{"both factors of its product vary along the rows that it reduces"};
-            shared.push_back(product.right);
-            of_keys |= formulas.depends(product.right);
-        }
-        if (sweep.value) shared.push_back(sweep.value);
-        if (sweep.twin) shared.push_back(sweep.twin->value);
-        for (Value index : indices) {
-            if (index == sweep.key) continue;
-            if ((of_keys & bit_of(index)) == 0 && std::ranges::any_of(shared, [&](Value each) { return (formulas.depends(each) & bit_of(index)) != 0; }))
-                throw Refusal{"the values of its second product differ from row to row"};
-            if ((of_keys & bit_of(index)) == 0)
-                rows.push_back(index);
-            else
-                batch.push_back(divide_into_groups(index, shared) ? groups.back().quotient : index);
-        }
-        for (const Group& group : groups) rows.push_back(group.remainder);
-    }
 
     void sort_checks() {
         IndexSet of_rows = 0;
-        for (Value index : rows) of_rows |= bit_of(index);
+        for (Value index : frame.rows) of_rows |= bit_of(index);
         IndexSet own = of_rows | bit_of(sweep.key) | columns();
-        for (Value index : batch) own |= bit_of(index);
-        for (const Group& group : groups) own |= bit_of(group.index);
+        for (Value index : frame.batch) own |= bit_of(index);
+        for (const Frame::Group& group : frame.groups) own |= bit_of(group.index);
         Block finishing;
         Block deferred;
         for (Instr* check : checks) {
@@ -266,7 +183,8 @@ private:
                 finishing.push_back(check);
             else if (is_own && (depends & (of_rows | on_scores)) != 0 && (depends & on_results) == 0 &&
                      !has_column(check))
-                (finishes && (depends_of(check) & (on_scores | on_results)) == 0 ? deferred : score_checks).push_back(check);
+                (finishes && (depends_of(check) & (on_scores | on_results)) == 0 ? deferred : score_checks)
+                    .push_back(check);
             else if ((depends & (on_scores | on_results)) == 0)
                 call.other_checks.push_back(check);
             else
@@ -284,7 +202,8 @@ private:
         usual.push_back(hold);
         Value failed = sweep.add_leaf(formulas, Op::Min, b.select(hold, none, b.cast(sweep.key, Scalar::I32)));
         sweep.leaves.back().start = none;
-        Substitution there{formulas, {{sweep.key, b.select(b.eq(failed, none), b.i64(0), b.cast(failed, Scalar::I64))}}};
+        Substitution there{formulas,
+                           {{sweep.key, b.select(b.eq(failed, none), b.i64(0), b.cast(failed, Scalar::I64))}}};
         for (Instr* check : deferred) finishing.push_back(there(check));
     }
 
@@ -325,9 +244,7 @@ private:
     /// A condition that is the same for all rows makes the value zero. Any other is told to the library by a weight of
     /// -0.
     void leave_out_terms() {
-        IndexSet varying = on_scores;
-        for (Value index : rows) varying |= bit_of(index);
-        for (const Group& group : groups) varying |= bit_of(group.index);
+        const IndexSet varying = on_scores | frame.of_rows();
         bool excludes = false;
         for (Values left = sweep.includes; !left.empty();) {
             Value condition = left.back();
@@ -352,7 +269,8 @@ private:
             sweep.weight = b.select(condition, sweep.weight, b.real(sweep.weight->type, -0.0));
     }
 
-    /// If a level is something scaled, under masks of -inf, gives it without the scale, with the operation and the scale.
+    /// If a level is something scaled, under masks of -inf, gives it without the scale, with the operation and the
+    /// scale.
     std::tuple<Value, Op, Value> unscaled(Value level) {
         if (!formulas.owns(level)) return {};
         const Values& operands = level->operands;
@@ -360,7 +278,8 @@ private:
             if (!is_constant(operands[3 - k], -HUGE_VAL)) continue;
             const auto [inner, op, scale] = unscaled(operands[k]);
             if (inner)
-                return {k == 1 ? b.select(operands[0], inner, operands[2]) : b.select(operands[0], operands[1], inner), op, scale};
+                return {k == 1 ? b.select(operands[0], inner, operands[2]) : b.select(operands[0], operands[1], inner),
+                        op, scale};
         }
         for (size_t k = 0; k < (level->is(Op::Mul) ? 2U : level->is(Op::Div) ? 1U : 0U); ++k) {
             Value scale = operands[1 - k];
@@ -403,43 +322,22 @@ private:
         for (Value& operand : operands) operand = with_reciprocals(operand, known);
         if (!level->is(Op::Div) || formulas.depends(operands[1]) != 0)
             return known[level] = formulas.rebuild(level, operands);
-        require(is_moderate(host, host.compute(Op::Abs, {on_host(formulas, host, operands[1])})));
+        frame.require(is_moderate(host, host.compute(Op::Abs, {on_host(formulas, host, operands[1])})));
         return known[level] = b.mul(operands[0], b.div(b.real(sweep.type, 1), operands[1]));
-    }
-
-    void split(Substitution& substitution, const Values& indices, Value position) {
-        Value rest = b.cast(position, Scalar::U32);
-        for (size_t d = indices.size(); d-- > 1;) {
-            Value size = b.max(b.cast(formulas.extent(indices[d]), Scalar::U32), b.constant(Scalar::U32, 1));
-            substitution.known[indices[d]] = b.cast(b.rem(rest, size), Scalar::I64);
-            rest = b.div(rest, size);
-        }
-        if (!indices.empty())
-            substitution.known[indices[0]] = indices.size() == 1 ? position : b.cast(rest, Scalar::I64);
-    }
-
-    /// Where the batch lies in memory as one dimension, it need not be divided into its indices.
-    void merge_batch(Value position, Value in_batch, Values& subscripts) {
-        const std::optional<size_t> last = merged_dimension(formulas, position, batch);
-        for (size_t k = 0; last && k < batch.size(); ++k) subscripts[*last - k] = k == 0 ? in_batch : b.i64(0);
     }
 
     /// `of_rows` may give the rows' indices, in place of `row`.
     Substitution at(Value in_batch, Value row, Value key, const Values& of_rows = {}) {
         Substitution substitution{formulas, {{sweep.key, key}}, [this, in_batch](Substitution& self, Value value) {
-            const auto result = sweep.results.find(value);
-            if (result != sweep.results.end()) return self(result->second);
-            return safety.position(self, value, [&](Values& subscripts) { merge_batch(value, in_batch, subscripts); });
-        }};
-        if (flipped) substitution.known[products[0].score] = b.select(is_negative, b.compute(Op::Neg, {flipped}), flipped);
-        split(substitution, batch, in_batch);
-        split(substitution, rows, row);
-        for (size_t d = 0; d < of_rows.size(); ++d) substitution.known[rows[d]] = of_rows[d];
-        for (const auto& [index, division, quotient, remainder] : groups) {
-            Value whole = substitution.known.at(quotient);
-            substitution.known[division] = whole;
-            substitution.known[index] = b.add(b.mul(whole, division->operands[1]), substitution.known.at(remainder));
-        }
+                                      const auto result = sweep.results.find(value);
+                                      if (result != sweep.results.end()) return self(result->second);
+                                      return safety.position(self, value, [&](Values& subscripts) {
+                                          frame.merge_batch(value, in_batch, subscripts);
+                                      });
+                                  }};
+        if (flipped)
+            substitution.known[products[0].score] = b.select(is_negative, b.compute(Op::Neg, {flipped}), flipped);
+        frame.place(substitution, in_batch, row, of_rows);
         return substitution;
     }
 
@@ -459,11 +357,12 @@ private:
             Value is_asked = b.eq(given[0], b.i64(number));
             const bool is_left = number < values_operand && number % 2 == 0;
             const OperandLayout layout =
-                layout_of(formulas, host, safety, element, along, is_left ? rows : Values{sweep.key});
+                layout_of(formulas, host, safety, element, along, is_left ? frame.rows : Values{sweep.key});
             const bool flips = number == 0 && flipped;
-            Value is_as_stored = host.both(host.eq(extent, length), flips ? host.negate(on_host(formulas, host, is_negative)) : host.boolean(true));
-            Value lies =
-                host.select(is_as_stored, layout.lies, host.i64(OperandLayout::Along));
+            Value is_as_stored =
+                host.both(host.eq(extent, length),
+                          flips ? host.negate(on_host(formulas, host, is_negative)) : host.boolean(true));
+            Value lies = host.select(is_as_stored, layout.lies, host.i64(OperandLayout::Along));
             layouts = host.add(layouts, host.mul(lies, host.i64(int64_t{1} << 2 * number)));
             if (layout.load) {
                 Value bytes = b.mul(here(layout.load->operands[1]), b.i64(abi::size_of(element->type)));
@@ -501,6 +400,21 @@ private:
         return formulas.parts_of(all);
     }
 
+    /// Whether the steps' loads along dense rows of keys start on pairs. A full block then loads a pair at a time.
+    Value are_pairs_aligned() {
+        Value all = host.boolean(true);
+        for (Value part : parts_of_steps()) {
+            if (part->kind != Kind::Subscript || part->operands.back() != sweep.key ||
+                Layout::of(part->operands[0]).strides.back()->integer() != 1)
+                continue;
+            Value holds = starts_aligned(formulas, host, safety, part, sweep.key, 2);
+            if (holds->integer() == 0) continue;
+            all = host.both(all, holds);
+            paired.insert(part);
+        }
+        return all;
+    }
+
     /// What would put a subscript in range, unless it is known to be.
     Values bounds(Value position, size_t d) {
         Value subscript = position->operands[d + 1];
@@ -518,11 +432,11 @@ private:
         };
         // The block has a run of the first index of its rows, and may have any value of the others.
         Values of_rows;
-        for (Value index : rows) {
+        for (Value index : frame.rows) {
             Value first = at(given[0], given[1], given[3])(index);
             Value last = at(given[0], b.add(given[1], b.sub(given[2], b.i64(1))), given[3])(index);
-            of_rows.push_back(index == rows[0] ? run(first, b.add(b.sub(last, first), b.i64(1)))
-                                               : run(b.i64(0), formulas.extent(index)));
+            of_rows.push_back(index == frame.rows[0] ? run(first, b.add(b.sub(last, first), b.i64(1)))
+                                                     : run(b.i64(0), formulas.extent(index)));
         }
         for (Value part : parts_of_steps())
             for (size_t d = 0; part->kind == Kind::Subscript && d + 1 < part->operands.size(); ++d)
@@ -530,10 +444,11 @@ private:
                     usual.insert(usual.end(), both.begin(), both.end());
         Substitution to_block = at(given[0], given[1], run(given[3], given[4]), of_rows);
         const auto [is_empty, is_full] = masks.cover(to_block, block, usual);
+        Value is_quick = b.both(is_full, are_pairs_aligned());
         const auto code = [&](int64_t number) { return b.constant(Scalar::I32, number); };
         call.routines.push_back(
             {scalars(given),
-             scalar(b.select(is_empty, code(empty_block), b.select(is_full, code(full_block), code(partial_block))))});
+             scalar(b.select(is_empty, code(empty_block), b.select(is_quick, code(full_block), code(partial_block))))});
         call.routines.push_back({scalars({given[0], given[3]}), scalar(at(given[0], b.i64(0), given[3])(masks.leaks))});
         Value shows = masks.shows ? at(given[0], given[1], given[3])(masks.shows) : b.boolean(true);
         call.routines.push_back({scalars({given[0], given[1], given[3]}), scalar(shows)});
@@ -549,12 +464,14 @@ private:
     /// Whether the finish's accesses along a row start on whole runs, but for those that never would.
     Value are_results_aligned() {
         Values used;
-        for (const Instr* effect : sweep.stores) used.insert(used.end(), effect->operands.begin(), effect->operands.end());
+        for (const Instr* effect : sweep.stores)
+            used.insert(used.end(), effect->operands.begin(), effect->operands.end());
         Value all = host.boolean(true);
         for (Value part : formulas.parts_of(used)) {
             const IndexSet own = formulas.depends(part) & columns();
             if (part->kind != Kind::Subscript || !std::has_single_bit(own)) continue;
-            Value holds = starts_aligned(formulas, host, safety, part, formulas.space.indices[std::countr_zero(own)], result_run);
+            Value holds =
+                starts_aligned(formulas, host, safety, part, formulas.space.indices[std::countr_zero(own)], result_run);
             if (holds->integer() == 0) continue;
             all = host.both(all, holds);
             aligned.push_back(part);
@@ -570,7 +487,8 @@ private:
         return here;
     }
 
-    /// Those of the finish's effects that are made for each column. They take `totals` for the second products' elements.
+    /// Those of the finish's effects that are made for each column. They take `totals` for the second products'
+    /// elements.
     Block column_effects(Substitution& here, const Values& totals) {
         Block effects;
         here.known[sweep.total] = totals[0];
@@ -592,12 +510,14 @@ private:
             std::vector<Typed> parameters(sweep.twin ? 2 : 1, Typed{abi::DataType::of(sweep.type), {}});
             std::vector<Block> effects;
             Substitution first = at_result({point[0], point[1], b.i64(0)});
+            // The column's low bits are 0. If LLVM saw that the start's are too, it would drop the mask and forget why.
+            Value zero = b.compute(Op::And, {point[2], b.i64(result_run - 1)});
+            const auto whole = [&](Value position) { return b.compute(Op::And, {position, b.i64(-result_run)}); };
             for (size_t c = 0; c < columns; ++c) {
-                Value column = b.add(point[2], b.i64(static_cast<int64_t>(c)));
-                Substitution here = at_result({point[0], point[1], column});
-                // `misaligned` is 0. Without it LLVM may drop the mask as idle, and later fail to see the alignment.
+                Value within = b.i64(static_cast<int64_t>(c));
+                Substitution here = at_result({point[0], point[1], b.add(point[2], within)});
                 for (Value position : columns > 1 ? aligned : Values())
-                    here.known[position] = b.add(b.compute(Op::And, {b.add(first(position), misaligned), b.i64(-result_run)}), column);
+                    here.known[position] = b.add(b.add(whole(b.add(first(position), zero)), whole(point[2])), within);
                 Values totals;
                 for (Typed& each : parameters) totals.push_back(each.leaves.emplace_back(parameter(sweep.type)));
                 effects.push_back(column_effects(here, totals));
@@ -625,12 +545,19 @@ private:
             const auto is_settled = [&](Value bound) {
                 return masks.settled.contains(bound) && masks.settled.at(bound)->integer() == 1;
             };
-            return safety.position(self, value, [&](Values& subscripts) {
+            const auto amend = [&](Values& subscripts) {
                 for (size_t d = 0; d < subscripts.size(); ++d)
                     if (std::ranges::all_of(bounds(value, d), is_settled))
                         subscripts[d] = b.select(point[3], subscripts[d], self(value->operands[d + 1]));
-                merge_batch(value, point[0], subscripts);
+                frame.merge_batch(value, point[0], subscripts);
+            };
+            Value position = safety.position(self, value, amend);
+            if (!paired.contains(value)) return position;
+            Value first = safety.position(self, value, [&](Values& subscripts) {
+                amend(subscripts);
+                subscripts.back() = b.i64(0);
             });
+            return b.select(point[3], position, b.add(b.compute(Op::And, {first, b.i64(-2)}), point[2]));
         };
         return here;
     }
@@ -639,7 +566,7 @@ private:
     SweepCall describe_twins(const Masks& masks, Value layouts) {
         const auto is_plain = [&](const Instr* effect) { return effect->kind == Kind::Store && has_column(effect); };
         if (masks.shows || !score_checks.empty() || !std::ranges::all_of(sweep.stores, is_plain)) throw Refusal();
-        require(host.eq(call.width, formulas.extent(sweep.twin->column)));
+        frame.require(host.eq(call.width, formulas.extent(sweep.twin->column)));
         const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
         const Values scores{products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
         Values weights = at_score(masks, point)({sweep.weight, sweep.twin->weight});
@@ -649,18 +576,21 @@ private:
                                 record("Weights", weights, {"first", "second"})};
         add_column_finishes({});
         call.module = "std.chain.hopper.twins";
-        call.generics = {{"SKIPS", call.generics.at("SKIPS")}, {"ONE_LEFT", call.generics.at("ONE_LEFT")},
+        call.generics = {{"SKIPS", call.generics.at("SKIPS")},
+                         {"ONE_LEFT", call.generics.at("ONE_LEFT")},
                          {"PRODUCTS", std::to_string(products.size())}};
         call.scalars = scalars({call.batches, call.rows, call.keys, call.depth, call.width, layouts});
         call.products = products.size();
         call.second_products = 2;
+        call.conditions = frame.conditions;
         return std::move(call);
     }
 
     /// `level`, `weight`, `term`, `join` and `rescale`.
     void add_steps(const Masks& masks, bool is_alone) {
         const Values point{parameter(), parameter(), parameter(), parameter(Scalar::Bool)};
-        const Values scores{flipped ? flipped : products[0].score, products.size() > 1 ? products[1].score : parameter(sweep.type)};
+        const Values scores{flipped ? flipped : products[0].score,
+                            products.size() > 1 ? products[1].score : parameter(sweep.type)};
         Substitution here = at_score(masks, point);
         const auto parameters = [&](Values first) {
             first.insert(first.end(), point.begin(), point.end());
@@ -677,7 +607,8 @@ private:
         const std::vector<Typed> all = parameters({scores[0], scores[1], given_level, sweep.decay});
         Value weight = sweep.weight ? here(sweep.weight) : zero;
         const Typed terms = record("Reductions", here(rest_of(&Sweep::Leaf::term).leaves));
-        if (rounds_weights) weight = roughened(formulas, weight, {scores[0], scores[1], given_level, sweep.decay}, terms.leaves);
+        if (rounds_weights)
+            weight = roughened(formulas, weight, {scores[0], scores[1], given_level, sweep.decay}, terms.leaves);
         call.routines.push_back({all, scalar(weight)});
         call.routines.push_back({all, terms, here(score_checks)});
 

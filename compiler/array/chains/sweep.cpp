@@ -321,11 +321,13 @@ bool are_independent(Formulas& formulas, const Sweep& first, const Sweep& second
         used.insert(used.end(), own->includes.begin(), own->includes.end());
         for (const Scores& product : products) used.insert(used.end(), {product.left, product.right});
         for (const Instr* store : own->stores) used.insert(used.end(), store->operands.begin(), store->operands.end());
-        for (const Formulas::Guarded& check : own->checks) used.insert(used.end(), {check.instr->operands[0], check.guard});
+        for (const Formulas::Guarded& check : own->checks)
+            used.insert(used.end(), {check.instr->operands[0], check.guard});
         for (const auto& [load, formula] : own->results) used.push_back(formula);
         std::unordered_set<Value> roots;
         for (Value part : formulas.parts_of(used)) roots.insert(root_of(part));
-        if (std::ranges::any_of(other->stores, [&](Instr* store) { return roots.contains(root_of(store->operands[0])); }))
+        if (std::ranges::any_of(other->stores,
+                                [&](Instr* store) { return roots.contains(root_of(store->operands[0])); }))
             return false;
     }
     return true;
@@ -333,7 +335,8 @@ bool are_independent(Formulas& formulas, const Sweep& first, const Sweep& second
 
 std::optional<Sweep> twins_of(const Sweep& first, const Sweep& second) {
     for (const Sweep* own : {&first, &second})
-        if (!own->column || own->key != first.key || !own->leaves.empty() || !own->includes.empty()) return std::nullopt;
+        if (!own->column || own->key != first.key || !own->leaves.empty() || !own->includes.empty())
+            return std::nullopt;
     Sweep both = first;
     both.twin = {second.column, second.weight, second.value, second.total};
     both.results.insert(second.results.begin(), second.results.end());
