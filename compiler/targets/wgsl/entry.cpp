@@ -38,9 +38,6 @@ public:
             codegen::fail(job, function.where,
                           format("on WebGPU these groups need {} bytes of shared memory, and there are {}",
                                  shared_bytes, target.max_shared_bytes));
-        if (job.settings.floats == abi::FloatMode::Portable)
-            codegen::fail(job, function.where,
-                          "WebGPU cannot keep `--fp portable`, since it may take subnormals for zeros");
         out.where = {};
         out.add("");
         out.add("// Arguments: {}", list_arguments());

@@ -67,10 +67,6 @@ class Driver(CommandTest):
         self.refuses("run saxpy.krn a=1 x=zeros:40000000 y=zeros:40000000", "out of memory: ",
                      " bytes requested, and this WebGPU device holds at most 134217728 in one array")
 
-    def test_portable_floats_are_refused(self):
-        self.refuses("run saxpy.krn a=1 x=[1] y=[1] --fp portable", "saxpy.krn:",
-                     "WebGPU cannot keep `--fp portable`, since it may take subnormals for zeros")
-
     def test_memory_that_no_binding_can_hold(self):
         sys.path.insert(0, str(BUILD / "python"))
         import krn
