@@ -83,6 +83,7 @@ bool meets_subnormals(const Operation& operation, std::array<Bits, 3> given) {
         const double size = abi::is_float(type) ? std::abs(to_double(type, value)) : 0;
         return size > 0 && size < (type == Scalar::F64 ? 0x1p-1022 : 0x1p-126);
     };
+    if (operation.op == Op::Cast || abi::is_comparison(operation.op)) return false;
     return is_subnormal(operation.result, operation.reference(given)) ||
            std::any_of(given.begin(), given.begin() + arity_of(operation.op),
                        [&](Bits value) { return is_subnormal(operation.from, value); });

@@ -212,7 +212,7 @@ std::string convert(Scalar to, Scalar from, const std::string& value) {
     if (is_half(to))
         return format("{}_of_f32({})", abi::name_of(to),
                       from == Scalar::F64 ? format("odd_f32_of_f64({})", value) : value);
-    if (abi::is_float(to)) return format("keep_{0}({0}({1}))", abi::name_of(to), value);
+    if (abi::is_float(to)) return format("keep_{0}({0}_of_{1}({2}))", abi::name_of(to), abi::name_of(from), value);
     if (is_wide(to) && is_wide(from)) return value;
     if (is_wide(to)) return abi::is_signed(from) ? format("extended({})", value) : format("vec2u({}, 0)", value);
     return wrapped(to, format("{}({}{})", carrier(to), value, is_wide(from) ? ".x" : ""));

@@ -25,9 +25,18 @@ fn odd_fma(a: f32, b: f32, c: f32) -> f32 {
     return select(fma_f32(a, b, c), odd_sum_f32(whole, c), is_normal_f32(whole));
 }
 
+// A subnormal f32 is a whole number of its least one, which is a normal f64.
+fn f64_of_f32(x: f32) -> f64 {
+    let small = f64(size_f32(x)) * 0x1p-149;
+    return select(f64(x), select(small, neg_f64(small), sign_bit_f32(x)), size_f32(x) < LEAST_NORMAL_f32);
+}
+fn f32_of_f64(x: f64) -> f32 {
+    let small = words_f64(bitcast<u64>(abs_f64(x) + 0x1p-97)).x | select(0u, SIGN_f32, sign_bit_f64(x));
+    return select(f32(x), bitcast<f32>(small), exponent_f64(x) < -126);
+}
 fn odd_f32_of_f64(x: f64) -> f32 {
-    let rounded = keep_f32(f32(x));
-    let lost = x - f64(rounded);
+    let rounded = keep_f32(f32_of_f64(x));
+    let lost = x - f64_of_f32(rounded);
     return to_odd_f32(rounded, select(0.0f, select(1.0f, -1.0f, sign_bit_f64(lost)), (size_f64(lost) != 0) & is_finite_f64(lost)));
 }
 
