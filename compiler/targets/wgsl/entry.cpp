@@ -87,6 +87,7 @@ private:
 
     /// WGSL clears a variable each time that its declaration is reached, so they all stand first.
     void declare() {
+        out.add("let zero = arguments.words[0].x;");
         std::vector<bool> used(function.size());
         ir::walk(function.body, [&](const Instr* instr) {
             for (const Instr* operand : instr->operands) used[operand->id] = true;
@@ -193,7 +194,8 @@ private:
     void write(const Instr& instr) {
         const std::string name = name_of(&instr);
         switch (instr.kind) {
-        case Kind::Compute: return define(instr, compute(instr, operands_of(instr)));
+        case Kind::Compute:
+            return define(instr, compute(instr, operands_of(instr), (target.version & abi::wgsl::UnfusedFma) == 0));
         case Kind::Extract:
         case Kind::Variable:
         case Kind::Shared: return;

@@ -20,6 +20,12 @@ std::string call(std::string_view function, std::string_view suffix, Operands op
     return format("{}_{}({})", function, suffix, fmt::join(operands, ", "));
 }
 
+/// The library's `keep`, written out, since drivers take long to inline thousands of calls.
+std::string kept(Scalar type, const std::string& value) {
+    return type == Scalar::F32 ? format("bitcast<f32>(bitcast<u32>({}) ^ zero)", value)
+                               : format("bitcast<f64>(bitcast<u64>({}) ^ u64(zero))", value);
+}
+
 /// Wraps a value of the carrier to the integer's own width.
 std::string wrapped(Scalar type, const std::string& value) {
     const unsigned spare = 32 - width_of(type);
@@ -100,8 +106,8 @@ std::string of_floats(Op op, Scalar type, Operands x) {
     const std::string_view name = abi::name_of(type);
     if (gives_truth(op) || (op >= Op::Min && op <= Op::FMax)) return call(abi::name_of(op), name, x);
     // A compiler would take `x - x` for 0, however it learns that the two are the same.
-    if (op == Op::Sub) return format("keep_{0}({1} - keep_{0}({2}))", name, x[0], x[1]);
-    return format("keep_{}({})", name, op <= Op::Mul ? infix(op, x) : call(abi::name_of(op), name, x));
+    if (op == Op::Sub) return kept(type, format("{} - {}", x[0], kept(type, x[1])));
+    return kept(type, op <= Op::Mul ? infix(op, x) : call(abi::name_of(op), name, x));
 }
 
 std::string of_halves(Op op, Scalar type, Operands x) {
@@ -150,8 +156,8 @@ std::string plain_division(const ir::Instr& instr, Operands x) {
 
 std::string integer_to_float(Scalar to, Scalar from, const std::string& value) {
     if (!is_half(to))
-        return format("keep_{0}({0}{1}({2}))", abi::name_of(to),
-                      is_wide(from) ? format("_of_{}", abi::name_of(from)) : "", value);
+        return kept(
+            to, format("{}{}({})", abi::name_of(to), is_wide(from) ? format("_of_{}", abi::name_of(from)) : "", value));
     if (width_of(from) <= 16) return convert(to, Scalar::F32, format("f32({})", value));
     const Scalar wide = abi::is_signed(from) ? Scalar::I64 : Scalar::U64;
     return convert(to, Scalar::F32, format("odd_f32_of_{}({})", abi::name_of(wide), convert(wide, from, value)));
@@ -212,7 +218,7 @@ std::string convert(Scalar to, Scalar from, const std::string& value) {
     if (is_half(to))
         return format("{}_of_f32({})", abi::name_of(to),
                       from == Scalar::F64 ? format("odd_f32_of_f64({})", value) : value);
-    if (abi::is_float(to)) return format("keep_{0}({0}_of_{1}({2}))", abi::name_of(to), abi::name_of(from), value);
+    if (abi::is_float(to)) return kept(to, format("{}_of_{}({})", abi::name_of(to), abi::name_of(from), value));
     if (is_wide(to) && is_wide(from)) return value;
     if (is_wide(to)) return abi::is_signed(from) ? format("extended({})", value) : format("vec2u({}, 0)", value);
     return wrapped(to, format("{}({}{})", carrier(to), value, is_wide(from) ? ".x" : ""));
@@ -224,7 +230,7 @@ std::string compute(Op op, Scalar type, Operands operands) {
     return is_wide(type) ? of_pairs(op, type, operands) : of_words(op, type, operands);
 }
 
-std::string compute(const ir::Instr& instr, Operands operands) {
+std::string compute(const ir::Instr& instr, Operands operands, bool fuses) {
     const Scalar from = instr.operands[0]->type;
     switch (instr.op) {
     case Op::Select: return format("select({}, {}, {})", operands[2], operands[1], operands[0]);
@@ -238,6 +244,7 @@ std::string compute(const ir::Instr& instr, Operands operands) {
         return plain_division(instr, operands);
     if (instr.fast)
         if (const std::optional<std::string> rough = roughly(instr, operands)) return *rough;
+    if (instr.op == Op::Fma && fuses && !is_half(from)) return kept(from, format("fma({})", fmt::join(operands, ", ")));
     return compute(instr.op, from, operands);
 }
 

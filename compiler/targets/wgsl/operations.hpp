@@ -1,4 +1,5 @@
 // Scalars and their operations as WGSL's expressions. Operands are names or literals, so they may be repeated.
+// `zero` must name a u32 that is 0, though no compiler can tell.
 #pragma once
 
 #include "compiler/ir/ir.hpp"
@@ -20,6 +21,7 @@ std::string from_bits(ir::Scalar type, const std::string& bits);
 std::string convert(ir::Scalar to, ir::Scalar from, const std::string& value);
 /// An operation whose operands all have this type, and of which nothing has been proved.
 std::string compute(ir::Op op, ir::Scalar type, std::span<const std::string> operands);
-std::string compute(const ir::Instr& instr, std::span<const std::string> operands);
+/// `fuses` says that the device's `fma` rounds once.
+std::string compute(const ir::Instr& instr, std::span<const std::string> operands, bool fuses);
 
 } // namespace krn::codegen::wgsl
