@@ -4,6 +4,7 @@
 #include "compiler/codegen/gpu/lockstep.hpp"
 #include "compiler/codegen/gpu/target.hpp"
 #include "compiler/codegen/llvm/math_library.hpp"
+#include "compiler/codegen/math/portable.hpp"
 #include "compiler/targets/families.hpp"
 #include "compiler/targets/spirv/built_ins.hpp"
 
@@ -120,6 +121,9 @@ public:
 
     Value* math(Builder& builder, Op op, Operands operands, bool fast) override {
         const bool rough = fast && operands[0]->getType()->isFloatTy() && has_native_form(op);
+        // OpenCL has many drivers, and PoCL's library for one misses the bounds near overflow.
+        if (form != Form::Intel && !rough && abi::is_approximate(op))
+            return portable_math(builder, *this, op, operands);
         Value* result = spirv::use_spir_convention(
             call_math(builder, opencl_name((rough ? "native_" : "") + c_name(op), operands), operands));
         if (op != Op::Rem) return result;
