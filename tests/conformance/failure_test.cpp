@@ -186,10 +186,15 @@ TEST_P(Failures, AreFoundByPolling) {
 
 TEST_P(Failures, IncludeAnInterruptedLoop) {
     const Stream stream = device().stream();
-    std::future call =
-        std::async(std::launch::async, [&] { return error_of([&] { kernel("endless").on(stream)(y); }); });
+    // Where the device repeats the loop itself, the call returns at once, and the wait hears of it.
+    std::future call = std::async(std::launch::async, [&] {
+        return error_of([&] {
+            kernel("endless").on(stream)(y);
+            stream.synchronize();
+        });
+    });
     while (call.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) stream.interrupt();
-    EXPECT_EQ(call.get(), "<source>:6:8: error: the call was interrupted");
+    EXPECT_TRUE(contains(call.get(), "error: the call was interrupted"));
     kernel("gather").on(stream)(indices(4, 2), x, z);
     EXPECT_EQ(z.to_host(), Ints(4, 12));
 }
