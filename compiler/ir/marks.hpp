@@ -5,6 +5,8 @@ namespace krn::ir {
 
 /// A For in which a lane adds its share of a range's terms, and which has no other effect.
 constexpr const char* lanes_share = "share";
+/// A Load in such a For whose later trips read the elements that follow.
+constexpr const char* streams = "streams";
 /// The Load that opens a launch in a loop, and on which all else in that launch depends.
 constexpr const char* gate = "gate";
 

@@ -50,6 +50,8 @@ void overlap(Builder& b, Instr* loop) {
                !instr->blocks.empty();
     });
     const Block loading(body.begin(), first_other);
+    for (Instr* instr : loading)
+        if (instr->kind == Kind::Load && instr->operands[1] == loop) instr->text = streams;
     const Block adding(first_other, body.end());
     const auto is_check = [](const Instr* instr) { return instr->kind == Kind::Check; };
     const bool defers =

@@ -18,7 +18,9 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
+
 #include <numbers>
+#include <set>
 
 namespace krn::codegen {
 namespace {
@@ -30,9 +32,7 @@ constexpr uint32_t every_lane = UINT32_MAX;
 constexpr uint32_t last_lane = 31;
 constexpr uint32_t most_registers = 255;
 
-bool has_fast_form(Op op) {
-    return llvm::is_contained({Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan}, op);
-}
+bool has_fast_form(Op op) { return llvm::is_contained({Op::Log, Op::Log2, Op::Log10, Op::Sin, Op::Cos, Op::Tan}, op); }
 
 /// libdevice asks for its options through calls. Subnormals are kept, and roots are exact.
 void answer_reflection(llvm::Module& module, uint32_t version) {
@@ -78,6 +78,25 @@ void start_early(llvm::Function& function, llvm::Argument* gate) {
     gate->replaceUsesWithIf(later, [&](const llvm::Use& use) { return use.getUser() != later; });
 }
 
+/// Makes each load of a word from this read-only array bring its whole line into the second-level cache.
+void fetch_whole_lines(llvm::Function& function, const llvm::Argument* array) {
+    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+        auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
+        if (!load || !load->isSimple() || load->getPointerAddressSpace() != 1 || load->getType()->isVectorTy() ||
+            llvm::getUnderlyingObject(load->getPointerOperand(), 0) != array)
+            continue;
+        const uint64_t bits = load->getType()->getPrimitiveSizeInBits();
+        if ((bits != 32 && bits != 64) || load->getAlign().value() * 8 < bits) continue;
+        llvm::IRBuilder<> builder(load);
+        auto* type = llvm::FunctionType::get(builder.getIntNTy(bits), {load->getPointerOperandType()}, false);
+        auto* code = llvm::InlineAsm::get(type, "ld.global.nc.L2::128B.b" + std::to_string(bits) + " $0, [$1];",
+                                          bits == 32 ? "=r,l" : "=l,l", true);
+        load->replaceAllUsesWith(
+            builder.CreateBitCast(builder.CreateCall(code, {load->getPointerOperand()}), load->getType()));
+        load->eraseFromParent();
+    }
+}
+
 class Nvptx final : public GpuTarget {
 public:
     explicit Nvptx(const Job& job) : GpuTarget(job), dialect(nvptx::choose_dialect(job)) {
@@ -96,6 +115,9 @@ public:
         has_status |= function.status != nullptr;
         has_prints |= prints(function);
         ir::walk(function.body, [&](const ir::Instr* instr) {
+            if (instr->kind == ir::Kind::Load && instr->text == ir::streams && job.settings.target.version >= 80 &&
+                instr->operands[0]->kind == ir::Kind::Parameter && function.facts[instr->operands[0]->number].read_only)
+                streamed.emplace(kernel.getName().str(), instr->operands[0]->number);
             if (instr->kind == ir::Kind::Load && instr->text == ir::gate && job.settings.target.version >= 90)
                 gates[kernel.getName().str()] = instr->operands[0]->number;
         });
@@ -157,7 +179,8 @@ public:
                                            operands);
         if (op == Op::Exp && single && fast) {
             // The quick instruction drops subnormal results, and a square of its result has them.
-            Value* half = builder.CreateFMul(operands[0], llvm::ConstantFP::get(builder.getFloatTy(), std::numbers::log2e / 2));
+            Value* half =
+                builder.CreateFMul(operands[0], llvm::ConstantFP::get(builder.getFloatTy(), std::numbers::log2e / 2));
             Value* root = builder.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz, {builder.getFloatTy()}, {half});
             return builder.CreateFMul(root, root);
         }
@@ -208,6 +231,8 @@ public:
             nvptx::mask_chosen_shifts(function);
             nvptx::compute_in_pairs(function);
             lift_cluster_size(function);
+            for (const auto& [name, position] : streamed)
+                if (name == function.getName()) fetch_whole_lines(function, function.getArg(position));
             if (const auto gate = gates.find(function.getName().str()); gate != gates.end())
                 start_early(function, function.getArg(gate->second));
         }
@@ -227,6 +252,7 @@ private:
     bool calls_library = false;
     bool has_status = false;
     bool has_prints = false;
+    std::set<std::pair<std::string, unsigned>> streamed; ///< Kernels, and the positions of arrays that they stream.
     std::map<std::string, unsigned> gates; ///< For each kernel that has one, the position of its parameter.
 };
 
