@@ -179,8 +179,8 @@ private:
                                                                   : follow_columns(kernel, b, accesses, group, second);
             return followed ? std::optional(Pair{&group, false, {}, followed}) : std::nullopt;
         }
-        if (auto crossing = cross(kernel, b, accesses, group, second, true)) return Pair{&group, true, *crossing};
-        if (auto crossing = cross(kernel, b, accesses, second, group, false)) return Pair{&group, false, *crossing};
+        if (auto crossing = cross(kernel, b, accesses, group, second, true)) return Pair{&group, true, crossing};
+        if (auto crossing = cross(kernel, b, accesses, second, group, false)) return Pair{&group, false, crossing};
         return {};
     }
 
