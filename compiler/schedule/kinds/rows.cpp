@@ -135,6 +135,17 @@ Vectors vectors_of(const Job& job, const Rows& rows) {
     return vectors;
 }
 
+/// A processor must hold several groups, so that one loads while another waits. NVIDIA's assembler takes a limit as
+/// leave to use that many, so there is one only where it would take more. It was measured on chips with clusters.
+uint32_t most_registers(const Job& job, const Rows& rows) {
+    if (job.machine.largest_cluster == 1 || (rows.kept == 0 && rows.cluster == 1)) return 0;
+    const uint32_t words = held_words(job, rows);
+    const bool is_light = words <= most_held_words;
+    const bool needs_limit = rows.bands != 0 ? !is_light : rows.cluster > 1 || rows.team >= 512;
+    if (!needs_limit || (words > 2 * most_held_words && (rows.bands == 0 || rows.threads != 256))) return 0;
+    return std::min((is_light ? 2 : 4) * most_held_words, job.machine.register_kib * 256 / rows.threads);
+}
+
 /// The largest team that leaves each member four vectors. Scalars need more to pay for a thread, except in a team so
 /// small that its loads would scatter.
 Value adapted_team_bits(const Job& job, const Rows& rows) {
@@ -210,16 +221,7 @@ Launch Rows::launch(Job& job) const {
                               folds == 0 && peels == 0 && width == 1 && depth <= 1 && threads > team &&
                               may_share_long_ranges(job);
     if (parked != 0) code.parked = repeated_loads(job);
-    // Where clusters were measured, a processor must hold several groups, so that one loads while another waits.
-    if (const uint32_t words = kept != 0 && (bands != 0 || team >= 256) ? held_words(job, *this) : 0;
-        words != 0 && words <= 2 * most_held_words && job.machine.largest_cluster > 1)
-        code.registers =
-            std::min(2 * std::max(std::bit_ceil(words), bands != 0 ? 2 * most_held_words : most_held_words),
-                     job.machine.register_kib * 256 / threads);
-    if (kept == 0 && cluster > 1) code.registers = 2 * most_held_words;
-    // Likewise for a band, whose group takes one row at a time.
-    if (kept != 0 && bands > 1 && threads == 256 && job.machine.largest_cluster > 1)
-        code.registers = job.machine.register_kib * 256 / (2 * threads);
+    code.registers = most_registers(job, *this);
     if (depth > 1) {
         std::vector<size_t> axes(job.task.outer_axes);
         std::iota(axes.begin(), axes.end(), 0);

@@ -18,9 +18,11 @@ struct Holding {
     uint32_t depth = 1;
 };
 constexpr Holding tiny_holdings[] = {{1, 4}, {1, 7}};
-/// With a column for each thread, a sub-group's stores fill whole sectors. That is worth the idle threads for words.
-constexpr Holding deep_holdings[] = {{4, 1, 1, 4}, {8, 1, 1, 4}, {16, 1, 1, 4}};
-constexpr Holding short_holdings[] = {{4, 3}, {4, 6}, {8, 6}, {16, 6}};
+/// With a column or two for each thread, a sub-group's stores fill whole sectors. That is worth the idle threads for
+/// words.
+constexpr Holding deep_holdings[] = {{4, 1, 1, 4},  {8, 1, 1, 4},  {8, 2, 1, 2},
+                                     {16, 2, 1, 8}, {32, 2, 1, 4}, {32, 3, 1, 2}};
+constexpr Holding short_holdings[] = {{4, 3}, {8, 3, 1, 2}, {16, 3, 1, 2}, {16, 6}};
 constexpr Holding scalar_holdings[] = {{32, 8}, {128, 8}, {512, 8}};
 constexpr Holding vector_holdings[] = {{2, 1},  {4, 1},   {8, 1},   {16, 1},  {32, 1},  {32, 2},  {32, 4}, {64, 3},
                                        {64, 4}, {128, 3}, {128, 4}, {256, 3}, {256, 4}, {512, 3}, {512, 4}};
@@ -29,7 +31,8 @@ constexpr Holding largest_holdings[] = {{1024, 4}};
 constexpr Holding cluster_holdings[] = {{256, 3, 4}, {256, 4, 4}, {256, 3, 8}, {256, 4, 8},
                                         {256, 6, 8}, {256, 8, 8}, {512, 8, 8}, {1024, 8, 8}};
 constexpr Holding peeled_cluster_holdings[] = {{256, 4, 4}, {256, 4, 8}, {256, 8, 8}};
-constexpr Holding band_holdings[] = {{16, 1}, {64, 1}, {64, 2}, {128, 2}, {256, 2}, {512, 2}, {512, 4}};
+constexpr Holding band_holdings[] = {{8, 2},   {16, 1},  {32, 2},  {64, 1}, {64, 2},
+                                     {128, 2}, {256, 2}, {512, 2}, {512, 4}};
 constexpr Holding scalar_band_holdings[] = {{32, 8}, {128, 8}, {512, 8}};
 /// The totals of columns that a thread may keep in registers.
 constexpr size_t most_band_totals = 48;
@@ -68,7 +71,7 @@ uint32_t list_holdings(const Job& job, std::span<const Holding> holdings, const 
         Rows held = with_team(job, team, like.width);
         held.kept = kept;
         held.cluster = cluster;
-        held.depth = depth;
+        held.depth = depth > 1 && may_deepen(job) ? depth : 1;
         held.peels = like.peels;
         const uint32_t columns = cluster * team * kept * like.width;
         if (job.online || columns <= covered || team > largest_team(job, team)) continue;
@@ -165,13 +168,18 @@ void list_bands(const Job& job, Candidates& candidates) {
     };
     if (job.machine.has_cores()) return add(with_team(job, largest_team(job, block_threads), 1), 4);
     const auto add_all = [&](std::span<const Holding> holdings, uint32_t width) {
+        uint32_t covered = 0;
         for (const Holding& holding : holdings) {
             if (!may_hold(job) || holding.team > largest_team(job, holding.team) ||
+                holding.team * holding.kept <= covered ||
                 job.task.crosswise_leaves() * holding.kept * width > most_band_totals)
-                break;
+                continue;
+            covered = holding.team * holding.kept;
             Rows held = with_team(job, holding.team, width);
             held.kept = holding.kept;
-            add(held, std::max(1024 / held.threads, 1U));
+            held.bands = 1;
+            // As many as a processor holds at once, since each leaves totals to be joined.
+            add(held, (held_words(job, held) > most_held_words ? 512 : 1024) / held.threads);
         }
     };
     if (const uint32_t width = job.vectors_along(job.across).width; width > 1) add_all(band_holdings, width);
@@ -212,10 +220,11 @@ void Rows::list(Job& job, Candidates& candidates) {
     if (job.joins) return candidates.push_back({with_team(job, largest_team(job, 1024), 1), always});
     if (job.task.crosswise_leaves() > 0) return job.in_pieces ? void() : list_bands(job, candidates);
     if (job.task.is_ragged() && !job.in_pieces && !job.task.keeps_order()) return list_ragged(job, candidates);
-    for (const uint32_t kept : {4, 8})
+    for (const uint32_t kept : {3, 4, 7})
         if (may_deepen(job) && !may_hold(job))
             candidates.push_back(
-                {Rows{.threads = job.group_of(block_threads), .kept = kept, .depth = 16 / kept}, are_tiny});
+                {Rows{.threads = job.group_of(block_threads), .kept = kept, .depth = std::bit_floor(16 / kept)},
+                 are_tiny});
     Rows alone = with_team(job, 1, 1);
     alone.cut = job.in_pieces ? 64 : 0;
     const uint32_t widest = job.vectors_along(job.across).width;
