@@ -5,6 +5,8 @@
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 namespace krn::array {
 namespace {
@@ -178,7 +180,14 @@ private:
                 std::ranges::none_of(read, [&](Value root) { return is_only_for(root, stages, 1); }))
                 continue;
             const Stage& stage = joined(stages);
-            if (!suits_epilogue(stage, accesses.of(stage))) continue;
+            // An epilogue waits for its loads, so one that takes a second whole array is quicker as a launch of its
+            // own.
+            const auto loads_each = [&](const Access& access) {
+                return !access.writes && std::cmp_equal(std::popcount(access.depends), stage.indices.size());
+            };
+            if (!suits_epilogue(stage, accesses.of(stage)) ||
+                std::ranges::count_if(accesses.of(stage).list, loads_each) > 1)
+                continue;
             *std::ranges::find(block, stages.back()) = stage.instr;
             std::erase_if(block, [&](Instr* instr) { return std::ranges::count(stages, instr) != 0; });
             --first;

@@ -27,6 +27,16 @@ Positions joined(Positions first, const Positions& second) {
     return first;
 }
 
+/// False only for a load whose subscripts do not have these indices side by side.
+bool has_in_order(Value factor, const Positions& indices) {
+    while (factor->is(Op::Cast)) factor = factor->operands[0];
+    if (factor->kind != Kind::Load || factor->operands[1]->kind != Kind::Subscript) return true;
+    const auto is_index = [](Value subscript, size_t index) {
+        return subscript->kind == Kind::Argument && subscript->number == index;
+    };
+    return !std::ranges::search(factor->operands[1]->operands, indices, is_index).empty();
+}
+
 } // namespace
 
 Rewriter::Rewriter(Kernel& kernel, Builder& b, Stage& sum)
@@ -311,7 +321,10 @@ void Rewriter::multiply_code(const Epilogue& epilogue, bool follows_lines) {
         const Positions& lines = k == 0 ? order.rows : order.columns;
         // The CPU multiplies by vectors of columns.
         const bool by_columns = on_cpu && k == 1;
-        const IndexSet fastest = IndexSet{1} << lines.back() | (by_columns ? 0 : IndexSet{1} << order.terms.back());
+        // A GPU's copy engine takes them along their lines only if their terms lie in order too.
+        const bool may_follow_lines = on_cpu || has_in_order(formula(factor), order.terms);
+        const IndexSet fastest =
+            (may_follow_lines ? IndexSet{1} << lines.back() : 0) | (by_columns ? 0 : IndexSet{1} << order.terms.back());
         if (factors.is_storable(sides[1 - k].factor) || !factors.is_storable(factor) ||
             (formula.dense_along(formula(factor)) & fastest) != 0)
             continue;
