@@ -39,7 +39,7 @@ class Portable(CommandTest):
                      "under `--fp portable`, only `tree` keeps the order of this reduction")
         self.refuses("run k.krn x=x.npy --schedule k.1=tree()", "it is for the reductions whose order `--fp portable` fixes")
         for fields, reason in [("team=3", "`team` must be a power of two, up to `threads` and the square of a sub-group"),
-                               ("depth=32", "`depth` must be a power of two, up to 16"),
+                               ("depth=64", "`depth` must be a power of two, up to 32"),
                                ("held=1", "these rows cannot be held"),
                                ("team=2", "a team that is part of a sub-group must hold its row")]:
             self.refuses(f"run k.krn x=x.npy --fp portable --schedule k.1=tree({fields})", reason)

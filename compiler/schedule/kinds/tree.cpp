@@ -19,7 +19,7 @@ constexpr Holding vector_holdings[] = {{4, 1},  {8, 1},   {16, 1},  {32, 1},  {3
                                        {64, 4}, {128, 4}, {256, 4}, {512, 4}, {1024, 4}, {1024, 8}};
 constexpr Holding scalar_holdings[] = {{4, 4}, {16, 4}, {32, 8}, {128, 8}, {512, 8}, {1024, 16}};
 constexpr Holding vector_clusters[] = {{256, 4, 4}, {256, 4, 8}, {256, 8, 8}, {512, 8, 8}, {1024, 8, 8}};
-constexpr Holding scalar_clusters[] = {{256, 16, 4}, {256, 16, 8}, {512, 16, 8}, {1024, 16, 8}};
+constexpr Holding scalar_clusters[] = {{256, 16, 4}, {256, 16, 8}, {256, 32, 8}, {512, 32, 8}};
 /// With one sweep, a row of more vectors than these is streamed, and one of more than those gets a whole group.
 constexpr int64_t longest_held_once = 128;
 constexpr int64_t longest_for_a_subgroup = 1024;
@@ -87,6 +87,10 @@ Value pays_alone(Job& job) {
     Value are_enough = job.joins ? b.le(job.processors(job.machine.has_cores() ? 2 : 64), job.rows)
                                  : b.le(b.i64(job.machine.has_cores() ? 8 : 16), job.extent(job.down));
     return b.either(is_short, b.both(job.down_columns, are_enough));
+}
+
+bool slides(const Job& job, const Tree& tree) {
+    return tree.held != 0 && tree.width == 1 && tree.team > 2 * job.target.subgroup_size;
 }
 
 uint32_t words_of(const Job& job, uint32_t width, uint32_t depth) {
@@ -160,7 +164,7 @@ std::string_view Tree::refusal(Job& job) const {
     if (!is_required(job)) return "it is for the reductions whose order `--fp portable` fixes";
     if (!is_power_of_two(team, 1, std::min(threads, lanes * lanes)) || (team > 1 && threads < lanes && team != threads))
         return "`team` must be a power of two, up to `threads` and the square of a sub-group";
-    if (!is_power_of_two(depth, 1, 16)) return "`depth` must be a power of two, up to 16";
+    if (!is_power_of_two(depth, 1, 32)) return "`depth` must be a power of two, up to 32";
     if (held != 0 && !Survey(job).may_hold(job)) return "these rows cannot be held";
     if (held > 1 && (!is_power_of_two(held, 2, job.machine.largest_cluster) || team != threads || team < lanes ||
                      !may_cluster(job)))
@@ -175,7 +179,9 @@ Value Tree::fits(Job& job) const {
     Value aligned = job.is_aligned(vectors_of(job, width));
     if (held == 0) return aligned;
     if (held > 1) aligned = b.both(aligned, b.le(job.rows, b.i64(narrow_limit / held)));
-    return b.both(b.both(aligned, b.lt(b.i64(0), job.length)), b.le(job.length, b.i64(held * team * depth * width)));
+    const int64_t least = slides(job, *this) ? job.target.subgroup_size * depth : 1;
+    return b.both(b.both(aligned, b.le(b.i64(least), job.length)),
+                  b.le(job.length, b.i64(held * team * depth * width)));
 }
 
 Launch Tree::launch(Job& job) const {
@@ -183,6 +189,7 @@ Launch Tree::launch(Job& job) const {
     const size_t outer = job.task.outer_axes;
     const bool has_cores = job.machine.has_cores();
     TreeCode code{*this, job.down, has_cores && team == 1 && outer > 1, Survey(job).may_repeat};
+    code.slides = slides(job, *this);
     Value teams = b.i64(threads / team);
     Values groups{b.cdiv(code.by_planes ? job.extent(job.down) : job.rows, teams), b.i64(1),
                   code.by_planes ? b.product(job.task.extents(0, outer, {job.down})) : b.i64(1)};

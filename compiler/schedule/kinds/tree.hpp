@@ -13,6 +13,7 @@ struct TreeCode {
     bool may_repeat; ///< Past the end of a row, it is harmless to make the last terms again.
     Cut cut;         ///< Its `chunk` is a power of two, and counts through all of a row's lines.
     uint32_t registers = 0;
+    bool slides = false; ///< The row is held, has no vectors, and fills a sub-group's block.
 
     void operator()(Emitter& e) const;
 };

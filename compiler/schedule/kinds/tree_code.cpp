@@ -201,7 +201,7 @@ private:
         return across_lanes({map(own, [&](Value, size_t, size_t) { return *next++; })}, schedule.held);
     }
 
-    /// Runs the sweep's stages at the vectors with these numbers, and gives a node for each.
+    /// Runs the sweep's stages at the vectors with these numbers, and gives a node for each. Only those `wanted` store.
     std::vector<Node> at_vectors(const Values& numbers, const Values& wanted = {}) {
         Value in_a_line = b.div(extents[across], b.i64(width));
         std::vector<Point> points;
@@ -229,10 +229,8 @@ private:
         }
         e.flush(stores, wanted, width);
         std::vector<Node> nodes;
-        for (size_t k = 0; k < numbers.size(); ++k) {
-            const Node whole = meet_all(std::span(terms).subspan(k * width, width));
-            nodes.push_back(wanted.empty() ? whole : pick(wanted[k], whole, nothing()));
-        }
+        for (size_t k = 0; k < numbers.size(); ++k)
+            nodes.push_back(meet_all(std::span(terms).subspan(k * width, width)));
         return nodes;
     }
 
@@ -243,6 +241,41 @@ private:
         return numbers;
     }
 
+    Node across_block(const std::vector<Node>& nodes) {
+        const auto has_no_order = [](const Stage* stage) {
+            return stage->operation == Operation::Max || stage->operation == Operation::Min;
+        };
+        return across_lanes(std::ranges::all_of(reductions(), has_no_order) ? std::vector(1, meet_all(nodes)) : nodes,
+                            lanes);
+    }
+
+    /// A block that would reach past `end` is moved back, so that all its addresses lie at fixed distances. Then its
+    /// nodes must move to the lanes that they belong to.
+    Node slid_block(Value first, Value end) {
+        Value start = e.bounded(b.min(first, b.sub(end, b.i64(block))), most);
+        const Values numbers = vectors_from(start);
+        Values wanted;
+        for (Value number : numbers) wanted.push_back(b.both(is_real, b.le(first, number)));
+        const std::vector<Node> nodes = at_vectors(numbers, wanted);
+        if (nodes[0].empty()) return {};
+        const Node whole = declare(pick(b.eq(start, first), across_block(nodes), nothing()));
+        e.when(b.both(b.lt(start, first), b.lt(first, end)), [&] {
+            const Node kept = declare(nothing(), nodes.size() + 1);
+            for (int64_t k = 0; k < schedule.depth; ++k) set(kept, nodes[k], b.i64(k));
+            set(kept, nothing(), b.i64(schedule.depth));
+            Value distance = e.bounded(b.sub(first, start), block);
+            Value giver = b.rem(b.add(lane(), distance), b.i64(lanes));
+            Value skipped = b.div(b.add(distance, b.sub(b.i64(lanes - 1), lane())), b.i64(lanes));
+            std::vector<Node> moved;
+            for (int64_t k = 0; k < schedule.depth; ++k)
+                moved.push_back(
+                    map(get(kept, b.min(b.add(skipped, b.i64(k)), b.i64(schedule.depth))),
+                        [&](Value leaf, size_t, size_t) { return b.emit(Kind::Shuffle, leaf->type, {leaf, giver}); }));
+            set(whole, across_block(moved));
+        });
+        return get(whole);
+    }
+
     /// A block that may reach past the vector `end`, which is above 0.
     Node last_block(Value first, Value end) {
         Values numbers = vectors_from(first);
@@ -250,7 +283,9 @@ private:
         for (Value number : numbers) wanted.push_back(b.both(is_real, b.lt(number, end)));
         if (code.may_repeat && (lanes > 1 || schedule.held != 0)) {
             for (Value& number : numbers) number = b.min(number, b.sub(end, b.i64(1)));
-            return across_lanes(at_vectors(numbers, wanted), lanes);
+            std::vector<Node> nodes = at_vectors(numbers, wanted);
+            for (size_t k = 0; k < nodes.size(); ++k) nodes[k] = pick(wanted[k], nodes[k], nothing());
+            return across_block(nodes);
         }
         std::vector<Node> nodes;
         for (size_t k = 0; k < numbers.size(); ++k) {
@@ -268,7 +303,7 @@ private:
         const Node stack = declare(nothing(), (e.narrow ? 32 : 62) - std::countr_zero(static_cast<uint64_t>(block)));
         e.loop(b.i64(0), trips, b.i64(1), [&](Value trip) {
             Value start = e.bounded(b.add(first, b.mul(trip, step)), most / width);
-            const Node node = declare(across_lanes(at_vectors(vectors_from(start)), lanes));
+            const Node node = declare(across_block(at_vectors(vectors_from(start))));
             Value carries = b.compute(Op::Ctz, {b.add(trip, b.i64(1))});
             e.loop(b.i64(0), carries, b.i64(1), [&](Value level) { set(node, meet(get(stack, level), get(node))); });
             set(stack, get(node), carries);
@@ -294,7 +329,8 @@ private:
         Node node;
         if (schedule.held != 0) {
             Value before = cluster ? b.add(b.mul(cluster->rank, b.i64(parts)), own_part()) : own_part();
-            node = last_block(b.mul(before, b.i64(block / width)), count);
+            Value first = b.mul(before, b.i64(block / width));
+            node = code.slides ? slid_block(first, count) : last_block(first, count);
         } else {
             Value first = b.i64(0);
             if (cut.pieces) {
