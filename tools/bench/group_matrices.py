@@ -87,7 +87,7 @@ def contraction(gpu: Gpu) -> Iterator[Result]:
 def solve(gpu: Gpu) -> Iterator[Result]:
     """PyTorch calls cuSOLVER. Both sides copy their arguments first."""
     solution = gpu.kernel("kernels/matrices.krn", "solution")
-    for n, sides in ((256, 1), (4096, 1), (4096, 4096)):
+    for n, sides in ((256, 1), (4096, 1), (4096, 4096), (8192, 1)):
         a, b, x = (torch.randn(n, columns, dtype=torch.float64) for columns in (n, sides, sides))
         ours = solution(a, b, x)
         error = gpu.check(ours, x, torch.linalg.solve(a, b), 1e-8)

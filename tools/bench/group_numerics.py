@@ -85,6 +85,19 @@ def spmv(gpu: Gpu) -> Iterator[Result]:
 
 
 @benchmark
+def plain_spmv(gpu: Gpu) -> Iterator[Result]:
+    """In index notation one group takes each long row, so the longest sets the time."""
+    start, column, value = power_law(2**22)
+    n = len(start) - 1
+    a = torch.sparse_csr_tensor(start, column, value.float(), (n, n))
+    x, y = torch.randn(n), torch.empty(n)
+    ours = gpu.kernel(SOURCE, "plain_times")(start, column, a.values(), x, y)
+    error = gpu.check(ours, y, torch.mv(a.double(), x.double()), 1e-5)
+    peer = partial(torch.addmv, y, a, x, beta=0, out=y)
+    yield gpu.race("spmv in index notation, power-law rows", ours, {"cuSPARSE": peer}, None, error)
+
+
+@benchmark
 def cg(gpu: Gpu) -> Iterator[Result]:
     """The diagonal is constant, so CuPy takes the same steps with no preconditioner."""
     cupy = importlib.import_module("cupy")
