@@ -19,7 +19,8 @@ abi::Image::Symbol GpuTarget::emit(Unit unit, const ir::Function& function) {
         fail(job, function.where,
              fmt::format("this launch needs {} bytes of shared memory, but {} has {}", function.shared_bytes,
                          device.name, device.max_shared_bytes));
-    emit_gpu_kernel(*this, unit, adapted(function));
+    const ir::Function* other = adapted(function);
+    emit_gpu_kernel(*this, unit, other ? *other : function);
     const bool dynamic = function.shared_bytes > max_static_shared_bytes();
 
     return {function.name, dynamic ? function.shared_bytes : 0, lanes_of(job, function)};

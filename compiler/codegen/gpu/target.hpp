@@ -23,8 +23,8 @@ public:
     abi::Image::Symbol emit(Unit unit, const ir::Function& function) final;
     void legalise(llvm::Module& module) override;
 
-    /// What is emitted in the place of a function that has passed the target's limits.
-    virtual const ir::Function& adapted(const ir::Function& function) { return function; }
+    /// What is emitted in the place of a function that has passed the target's limits, or null.
+    virtual const ir::Function* adapted(const ir::Function& /*function*/) { return nullptr; }
     /// Gives the kernel its calling convention and attributes.
     virtual void describe(llvm::Function& kernel, const ir::Function& function) = 0;
     /// Whether the unused upper half of an 8-byte argument would cost a register.

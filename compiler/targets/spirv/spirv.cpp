@@ -83,9 +83,9 @@ public:
                 .optimises_code = false};
     }
 
-    const ir::Function& adapted(const ir::Function& function) override {
-        if (form != Form::Core || !has_subgroup_operations(function)) return function;
-        return rewritten.emplace_back(in_lockstep(function));
+    const ir::Function* adapted(const ir::Function& function) override {
+        if (form != Form::Core || !has_subgroup_operations(function)) return nullptr;
+        return &rewritten.emplace_back(in_lockstep(function));
     }
 
     void describe(llvm::Function& kernel, const ir::Function& function) override {
