@@ -38,7 +38,8 @@ void call_chains(Kernel& kernel) {
         for (const auto& [generic, text] : call.generics) handover.set(generic, text);
         for (const Routine& routine : call.routines) pass_routine(handover, formulas, routine);
         for (const auto& [type, leaves] : call.scalars) handover.pass_value(type, leaves);
-        Value terms = b.add(b.mul(call.depth, b.i64(static_cast<int64_t>(call.products))), b.mul(call.width, b.i64(static_cast<int64_t>(call.second_products))));
+        Value terms = b.add(b.mul(call.depth, b.i64(static_cast<int64_t>(call.products))),
+                            b.mul(call.width, b.i64(static_cast<int64_t>(call.second_products))));
         KernelCall& made = handover.emit();
         made.terms = {call.batches, call.rows, call.keys, terms};
         made.factor = call.factor;

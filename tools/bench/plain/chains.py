@@ -115,6 +115,16 @@ def nearest_centre(size: Size) -> dict[str, Any]:
                 peer=lambda x, centres: (centres.square().sum(1) / 2 - x @ centres.T).argmin(1))
 
 
+def product_log_sum_exp(size: Size) -> dict[str, Any]:
+    """kernel k(x: bf16[m, d], w: bf16[n, d], y: out f32[m]) {
+        let z[i, j] = sum(f32(x[i, p]) * f32(w[j, p]) for p);
+        let top[i] = max(z[i, j] for j);
+        y[i] = top[i] + log(sum(exp(z[i, j] - top[i]) for j));
+    }"""
+    inputs = [torch.randn(size(4096), size(2048), dtype=torch.bfloat16), torch.randn(size(32768), size(2048), dtype=torch.bfloat16) / 32]
+    return dict(inputs=inputs, target=0.9, tolerance=1e-2, peer=lambda x, w: (x @ w.T).float().logsumexp(1))
+
+
 def product_cross_entropy(size: Size) -> dict[str, Any]:
     """kernel k(x: bf16[m, 128], w: bf16[n, 128], label: i64[m], loss: out f32[m]) {
         let z[i, j] = sum(f32(x[i, p]) * f32(w[j, p]) for p);
