@@ -510,14 +510,16 @@ private:
             std::vector<Typed> parameters(sweep.twin ? 2 : 1, Typed{abi::DataType::of(sweep.type), {}});
             std::vector<Block> effects;
             Substitution first = at_result({point[0], point[1], b.i64(0)});
-            // The column's low bits are 0. If LLVM saw that the start's are too, it would drop the mask and forget why.
-            Value zero = b.compute(Op::And, {point[2], b.i64(result_run - 1)});
+            // A shift by this 0 hides the start's low bits. If LLVM saw them, it would drop the mask and later forget
+            // why.
+            Value zero = b.mul(b.compute(Op::And, {point[2], b.i64(result_run - 1)}), b.i64(4));
             const auto whole = [&](Value position) { return b.compute(Op::And, {position, b.i64(-result_run)}); };
             for (size_t c = 0; c < columns; ++c) {
                 Value within = b.i64(static_cast<int64_t>(c));
                 Substitution here = at_result({point[0], point[1], b.add(point[2], within)});
                 for (Value position : columns > 1 ? aligned : Values())
-                    here.known[position] = b.add(b.add(whole(b.add(first(position), zero)), whole(point[2])), within);
+                    here.known[position] =
+                        b.add(b.add(whole(b.compute(Op::Shr, {first(position), zero})), whole(point[2])), within);
                 Values totals;
                 for (Typed& each : parameters) totals.push_back(each.leaves.emplace_back(parameter(sweep.type)));
                 effects.push_back(column_effects(here, totals));
