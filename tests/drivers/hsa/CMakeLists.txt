@@ -38,7 +38,7 @@ krn_hsa_test(hsa_without_pcie_atomics env KRN_TEST_DEVICE=hsa KRN_SIMULATOR_NO_P
              $<TARGET_FILE:test_conformance> --gtest_filter=*Atomics.*)
 
 set(on_hsa ${PROJECT_SOURCE_DIR}/tests/simulate hsa)
-krn_command_test(hsa_cases ${on_hsa} ${cases} --quick --device hsa)
+krn_command_test(hsa_cases ${on_hsa} ${cases} tests/drivers/hsa/held_rows.krn --quick --device hsa)
 krn_command_test(hsa_loops ${on_hsa} ${KRN_PYTHON} tests/drivers/hsa/loops.py)
 krn_command_test(hsa_schedules ${on_hsa} ${schedules} --device hsa)
 krn_command_test(hsa_candidates ${on_hsa} ${candidates} --device hsa --target gfx90a --every 2 --changed 40)
