@@ -52,7 +52,9 @@ void write_reads(Piece& piece, Builder& host, const Stage& stage, bool has_rows)
         if (!has_rows || load->kind != Kind::Load || !is_at_point(load, stage)) continue;
         piece.copy.copy(load->operands[1]);
         Value offset = piece.b.mul(piece.copy(load->operands[1]), piece.b.i64(abi::size_of(load->type)));
-        addresses.push_back(piece.b.pure(Kind::Address, Scalar::U64, {piece.copy(load->operands[0]), offset}));
+        // Device code that took the address itself would no longer count as only reading the array.
+        Value start = host.emit(Kind::Address, Scalar::U64, {load->operands[0], host.i64(0)});
+        addresses.push_back(piece.b.add(piece.copy(start), piece.b.cast(offset, Scalar::U64)));
     }
     addresses.resize(2, piece.b.constant(Scalar::U64, 0));
     piece.give(addresses);

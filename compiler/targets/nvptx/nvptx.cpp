@@ -9,6 +9,7 @@
 #include "compiler/targets/nvptx/clusters.hpp"
 #include "compiler/targets/nvptx/pairs.hpp"
 #include "compiler/targets/nvptx/repairs.hpp"
+#include "compiler/targets/nvptx/requests.hpp"
 #include "compiler/targets/nvptx/toolkit.hpp"
 #include "runtime/abi/status.hpp"
 
@@ -54,19 +55,6 @@ bool prints(const ir::Function& function) {
         return instr->kind == ir::Kind::Atomic && instr->atomic != ir::AtomicOp::Load &&
                instr->operands[0] == function.status;
     });
-}
-
-/// PTX takes this directive only in an entry's heading, where `asm` cannot put it.
-void lift_cluster_size(llvm::Function& function) {
-    for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
-        const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-        if (!call || !call->isInlineAsm() || !call->use_empty()) continue;
-        llvm::StringRef text = llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString();
-        unsigned groups = 0;
-        if (!text.consume_front(".reqnctapercluster ") || text.getAsInteger(10, groups)) continue;
-        function.addFnAttr("nvvm.cluster_dim", std::to_string(groups) + ",1,1");
-        instruction.eraseFromParent();
-    }
 }
 
 /// Lets a launch of a loop start while the one before it ends. All that it does depends on the word at `gate`.
@@ -230,7 +218,7 @@ public:
             nvptx::spell_out_atomics(function, job.settings.target.version);
             nvptx::mask_chosen_shifts(function);
             nvptx::compute_in_pairs(function);
-            lift_cluster_size(function);
+            nvptx::grant_requests(function);
             for (const auto& [name, position] : streamed)
                 if (name == function.getName()) fetch_whole_lines(function, function.getArg(position));
             if (const auto gate = gates.find(function.getName().str()); gate != gates.end())
