@@ -22,8 +22,8 @@ std::string call(std::string_view function, std::string_view suffix, Operands op
 
 /// The library's `keep`, written out, since drivers take long to inline thousands of calls.
 std::string kept(Scalar type, const std::string& value) {
-    return type == Scalar::F32 ? format("bitcast<f32>(bitcast<u32>({}) ^ zero)", value)
-                               : format("bitcast<f64>(bitcast<u64>({}) ^ u64(zero))", value);
+    return type == Scalar::F32 ? format("bitcast<f32>(bitcast<u32>({}) + zero)", value)
+                               : format("bitcast<f64>(bitcast<u64>({}) + u64(zero))", value);
 }
 
 /// Wraps a value of the carrier to the integer's own width.

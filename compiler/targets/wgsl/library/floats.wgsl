@@ -14,9 +14,9 @@ const NAN_f64 = 0x7ff8000000000000lu;
 const LEAST_NORMAL_f32 = 0x800000u;
 const LEAST_NORMAL_f64 = 0x10000000000000lu;
 
-// The first word of the arguments is 0, which no compiler can know.
-fn hidden_T(bits: U) -> T { return bitcast<T>(bits ^ U(arguments.words[0].x)); }
-fn keep_T(x: T) -> T { return bitcast<T>(bitcast<U>(x) ^ U(arguments.words[0].x)); }
+// The first word of the arguments is 0, which no compiler can know. It is added, since two XORs would cancel.
+fn hidden_T(bits: U) -> T { return bitcast<T>(bits + U(arguments.words[0].x)); }
+fn keep_T(x: T) -> T { return bitcast<T>(bitcast<U>(x) + U(arguments.words[0].x)); }
 fn nan_T() -> T { return hidden_T(NAN_T); }
 fn inf_T() -> T { return hidden_T(INF_T); }
 
