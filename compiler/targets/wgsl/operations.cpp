@@ -164,8 +164,7 @@ std::string integer_to_float(Scalar to, Scalar from, const std::string& value) {
 }
 
 std::string float_to_integer(Scalar to, Scalar from, const std::string& value) {
-    const std::string whole =
-        format("{}_of_{}({})", is_wide(to) ? abi::name_of(to) : carrier(to), abi::name_of(from), value);
+    std::string whole = format("{}_of_{}({})", is_wide(to) ? abi::name_of(to) : carrier(to), abi::name_of(from), value);
     if (width_of(to) >= 32) return whole;
     return format("clamp({}, {}, {})", whole, literal(to, abi::lowest(to)), literal(to, abi::highest(to)));
 }

@@ -265,11 +265,12 @@ VendorLibrary open_library();
 
 struct Api {
     VendorLibrary library = open_library();
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares the name.
 #define KRN_MEMBER(name, Result, parameters)                                                                           \
     Result(*name) parameters = library.require<Result(*) parameters>("wgpu" #name);
     KRN_WEBGPU_FUNCTIONS(KRN_MEMBER)
 #undef KRN_MEMBER
+    // NOLINTEND(bugprone-macro-parentheses)
 };
 
 /// Throws if the library is missing.

@@ -271,8 +271,9 @@ Spot AddressSpace::spot(Address address) const {
 }
 
 std::span<std::byte> AddressSpace::pinned_around(Address address) const {
-    auto found = pinned.upper_bound(address);
-    if (found == pinned.begin() || (--found, address - found->first > found->second))
+    const auto next = pinned.upper_bound(address);
+    const auto found = next == pinned.begin() ? pinned.end() : std::prev(next);
+    if (found == pinned.end() || address - found->first > found->second)
         abi::fail("WebGPU reaches only the arrays that krn has made on this device");
     return {reinterpret_cast<std::byte*>(found->first), found->second};
 }
