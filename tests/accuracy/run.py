@@ -41,13 +41,14 @@ def run(options, form, operands):
             from libclc_on_host import run_on_host
 
             return run_on_host(options.krn, program, x, results)
+        flags = [] if options.fp == "default" else ["--fp", options.fp]
         if options.target:
             bundle = program.with_suffix(".krnb")
-            subprocess.run([options.krn, "compile", program, "--fp", options.fp, "--target", options.target, "-o", bundle], check=True)
-            program = bundle
+            subprocess.run([options.krn, "compile", program, *flags, "--target", options.target, "-o", bundle], check=True)
+            program, flags = bundle, []
         np.save(f"{folder}/x.npy", x)
         command = [options.krn, "run", program, "--device", options.device, f"x={folder}/x.npy"]
-        subprocess.run([*command, *([] if options.target else ["--fp", options.fp]), f"--save=y={folder}/y.npy"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command, *flags, f"--save=y={folder}/y.npy"], check=True, stdout=subprocess.DEVNULL)
         return np.load(f"{folder}/y.npy")
 
 
