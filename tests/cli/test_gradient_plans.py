@@ -57,7 +57,9 @@ class Plans(CommandTest):
 
     def test_products_stay_products(self):
         self.assertEqual(self.steps("product", "a,b", "m=512", "n=512", "k=512"), ["call"] * 2)
-        self.assertEqual(self.steps("convolution", "x,f", "m=8193", "c=64", "n=64", "r=3", "k=4096"), ["call"] * 2)
+        # The launch puts the filters in the order of the input's gradient.
+        self.assertEqual(self.steps("convolution", "x,f", "m=8193", "c=64", "n=64", "r=3", "k=4096"),
+                         ["launch", "call", "call"])
 
     def test_an_embedding_is_added_in_place(self):
         plan = self.plan("embed", "table", "m=1000", "n=64", "k=100")
