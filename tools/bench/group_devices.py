@@ -3,7 +3,7 @@ import os
 import statistics
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 import krn
 import torch
@@ -41,7 +41,7 @@ def milliseconds(stream: krn.Stream, call: Action) -> float:
     return stream.record().milliseconds_since(start) / CALLS
 
 
-def medians(timers: list[Callable[[], float]]) -> list[float]:
+def medians(timers: Sequence[Callable[[], float]]) -> list[float]:
     """They take turns."""
     return [statistics.median(times) for times in zip(*([timer() for timer in timers] for _ in range(ROUNDS)))]
 
