@@ -26,6 +26,7 @@ if(cuda_12_or_later)
   endforeach()
   add_test(NAME cuda_transfers COMMAND test_conformance --gtest_filter=*Transfers.*:*Profiles.*)
   set_tests_properties(cuda cuda_transfers PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${stand_in_folder};KRN_TEST_DEVICE=cuda")
+  set_tests_properties(cuda_transfers PROPERTIES FAIL_REGULAR_EXPRESSION "CUDA could not")
 endif()
 
 add_executable(bench_runtime ${PROJECT_SOURCE_DIR}/tools/bench/runtime.cpp)

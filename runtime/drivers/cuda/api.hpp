@@ -84,7 +84,7 @@ struct CopyNode {
 struct ConditionalNode {
     int type;
     int reserved[3];
-    unsigned long long condition;
+    uint64_t condition;
     int kind;
     unsigned body_count;
     GraphHandle* bodies;
@@ -101,6 +101,7 @@ struct Edge {
 #define KRN_CUDA_CONSTANTS(X)                                                                                          \
     X(success, CUDA_SUCCESS, 0)                                                                                        \
     X(out_of_memory, CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                      \
+    X(deinitialized, CUDA_ERROR_DEINITIALIZED, 4)                                                                      \
     X(not_ready, CUDA_ERROR_NOT_READY, 600)                                                                            \
     X(max_threads_per_block, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                             \
     X(max_grid_x, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                                                               \
@@ -202,8 +203,7 @@ KRN_CUDA_CONSTANTS(KRN_CUDA_CONSTANT)
 
 // These came with CUDA 12.3, and are null in an older driver.
 #define KRN_CUDA_LATER_FUNCTIONS(X)                                                                                    \
-    X(condition_create, cuGraphConditionalHandleCreate,                                                                \
-      (unsigned long long*, GraphHandle, ContextHandle, unsigned, unsigned))                                           \
+    X(condition_create, cuGraphConditionalHandleCreate, (uint64_t*, GraphHandle, ContextHandle, unsigned, unsigned))   \
     X(graph_add_edges, cuGraphAddDependencies_v2,                                                                      \
       (GraphHandle, const NodeHandle*, const NodeHandle*, const Edge*, size_t))                                        \
     X(graph_add_conditional, cuGraphAddNode_v2,                                                                        \

@@ -11,6 +11,12 @@
 namespace krn::driver::cuda {
 namespace {
 
+/// The answer to a wait or a query. A static handle may outlive the driver, by when its failures have been told.
+bool has_ended(const Context& context, Result result) {
+    if (result != not_ready && result != deinitialized) context.check(result, "finish its work");
+    return result != not_ready;
+}
+
 constexpr uint32_t oldest_chip = 75;
 
 /// The names of the entries that have `griddepcontrol.wait`, which is how they ask to be started early.
@@ -81,14 +87,12 @@ public:
 
     bool done() override {
         const BesideCaptures relaxed(context);
-        const Result result = context.attempt(&Api::event_query, handle);
-        if (result != not_ready) context.check(result, "finish its work");
-        return result == success;
+        return has_ended(context, context.attempt(&Api::event_query, handle));
     }
 
     void wait() override {
         const BesideCaptures relaxed(context);
-        context.call("finish its work", &Api::event_synchronize, handle);
+        has_ended(context, context.attempt(&Api::event_synchronize, handle));
     }
 
     double milliseconds_since(Event& earlier) override {
@@ -139,15 +143,13 @@ public:
     }
     void finish() override {
         const BesideCaptures relaxed(context);
-        context.call("finish its work", &Api::stream_synchronize, stream);
+        has_ended(context, context.attempt(&Api::stream_synchronize, stream));
     }
     void replay(Graph& graph) override { static_cast<CudaGraph&>(graph).launch(stream); }
 
     std::optional<bool> idle() override {
         const BesideCaptures relaxed(context);
-        const Result result = context.attempt(&Api::stream_query, stream);
-        if (result != not_ready) context.check(result, "finish its work");
-        return result == success;
+        return has_ended(context, context.attempt(&Api::stream_query, stream));
     }
     // The default stream cannot be captured.
     bool capturing() const override {

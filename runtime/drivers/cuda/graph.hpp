@@ -24,7 +24,7 @@ private:
     const Context& context;
     GraphHandle graph = nullptr; ///< Kept because its nodes name those of the executable.
     GraphHandle body = nullptr;  ///< What holds the commands: `graph`, or the loop in it.
-    unsigned long long condition = 0;
+    uint64_t condition = 0;
     ExecutableHandle executable = nullptr;
     std::vector<Command> commands;
     std::vector<NodeHandle> nodes;

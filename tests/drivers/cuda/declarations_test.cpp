@@ -32,7 +32,6 @@ template <> struct Ours<const CUDA_MEMSET_NODE_PARAMS*> { using type = const cud
 template <> struct Ours<const CUDA_MEMCPY3D*> { using type = const cuda::CopyNode*; };
 template <> struct Ours<CUgraphNodeParams*> { using type = cuda::ConditionalNode*; };
 template <> struct Ours<const CUgraphEdgeData*> { using type = const cuda::Edge*; };
-template <> struct Ours<CUgraphConditionalHandle*> { using type = unsigned long long*; };
 template <class R, class... Parameters> struct Ours<R (*)(Parameters...)> { using type = ours<R> (*)(ours<Parameters>...); };
 // clang-format on
 

@@ -65,7 +65,10 @@ bool suits(const char* ptx, int chip) {
     return *suffix == 'a' ? target == chip : target <= chip && (*suffix != 'f' || target / 10 == chip / 10);
 }
 
+bool has_shut_down = false; ///< As the driver does while the process exits, before older static objects are destroyed.
+
 CUresult anywhere(const auto& action) {
+    if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
     action();
     return CUDA_SUCCESS;
 }
@@ -109,7 +112,10 @@ CUresult add_node(CUgraphNode* node, CUgraph graph, std::function<void()> work) 
 
 extern "C" {
 
-CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned flags) {
+    [[maybe_unused]] static const int registered = std::atexit([] { has_shut_down = true; });
+    return CUDA_SUCCESS;
+}
 CUresult cuGetErrorName(CUresult error, const char** text) {
     return anywhere([&] { *text = "CUDA_ERROR"; });
 }
