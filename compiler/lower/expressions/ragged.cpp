@@ -138,9 +138,10 @@ Value lanes_for(Context& cx, const RaggedRange& range) {
         Value length = survey.lengths[0];
         for (Value other : survey.lengths) length = b.min(length, other);
         Value rows = b.max(b.product(range.stage.extents()), b.i64(1));
-        // Such ranges mostly lie end to end, so a sub-group uses up its sectors anyway.
-        const int64_t least = survey.has_gathers ? 1 : lanes_in_a_sector;
-        Value needed = b.max(b.div(b.i64(threads_in_a_device), rows), b.i64(least));
+        // Such ranges mostly lie end to end, so a sub-group uses up its sectors while the cache holds them.
+        Value least = survey.has_gathers ? b.select(b.le(length, b.i64(many_terms)), b.i64(1), b.i64(2))
+                                         : b.i64(lanes_in_a_sector);
+        Value needed = b.max(b.div(b.i64(threads_in_a_device), rows), least);
         Value shares = b.max(b.div(length, b.i64(many_terms)), b.min(b.div(length, b.i64(few_terms)), needed));
         shares = b.max(shares, b.i64(1));
         Value power_of_two = b.compute(Op::Shl, {b.i64(1), b.sub(b.i64(63), b.compute(Op::Clz, {shares}))});
