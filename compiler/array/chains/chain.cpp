@@ -462,7 +462,11 @@ private:
         }
         for (const auto& [round, store, is_needed] : stores) {
             Value root = store->operands[0];
-            if (is_needed || reread.contains(root) || root->kind != Kind::Allocate || outside_user(root))
+            // A formula for scores that was read while a row's result was open loads it in each later sweep.
+            const bool may_be_in_scores =
+                round + 1 < chain.rounds.size() && store->operands[1]->operands.size() <= chain.indices.size();
+            if (is_needed || may_be_in_scores || reread.contains(root) || root->kind != Kind::Allocate ||
+                outside_user(root))
                 chain.rounds[round].sweep.stores.push_back(store);
         }
         close();
