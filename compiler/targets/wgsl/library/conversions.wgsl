@@ -1,6 +1,7 @@
 // Casts. The 16-bit floats are carried as their bits, since WGSL's own conversions may round either way.
+// The bits may be a constant zero or infinity, which a compiler must not see.
 
-fn f32_of_bf16(bits: u32) -> f32 { return bitcast<f32>(bits << 16); }
+fn f32_of_bf16(bits: u32) -> f32 { return hidden_f32(bits << 16); }
 fn bf16_of_f32(x: f32) -> u32 {
     let bits = bitcast<u32>(x);
     return select((bits + 0x7fff + ((bits >> 16) & 1)) >> 16, 0x7fc0u, isnan_f32(x));
@@ -9,7 +10,7 @@ fn bf16_of_f32(x: f32) -> u32 {
 fn f32_of_f16(bits: u32) -> f32 {
     let size = bits & 0x7fff;
     let usual = (size << 13) + select(112u << 23, 224u << 23, size >= 0x7c00);
-    return bitcast<f32>(select(usual, bitcast<u32>(f32(size) * 0x1p-24), size < 0x400) | ((bits & 0x8000) << 16));
+    return hidden_f32(select(usual, bitcast<u32>(f32(size) * 0x1p-24), size < 0x400) | ((bits & 0x8000) << 16));
 }
 fn f16_of_f32(x: f32) -> u32 {
     let size = size_f32(x);
