@@ -44,10 +44,12 @@ class Gpu:
         torch.cuda.set_stream(stream)
         torch.ones(1)  # Makes the context current, which the driver's calls need.
         self.stream: int = stream.cuda_stream
+        self.head_start = HEAD_START_CYCLES
         self.product: str = torch.cuda.get_device_name()
         self.target = "sm_{}{}".format(*torch.cuda.get_device_capability())
 
     def reset(self) -> None:
+        self.head_start = HEAD_START_CYCLES
         torch.cuda.empty_cache()
         torch.manual_seed(1)
 
@@ -98,7 +100,7 @@ class Gpu:
 
     def one_round(self, actions: list[Action], counts: list[int]) -> list[float]:
         # While the GPU spins the host gets ahead, so the events do not see the cost of queueing.
-        torch.cuda._sleep(HEAD_START_CYCLES)
+        torch.cuda._sleep(self.head_start)
         spans = []
         for action, count in zip(actions, counts):
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -103,6 +103,7 @@ def layer(name: str, gpu: Any) -> Iterator[Result]:
     peers = {"PyTorch": partial(both_ways, peer), "torch.compile": partial(both_ways, torch.compile(peer, dynamic=False))}
     error = worst_error(ours(), peers["PyTorch"]())
     peers["torch.compile"]()
+    gpu.head_start *= 20  # Autograd takes the host longer than the GPU, most of all under torch.compile.
     yield gpu.race(f"{name}, forward and backward", ours, dict(peers), target, error, "gradients")
 
 
