@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from harness import CommandTest
+from harness import ROOT, CommandTest
 
 LAYERS = """
 kernel layer_norm(x: bf16[m, n], gain: bf16[n], y: out bf16[m, n]) {
@@ -20,6 +20,12 @@ kernel convolution(x: f32[m, c], f: f32[n, r, c], y: out f32[k, n]) {
     y[i, j] = sum(x[2 * i + u, p] * f[j, u, p] for u, p);
 }
 kernel embed(table: f32[m, n], token: i32[k], y: out f32[k, n]) { y[i, j] = table[token[i], j]; }
+"""
+
+STACKED = """
+kernel layers(w: f32[depth, n, n], x: mut f32[m, n]) {
+    for layer in 0..depth { x[i, j] = tanh(sum(x[i, p] * w[layer, p, j] for p)); }
+}
 """
 
 WAVES = """
@@ -65,6 +71,17 @@ class Plans(CommandTest):
         plan = self.plan("embed", "table", "m=1000", "n=64", "k=100")
         self.assertIn("a gradient that is added with atomics, since its subscripts cannot be solved", plan)
         self.assertNotIn("allocate", plan)
+
+    def test_a_loop_keeps_its_products_while_they_fit(self):
+        self.write("k.krn", STACKED)
+        plan = self.krn("inspect", "k.krn", "--grad", "w", "--emit", "plan", "--target", "sm_90")
+        self.assertIn("values kept for the gradient", plan)
+        self.assertIn("the trip's values are no longer kept", plan)
+
+    def test_a_bent_rule_names_the_ways_out(self):
+        self.refuses(["run", ROOT / "tests/cases/gradients/refusals.krn", "bent_rule", "x=[1]"],
+                     "`tangent` needs a `@backward` that is linear in the gradients that it reads, and this one is not; "
+                     "call the function without its `@backward`, or make the value a constant with `no_grad`")
 
     def test_checkpoints_fit_the_memory_limit(self):
         self.write("k.krn", WAVES)

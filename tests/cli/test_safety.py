@@ -60,7 +60,7 @@ class Safety(CommandTest):
                     "let (b, c, d, e, f, g) = (a + 1, a + 2, a + 3, a + 4, a + 5, a + 6);"
                     "if n > k { a = (b - c) + (d - e) + (f - g) + 4; } } y[i] = f32(a); }")
         self.refuses("run k.krn k x=ones:4 y=ones:4 --device cpu --no-optimise --subgroup-size 64", "k.krn:2:",
-                     "bytes of stack, and the limit is 3145728")
+                     "its values need ", "bytes of stack, and the limit is 3145728")
 
     def test_checks_that_are_proved_or_reached_need_no_launch_of_their_own(self):
         def entries(body):

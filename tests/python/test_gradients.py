@@ -61,6 +61,8 @@ def test_the_call_keeps_its_products_while_they_are_small_enough(more, device):
         more.network._derived("x;u,total;forward").gradient("x")
     with refuses("the memory for what a gradient keeps must be dense, and aligned to 16 bytes"):
         more.network._derived("x;u,total;forward")(*np.ones((3, 2, 2)), None, np.zeros(64, np.uint8)[::2])
+    with refuses("what the other half keeps"):
+        more.network._derived("x;u,total;forward")(*np.ones((3, 2, 2)), None, np.zeros(16, np.uint8))
     is_used, size = kept_and_found(*leaves((40, 3), (3, 3), (40, 3), device=device))
     assert is_used and size >= 2 * 40 * 3 * 8
     assert kept_and_found(*leaves((200, 1), (200, 1), (200, 1), device=device)) == (False, 0)

@@ -2,6 +2,7 @@
 
 #include "compiler/array/chains/chain.hpp"
 #include "compiler/array/chains/operands.hpp"
+#include "runtime/abi/features.hpp"
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
@@ -40,10 +41,10 @@ public:
     Writer(Formulas& formulas, Builder& host, const CallSweep& call_sweep)
         : formulas(formulas), kernel(formulas.kernel), host(host), call_sweep(call_sweep),
           has_cores(kernel.settings.target.traits().runs_on_host),
-          has_wgmma(kernel.settings.target.name.starts_with("sm_90")) {}
+          has_teams(abi::has_team_products(kernel.settings.target)) {}
 
     void write(Chain chain) {
-        if (has_wgmma) bring_twins_together(chain);
+        if (has_teams) bring_twins_together(chain);
         const Stage& first = kernel.stage(chain.as_written[0]);
         for (Instr* instr : chain.before) host.append(instr);
         host.where = first.instr->where;
@@ -103,7 +104,7 @@ private:
     Builder& host;
     const CallSweep& call_sweep;
     const bool has_cores;
-    const bool has_wgmma;
+    const bool has_teams;
 
     int64_t longest(Scalar type) const {
         return has_cores ? longest_line : std::min<int64_t>(longest_line, longest_line_bytes / abi::size_of(type));
@@ -121,7 +122,7 @@ private:
             host.both(at_least(call.rows, takes_one_row ? 1 : least_side), at_most(call.width, longest(call.value))));
         // The counts are each below 2^30.
         Value scores = host.mul(host.min(host.mul(call.batches, call.rows), host.i64(many_scores)), call.keys);
-        const bool is_quick = on_units && has_wgmma && !call.stores_scores && call.generics.at("CHECKS") == "false";
+        const bool is_quick = on_units && has_teams && !call.stores_scores && call.generics.at("CHECKS") == "false";
         Value are_many = at_least(scores, has_cores  ? many_scores_for_cores
                                           : is_quick ? many_scores_for_units
                                                      : many_scores);
@@ -158,7 +159,7 @@ private:
 
     /// One call for this round and the next, if Hopper can make both their second products from the same scores.
     std::optional<SweepCall> describe_twins(const Chain& chain, const Safety& safety, size_t k) {
-        if (!has_wgmma || k + 1 == chain.rounds.size() || !may_pass(chain, k, k + 1)) return std::nullopt;
+        if (!has_teams || k + 1 == chain.rounds.size() || !may_pass(chain, k, k + 1)) return std::nullopt;
         const std::optional<Sweep> both = twins_of(chain.rounds[k].sweep, chain.rounds[k + 1].sweep);
         if (!both) return std::nullopt;
         std::optional<SweepCall> call;
@@ -204,7 +205,7 @@ private:
                 [&] { in_blocks(depth, width, false); }, [&] { from(2 * size); });
         };
         host.branch(
-            call.width->integer() == 0 && (has_cores || has_wgmma) ? at_most(call.depth, limits[0])
+            call.width->integer() == 0 && (has_cores || has_teams) ? at_most(call.depth, limits[0])
                                                                    : host.boolean(true),
             [&] { from(has_cores ? longest_line : shortest_block); },
             [&] { in_blocks(has_cores ? longest_line : limits[0] / 4, 0, true); });

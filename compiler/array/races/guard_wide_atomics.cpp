@@ -3,7 +3,7 @@
 // that is used, is right only while the high word stays as it is.
 #include "compiler/array/passes.hpp"
 #include "compiler/ir/atomics.hpp"
-#include "runtime/abi/wide_atomics.hpp"
+#include "runtime/abi/features.hpp"
 
 #include <utility>
 

@@ -2,7 +2,7 @@
 
 #include "runtime/abi/targets/nvptx.hpp"
 
-#include "runtime/abi/wide_atomics.hpp"
+#include "runtime/abi/features.hpp"
 
 #include <algorithm>
 #include <array>
@@ -28,6 +28,8 @@ const MachineModel& Traits::machine(const Capabilities& target) const {
 }
 
 bool has_wide_atomics(const Capabilities& target) { return target.family != Family::Wgsl; }
+
+bool has_team_products(const Capabilities& target) { return target.family == Family::Nvptx && target.version == 90; }
 
 const Traits& Capabilities::traits() const {
     const auto number = static_cast<size_t>(family);

@@ -58,7 +58,7 @@ void CudaGraph::build(std::span<const Command> wanted) {
 }
 
 void CudaGraph::add_loop() {
-    context.call("create a loop", &Api::condition_create, &condition, graph, context.handle, 1,
+    context.call("create a graph", &Api::condition_create, &condition, graph, context.handle, 1,
                  condition_assign_default);
     ConditionalNode loop{.type = node_conditional,
                          .condition = condition,
@@ -66,7 +66,7 @@ void CudaGraph::add_loop() {
                          .body_count = 1,
                          .context = context.handle};
     NodeHandle node = nullptr;
-    context.call("create a loop", &Api::graph_add_conditional, &node, graph, nullptr, nullptr, 0, &loop);
+    context.call("create a graph", &Api::graph_add_conditional, &node, graph, nullptr, nullptr, 0, &loop);
     body = loop.bodies[0];
 }
 

@@ -1,6 +1,6 @@
 #include "runtime/drivers/opencl/binary.hpp"
 
-#include <krn/error.hpp>
+#include "runtime/drivers/opencl/api.hpp"
 
 #include <cstring>
 
@@ -20,7 +20,7 @@ Words words_of(std::string_view bytes) {
 
 Binary::Binary(const Words& words) {
     const auto take = [&](size_t at, size_t count) {
-        if (count == 0 || count > words.size() - at) throw Error("error: the code is not SPIR-V");
+        if (count == 0 || count > words.size() - at) check(CL_INVALID_BINARY, "load the code");
         return Words(words.data() + at, words.data() + at + count);
     };
     header = take(0, header_words);

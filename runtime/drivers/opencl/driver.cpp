@@ -77,7 +77,7 @@ public:
     void finish() override { check(api().clFinish(handle.get()), finishing); }
 
 private:
-    void start() { check(api().clFlush(handle.get()), "start its work"); }
+    void start() { check(api().clFlush(handle.get()), "finish its work"); }
 
     const QueueHandle handle;
 };

@@ -2,16 +2,49 @@
 
 import json
 import os
+import re
 import sys
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "cli"))
-from harness import BUILD, KRN, CommandTest
+from harness import BUILD, KRN, ROOT, CommandTest
 
 SAXPY = "saxpy.krn a=2 x=[1,2] y=[3,4]".split()
 GPU_FILES = "/dev/dri/renderD128", "/dev/dxg", "/dev/mali0", "/dev/kgsl-3d0"
 DEBIANS_POCL = Path("/etc/OpenCL/vendors/pocl.icd")
+
+# A loader that answers as $CL_RESULT, $CL_DEVICES and $CL_NVIDIA say, for a device that has nothing.
+LOADER = """
+#include <stdlib.h>
+#include <string.h>
+static int list(unsigned found, void** handles, unsigned* count) {
+    if (count) *count = found;
+    if (handles) *handles = (void*)1;
+    return 0;
+}
+int clGetPlatformIDs(unsigned room, void** handles, unsigned* count) {
+    return getenv("CL_RESULT") ? atoi(getenv("CL_RESULT")) : list(1, handles, count);
+}
+int clGetDeviceIDs(void* platform, unsigned long type, unsigned room, void** handles, unsigned* count) {
+    return getenv("CL_DEVICES") ? list(1, handles, count) : -1;
+}
+int clGetDeviceInfo(void* device, unsigned what, size_t room, void* value, size_t* size) {
+    const char* text = what == 0x1030 && getenv("CL_NVIDIA") ? "cl_nv_device_attribute_query" : "";
+    if (size) *size = strlen(text) + 1;
+    if (value) strncpy(value, text, room);
+    if (value && getenv("CL_NVIDIA") && (what == 0x1001 || what == 0x4000)) *(unsigned*)value = what == 0x1001 ? 0x10de : 9;
+    return 0;
+}
+"""
+RESULTS = {
+    -2: "the device is not available",
+    -5: "the device faulted, or is out of resources",
+    -14: "earlier work failed",
+    -36: "a kernel faulted, and its queue is lost",
+    -42: "the driver cannot read it",
+    -999: "error -999",
+}
 
 
 class Driver(CommandTest):
@@ -30,6 +63,21 @@ class Driver(CommandTest):
         reason = "the OpenCL loader finds no driver: an .icd file in /etc/OpenCL/vendors must name one"
         self.assertEqual(self.reason(), reason)
         self.refuses(["run", *SAXPY, "--device", "cl"], f"device `cl` is missing: {reason}")
+
+    def test_names_what_a_driver_refuses_or_lacks(self):
+        names = re.findall(r"X\((cl\w+)\)", (ROOT / "runtime/drivers/opencl/api.hpp").read_text())
+        self.write("loader.c", LOADER + "".join(f"int {name}() {{ return -1; }}\n" for name in names if name not in LOADER))
+        self.environment["LD_LIBRARY_PATH"] = str(self.write("lib/libOpenCL.so.1", "").parent)
+        self.execute("gcc", "-shared", "-fPIC", "loader.c", "-o", "lib/libOpenCL.so.1")
+        self.assertEqual(self.reason(), "no OpenCL driver has a device")
+        self.environment["CL_DEVICES"] = "1"
+        for lack in "SPIR-V 1.2", "fine-grained shared virtual memory", "correctly rounded division":
+            self.assertIn(lack, self.reason())
+        self.environment["CL_NVIDIA"] = "1"
+        self.assertIn("lacks shared virtual memory; update its driver", self.reason())
+        for result, reason in RESULTS.items():
+            self.environment["CL_RESULT"] = str(result)
+            self.assertEqual(self.reason(), f"OpenCL cannot list its devices: {reason}")
 
     @unittest.skipUnless(DEBIANS_POCL.exists(), "it needs Debian's PoCL, which takes no SPIR-V")
     def test_names_a_missing_feature_and_numbers_such_a_device_last(self):
