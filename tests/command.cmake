@@ -40,7 +40,7 @@ krn_command_test(gradients.cpu ${differences} algebra exponentials angles comple
 krn_command_test(gradients.second ${differences} --second one_value_from_all)
 krn_command_test(gradients.hsa tests/simulate hsa ${differences} --device hsa triangle tiles)
 krn_command_test(gradients.ze tests/simulate ze ${differences} --device ze breaks tree)
-# These forms are gone before code is generated.
+# The language's forms and the gradients are gone before code is generated.
 set(thin --thin "tests/cases/(language|gradients)/")
 krn_command_test(compile.sm_90 ${cases} ${thin} --target sm_90)
 # These chips share a code generator, so they share out the cases.
