@@ -41,6 +41,23 @@ void name_values_after_lines(llvm::Function& function) {
             instruction.setName(line_prefix + llvm::Twine(instruction.getDebugLoc().getLine()) + ".");
 }
 
+/// Intel's runtime for CPUs reorders a loop's running sum unasked. It leaves alone one whose NaN is made anew at each
+/// trip.
+void hide_reductions(llvm::Function& function) {
+    llvm::SmallVector<llvm::Instruction*> steps;
+    for (llvm::Instruction& step : llvm::instructions(function))
+        if (step.getType()->isFloatingPointTy() && llvm::isa<llvm::BinaryOperator>(step) &&
+            llvm::any_of(step.operands(), llvm::IsaPred<llvm::PHINode>))
+            steps.push_back(&step);
+    for (llvm::Instruction* step : steps) {
+        llvm::IRBuilder<> builder(step->getNextNode());
+        Value* is_nan = builder.CreateFCmpUNO(step, step);
+        Value* hidden = builder.CreateSelect(is_nan, llvm::ConstantFP::getQNaN(step->getType()), step);
+        step->replaceUsesWithIf(hidden,
+                                [&](llvm::Use& use) { return use.getUser() != is_nan && use.getUser() != hidden; });
+    }
+}
+
 /// The back end makes a mask of a truncation and its extension, and may then leave out the mask's own conversion.
 void mask_extended_truncations(llvm::Function& function) {
     for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
@@ -146,6 +163,7 @@ public:
         for (llvm::Function& function : module) {
             spirv::rewrite_atomics(function);
             mask_extended_truncations(function);
+            if (job.settings.floats == abi::FloatMode::Portable) hide_reductions(function);
         }
     }
 

@@ -52,4 +52,4 @@ krn_ze_test(tensor_ops COMMAND ${KRN_PYTHON} tests/tensor_ops/run.py --krn ${krn
 krn_ze_test(extern WITH KRN_DEVICE=ze COMMAND ${KRN_PYTHON} tests/cli/test_extern.py)
 krn_ze_test(generated_arrays COMMAND ${generate} arrays --device ze --first 200 --count 5)
 krn_ze_test(generated_device COMMAND ${generate} device --device ze --first 200 --count 8)
-krn_ze_test(generated_portable COMMAND ${generate} portable --device cpu,ze --first 200 --count 4 --points 30000)
+krn_ze_test(generated_portable COMMAND ${generate} portable --device cpu,ze --first 88 --count 4 --points 30000)
