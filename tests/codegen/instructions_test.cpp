@@ -81,7 +81,7 @@ TEST(Targets, LimitsAreLocatedErrors) {
     EXPECT_HAS(greedy.failure(),
                "sample.krn:1:1: error: this launch needs 70000 bytes of shared memory, but sm_75 has 65536");
     for (const auto [length, message] :
-         {std::pair(50000, "exceeds limit"),
+         {std::pair(50000, "bytes of stack, and the limit is"),
           {200000, "this array is too large for one thread of a GPU; declare it at kernel level"}}) {
         Kernel hoarder("gfx90a");
         const ir::Value array = hoarder.b.variable(Scalar::I32, length);
