@@ -163,9 +163,7 @@ private:
     }
 
     std::optional<Pair> pair_with_next(const Fusion& group, std::span<Instr* const> rest) {
-        const bool crosses = group.members[0].stage->crosses_next;
-        const abi::Capabilities& target = kernel.settings.target;
-        if (!crosses && (!group.reduces() || target.traits().machine(target).has_cores())) return {};
+        if (!group.members[0].stage->crosses_next) return {};
         const auto next = std::ranges::find_if(rest, [&](Instr* instr) {
             if (instr->kind == Kind::Stage || !instr->blocks.empty()) return true;
             const Effects effects(kernel, instr);
@@ -173,14 +171,10 @@ private:
         });
         if (next == rest.end() || (*next)->kind != Kind::Stage) return {};
         const Fusion& second = groups.at(kernel.stage(*next).group);
-        if (!crosses) {
-            // The second may have a pair of its own.
-            auto followed = second.members[0].stage->crosses_next ? std::nullopt
-                                                                  : follow_columns(kernel, b, accesses, group, second);
-            return followed ? std::optional(Pair{&group, false, {}, followed}) : std::nullopt;
-        }
         if (auto crossing = cross(kernel, b, accesses, group, second, true)) return Pair{&group, true, crossing};
         if (auto crossing = cross(kernel, b, accesses, second, group, false)) return Pair{&group, false, crossing};
+        if (auto followed = follow_columns(kernel, b, accesses, group, second))
+            return Pair{&group, false, {}, followed};
         return {};
     }
 

@@ -3,6 +3,7 @@
 #include "compiler/array/fusion/fusion.hpp"
 #include "compiler/array/passes.hpp"
 #include "compiler/array/rewrites/crosswise.hpp"
+#include "compiler/array/rewrites/follow_columns.hpp"
 
 #include <algorithm>
 #include <set>
@@ -42,6 +43,7 @@ public:
             for (const Pair& pair : pairs) changed |= merge(owner[pair.earlier], owner[pair.later]);
         }
         for (Group& columns : groups) find_crossing(columns);
+        for (Group& columns : groups) find_follower(columns);
         std::vector<size_t> order;
         const Fusion* before = nullptr;
         Group* follower = nullptr;
@@ -202,11 +204,27 @@ private:
         return true;
     }
 
+    static bool is_free(const Group& group) {
+        return group.members.any() && !group.fusion.members.empty() && !group.leader && !group.follower;
+    }
+
+    /// Seeks an assignment that waits for this group's reductions down columns, and may become their last sweep.
+    void find_follower(Group& columns) {
+        if (!is_free(columns) || !columns.fusion.reduces()) return;
+        Builder b(kernel.host);
+        for (Group& next : groups) {
+            if (!is_free(next) || (next.after & columns.members).none() || has_group_between(next, columns) ||
+                !follow_columns(kernel, b, accesses, columns.fusion, next.fusion))
+                continue;
+            next.after = columns.after = tie(next, columns);
+            next.leader = &columns;
+            columns.follower = &next;
+            return;
+        }
+    }
+
     /// Seeks a group that runs along the rows whose columns this one reduces.
     void find_crossing(Group& columns) {
-        const auto is_free = [](const Group& group) {
-            return group.members.any() && !group.fusion.members.empty() && !group.leader && !group.follower;
-        };
         if (!is_free(columns) || !columns.fusion.reduces()) return;
         Builder b(kernel.host);
         for (Group& rows : groups) {

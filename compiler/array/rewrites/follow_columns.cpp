@@ -1,6 +1,7 @@
 #include "compiler/array/rewrites/follow_columns.hpp"
 
 #include "compiler/ir/cloner.hpp"
+#include "runtime/abi/traits.hpp"
 
 #include <algorithm>
 
@@ -42,6 +43,7 @@ bool keeps_to_its_row(Accesses& accesses, const Fusion& columns, const Stage& st
 std::optional<Fusion> follow_columns(Kernel& kernel, Builder& b, Accesses& accesses, const Fusion& columns,
                                      const Fusion& after) {
     const abi::Settings& settings = kernel.settings;
+    if (settings.target.traits().machine(settings.target).has_cores()) return {};
     if (!settings.fuse || !settings.optimise || settings.sanitize || settings.floats == abi::FloatMode::Portable ||
         columns.outer == 0 || columns.outer + 1 != columns.extents.size() || after.reduces())
         return {};
