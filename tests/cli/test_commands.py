@@ -32,7 +32,7 @@ class Usage(CommandTest):
             ("compile saxpy.krn --target sm_90", "--output"),
             ("compile saxpy.krn -o k.ptx", "--target sm_90"),
             ("compile saxpy.krn --target sm_90 -o k.txt",
-             "the output's name must end in .so, .ptx, .hsaco, .spv or .krnb, unlike `k.txt`"),
+             "the output's name must end in .so, .ptx, .hsaco, .spv, .wgsl or .krnb, unlike `k.txt`"),
             ("compile saxpy.krn --target gfx942 -o k.ptx", "goes in a .hsaco file"),
             ("compile saxpy.krn --target sm_80,sm_90 -o k.ptx", "bundle"),
         ]:

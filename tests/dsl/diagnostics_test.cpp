@@ -95,6 +95,7 @@ std::vector<Case> cases() {
         {UnknownAttribute, host("@uninitialized var t: f32[n];"), "unknown attribute `@uninitialized`\n 3 | @uninitialized var t: f32[n];\n   |  ^~~~~~~~~~~~~\nnote: did you mean `uninitialised`?"},
         {AttributeArguments, host("@align(3) var t: f32[n];"), "`@align` takes a power of two from 1 to 4096"},
         {MisplacedAttribute, errors_in("@align(16) struct S { x: f32 }"), "an attribute belongs on a kernel, a `fn` or a statement"},
+        {NotPortable, errors_in("kernel k(y: out i64) { y = target.sm; }", {.floats = abi::FloatMode::Portable}), "`target.sm` is refused under `--fp portable`, since it differs between devices; read it under `const if !target.portable`"},
         {CannotSolve, errors_in("kernel k(x: f32[n / 2]) {}"), "cannot solve `n` from `n / 2`; a new size must stand alone in some dimension, or be the only unknown in one that is linear in it"},
         {DefaultSize, errors_in("kernel k(x: f32[n] = 0) {}"), "`n` is a size only of parameters that have defaults, so nothing gives it when they are left out"},
         {NoSuchPart, host("y = (a, a)[2];"), "there is no part 2 in a tuple of 2"},

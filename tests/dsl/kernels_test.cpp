@@ -70,12 +70,12 @@ TEST(Attributes, ReachTheCheckedProgram) {
 TEST(LibraryCall, BecomesAKernelOfItsData) {
     const auto f32 = abi::DataType::of(abi::Scalar::F32), i64 = abi::DataType::of(abi::Scalar::I64);
     const LibraryCall::Data matrix{f32, {std::nullopt, std::nullopt}};
-    LibraryCall call{
-        "std.linalg",
-        "matmul_then",
-        {{"T", "f32"}},
-        {LibraryCall::Supplied{{{f32}, {i64}, {i64}, {i64}}, {f32}, {{f32}, {f32, {4}}}}, matrix, matrix, matrix},
-        {0, 7, 3, 1}};
+    LibraryCall call{"std.linalg",
+                     "matmul_then",
+                     {{"T", "f32"}},
+                     {LibraryCall::Supplied{{{f32}, {i64}, {i64}, {i64}}, {f32}, {{f32}, {f32, {4}}}}, matrix, matrix,
+                      matrix, LibraryCall::Supplied{{{i64}, {i64}, {i64}}, {abi::DataType::of(abi::Scalar::U64), {2}}}},
+                     {0, 7, 3, 1}};
     const Locate locate = [](Location where) { return abi::Excerpt{"user.krn", where.line, where.column}; };
     const auto checked = instantiate_library(call, {}, locate);
     std::string parameters;
