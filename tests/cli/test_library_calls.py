@@ -29,14 +29,16 @@ KERNELS = {
     "linalg.matmul(p, q, r)": "p: f32[m, n], q: f32[n, n], r: mut f32[m, n]",
     "linalg.matmul_then(|t, g, i, j| t, p, q, r)": "p: f32[m, n], q: f32[n, n], r: mut f32[m, n]",
     "linalg.matmul_of(|g, i, j| p, |g, i, j| p, q, |t, g, i, j| t, r)": "p: f32, q: i64, r: mut f32[1, m, n]",
+    "linalg.matmul_pair(|t, u, g, i, j| t * u, p, q, q, r)": "p: f16[1, m, n], q: f16[1, n, n], r: mut f32[1, m, n]",
     "linalg.solve(p, q)": "p: mut f32[n, n], q: mut f32[n]",
     "sparse.multiply(p, q, r)": SYSTEM,
     "sparse.from_triplets(p, q, r, s)": "p: i32[n], q: i32[n], r: f32[n], s: mut sparse.Csr[f32]",
     "sparse.cg(p, q, r)": SYSTEM,
     "sparse.bicgstab(p, q, r)": SYSTEM,
     "chain.sweep[16, 0](|o, g, i, j| p[i, j], |g, j, c| q, |o, g, i, j| chain.Source(0, false), |g, i, h, j, w| i32(chain.FULL), "
+    "|g, j| false, |g, i, j| true, "
     "|s, t, g, i, j, c| s, |s, t, l, e, g, i, j, c| e, |s, t, l, e, g, i, j, c| e, |a, b| a + b, |a, b| a * b, "
-    "|s, t, e, g, i, c| t, |t, e, g, i| t, f32(0), q, q, 1, r, r, r, 0, 0)": "p: f32[m, n], q: f32, r: i64",
+    "|t, e, g, i| t, |s, t, e, g, i, c| t, |a, b, c, d, e, f, g, h, t, u, o, i, j| t, f32(0), q, q, 1, r, r, r, 0, 0, 1)": "p: f32[m, n], q: f32, r: i64",
     "heap.collect(p, q)": HEAP,
     "heap.try_step(p, q, r, |i| heap.new(p, 0), s)": HEAP + ", s: mut bool",
     "heap.step(p, q, r, |i| heap.new(p, 0))": HEAP,

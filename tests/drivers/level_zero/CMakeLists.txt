@@ -28,7 +28,7 @@ set(krn $<TARGET_FILE:krn>)
 set(run_cases ${KRN_PYTHON} tests/run_cases.py --krn ${krn} --device ze --quick)
 krn_ze_test(conformance WITH KRN_TEST_DEVICE=ze COMMAND $<TARGET_FILE:test_conformance>)
 krn_ze_test(beside_hsa COMMAND tests/simulate hsa $<TARGET_FILE:test_conformance> --gtest_filter=AllDevices.*
-            EXPECT "It came through.* hsa:0 ze:0 cpu")
+            EXPECT "It came through.* hsa:0 ze:0.* cpu")
 krn_ze_test(cases COMMAND ${run_cases} tests/cases docs/examples --share 0/3 --always tests/cases/groups/
             --thin tests/cases/language/)
 set(widths 8 32)
