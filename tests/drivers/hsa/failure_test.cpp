@@ -58,7 +58,7 @@ protected:
     }
 
     /// Submits a dispatch that the back end would never write.
-    void submit(hsa_kernel_dispatch_packet_t packet) {
+    void submit(hsa_kernel_dispatch_packet_t packet, uint32_t& has_started) {
         hsa::Gpu& gpu = hsa::gpus()[0];
         const auto on_error = [](hsa_status_t status, hsa_queue_t*, void*) {
             hsa::gpus()[0].fail(hsa::describe(status));
@@ -69,7 +69,8 @@ protected:
         *static_cast<hsa_kernel_dispatch_packet_t*>(raw->base_address) = packet;
         hsa::api().hsa_queue_add_write_index_relaxed(raw, 1);
         hsa::api().hsa_signal_store_screlease(raw->doorbell_signal, 0);
-        while (hsa::api().hsa_queue_load_read_index_scacquire(raw) == 0) gpu.throw_if_failed();
+        // The read index may not move until the packet ends.
+        while (std::atomic_ref(has_started) == 0) gpu.throw_if_failed();
     }
 
     hsa_kernel_dispatch_packet_t packet_for(const std::string& name, Address arguments) {
@@ -166,14 +167,15 @@ TEST_F(HsaFailure, FreedMemory) {
 
 TEST_F(HsaFailure, MalformedPacket) {
     auto packet = packet_for("reverse_in_group", allocate(16));
-    expect_failure([&] { submit(packet); }, "malformed packet: it asks for less shared memory");
+    uint32_t has_started = 0;
+    expect_failure([&] { submit(packet, has_started); }, "malformed packet: it asks for less shared memory");
 }
 
 TEST_F(HsaFailure, ArgumentsReusedTooEarly) {
-    const Address flag = pinned(std::vector<uint32_t>{0});
+    const Address flag = pinned(std::vector<uint32_t>{0, 0});
     const Address arguments = pinned(std::vector<uint64_t>{flag, 0});
     const auto reuse = [&] {
-        submit(packet_for("wait_for_host", arguments));
+        submit(packet_for("start_and_wait", arguments), reinterpret_cast<uint32_t*>(flag)[1]);
         *reinterpret_cast<uint64_t*>(arguments) += 4;
         std::atomic_ref(*reinterpret_cast<uint64_t*>(flag)) = ~uint64_t{0};
         while (true) hsa::gpus()[0].throw_if_failed();

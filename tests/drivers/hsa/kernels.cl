@@ -61,6 +61,11 @@ kernel void wait_for_host(global uint* flag) {
     while (__scoped_atomic_load_n(flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_SYSTEM) == 0) {}
 }
 
+kernel void start_and_wait(global uint* flag) {
+    __scoped_atomic_store_n(flag + 1, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM);
+    while (__scoped_atomic_load_n(flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_SYSTEM) == 0) {}
+}
+
 #define TELL_HOST(name, T) \
     kernel void name(global T* x, ulong v) { __scoped_atomic_store_n(x, v, __ATOMIC_RELEASE, __MEMORY_SCOPE_SYSTEM); }
 
