@@ -43,30 +43,31 @@ uint64_t parked_bytes(const Job& job) {
     return bytes;
 }
 
-bool may_hold(const Job& job, size_t least_sweeps) {
+RowWork::RowWork(const Job& job) {
     const Task& task = job.task;
-    size_t sweeps = 0;
-    size_t instructions = 0;
     bool checks = false;
-    bool loops = false;
     bool in_place = false;
-    bool relies = false;
     for (const Fusion::Member& member : task.members) {
         relies |= member.phase > 0 && relies_on_totals(task, *member.stage);
         if (!task.sweeps(*member.stage)) continue;
-        if (relies) return false;
         const StageAccesses& stage = job.accesses.of(*member.stage);
         sweeps = member.phase + 1;
         instructions += stage.instructions;
         checks |= stage.has_checks;
-        loops |= stage.has_loops;
+        has_effects |= member.stage->has_effects;
+        may_repeat &= !relies && !stage.has_loops;
         for (const Access& access : stage.list)
             in_place |=
                 !access.writes && task.written.contains(access.root) && !task.in_registers.contains(access.root);
     }
-    return job.narrow && !job.in_pieces && !job.machine.has_cores() && task.has_one_line() &&
-           (sweeps >= least_sweeps || task.crosswise_leaves() > 0) && !task.keeps_order() && !(checks && in_place) &&
-           !loops && instructions < 300;
+    may_repeat &= !job.machine.has_cores() && !(checks && in_place);
+}
+
+bool may_hold(const Job& job, size_t least_sweeps) {
+    const Task& task = job.task;
+    const RowWork work(job);
+    return work.may_repeat && job.narrow && !job.in_pieces && task.has_one_line() && !task.keeps_order() &&
+           (work.sweeps >= least_sweeps || task.crosswise_leaves() > 0) && work.instructions < 300;
 }
 
 // One that waits for totals from a group that has failed a check would hang. What fails in a row's own stages fails in

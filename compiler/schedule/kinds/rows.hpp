@@ -33,6 +33,17 @@ bool may_cluster(const Job& job);
 /// The widest vectors of the dense arrays, if rows that start anywhere can be peeled to fit those.
 uint32_t peeled_width(const Job& job);
 
+/// What the sweeps over a row do.
+struct RowWork {
+    explicit RowWork(const Job& job);
+
+    size_t sweeps = 0;
+    size_t instructions = 0;
+    bool has_effects = false;
+    bool relies = false;    ///< On totals, in any stage after the first sweep.
+    bool may_repeat = true; ///< A GPU's thread past the end may run them again at the last element.
+};
+
 struct RowCode {
     Rows schedule;
     size_t across;

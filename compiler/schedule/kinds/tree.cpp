@@ -29,30 +29,10 @@ constexpr int64_t longest_piece = 1 << 20;
 
 size_t last_axis(const Job& job) { return job.task.axes.size() - 1; }
 
-struct Survey {
-    size_t sweeps = 0;
-    size_t instructions = 1;
-    bool may_repeat = false;
-
-    explicit Survey(const Job& job) {
-        const Task& task = job.task;
-        bool checks = false;
-        bool loops = false;
-        bool in_place = false;
-        bool relies = false;
-        for (const Fusion::Member& member : task.members) {
-            relies |= member.phase > 0 && relies_on_totals(task, *member.stage);
-            if (!task.sweeps(*member.stage)) continue;
-            const StageAccesses& stage = job.accesses.of(*member.stage);
-            sweeps = member.phase + 1;
-            instructions += stage.instructions;
-            checks |= stage.has_checks;
-            loops |= stage.has_loops || member.stage->has_effects;
-            for (const Access& access : stage.list)
-                in_place |=
-                    !access.writes && task.written.contains(access.root) && !task.in_registers.contains(access.root);
-        }
-        may_repeat = !job.machine.has_cores() && !(checks && in_place) && !loops && !relies;
+struct Survey : RowWork {
+    explicit Survey(const Job& job) : RowWork(job) {
+        ++instructions;
+        may_repeat &= !has_effects && !relies;
     }
 
     bool may_hold(const Job& job) const { return may_repeat && job.narrow && !job.in_pieces && instructions < 300; }
