@@ -12,6 +12,7 @@ namespace {
 using Kind = Profile::Kind;
 using Profiles = Backend;
 
+/// A stand-in's launches write nothing, so the branch goes either way there, and must change no count that is checked.
 constexpr const char* source = R"(
 kernel halve(levels: i64, y: mut f32[n]) {
     y = y * 0.5;
@@ -19,7 +20,7 @@ kernel halve(levels: i64, y: mut f32[n]) {
 }
 kernel steps(trips: i64, y: mut f32[n]) {
     for trip in 0..trips { halve(2, y); }
-    if y[0] > 100 { print("large"); }
+    if y[0] > 100 { y[0..n / 2] += 1; }
 }
 )";
 
