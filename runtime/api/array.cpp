@@ -23,8 +23,7 @@ uint64_t detail::bytes_of(Type type, const Shape& shape) {
 
 Shape detail::dense_strides(const Shape& shape) {
     Shape strides = shape;
-    int64_t stride = 1;
-    for (size_t d = shape.size(); d-- > 0; stride *= std::max<int64_t>(shape[d], 1)) strides[d] = stride;
+    make_strides(strides);
     return strides;
 }
 
@@ -52,7 +51,7 @@ AnyArray Device::empty(Type type, const Shape& shape, Memory memory) const {
         fail(device->name, " has no unified memory");
     auto buffer = std::make_shared<detail::Buffer>(device, detail::bytes_of(type, shape), detail::to_driver(memory));
     const driver::Address first = buffer->address();
-    return Internals::array(std::move(buffer), first, type, shape, detail::dense_strides(shape));
+    return Internals::dense_array(std::move(buffer), first, type, shape);
 }
 
 AnyArray Device::zeros(Type type, const Shape& shape, Memory memory) const {

@@ -7,6 +7,12 @@
 
 namespace krn::detail {
 
+/// Replaces sizes by the strides of a dense array.
+inline void make_strides(Shape& sizes) {
+    int64_t stride = 1;
+    for (size_t d = sizes.size(); d-- > 0;) stride *= std::max<int64_t>(std::exchange(sizes[d], stride), 1);
+}
+
 struct Internals {
     template <class Handle, class State> static Handle wrap(std::shared_ptr<State> state) {
         Handle handle;
@@ -29,7 +35,7 @@ struct Internals {
     /// Unlike `data()`, this does not show the memory to anyone.
     static Address first(const AnyArray& array) { return reinterpret_cast<Address>(array.first); }
 
-    static AnyArray array(std::shared_ptr<Buffer> buffer, Address first, Type type, const Shape& shape,
+    static AnyArray array(std::shared_ptr<Buffer>&& buffer, Address first, Type type, const Shape& shape,
                           const Shape& strides) {
         AnyArray array;
         array.buffer = std::move(buffer);
@@ -38,6 +44,12 @@ struct Internals {
         array.sizes = shape;
         array.steps = strides;
         return array;
+    }
+    /// The strides are written in place, since a copy of what was just written stalls the processor.
+    static AnyArray dense_array(std::shared_ptr<Buffer>&& buffer, Address first, Type type, const Shape& shape) {
+        AnyArray dense = array(std::move(buffer), first, type, shape, shape);
+        make_strides(dense.steps);
+        return dense;
     }
 
     static bool is_missing(const Argument& argument) { return argument.kind == Argument::Kind::Missing; }

@@ -16,7 +16,8 @@ constexpr uint64_t cache_allowance = 64 * mebibyte;
 /// How many blocks of one size are tried in search of one that needs no wait.
 constexpr size_t search_depth = 16;
 
-uint64_t round_up(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }
+/// `unit` is a power of two.
+uint64_t round_up(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) & -unit; }
 
 uint64_t exact_size(uint64_t bytes) { return round_up(std::max<uint64_t>(bytes, 1), smallest_block); }
 

@@ -11,7 +11,9 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar/IndVarSimplify.h>
 #include <llvm/Transforms/Scalar/InferAddressSpaces.h>
+#include <llvm/Transforms/Scalar/LICM.h>
 
+#include <map>
 #include <set>
 
 namespace krn::codegen {
@@ -22,20 +24,19 @@ constexpr const char* inline_libraries = "always-inline,globaldce";
 constexpr const char* fewest_passes = "sroa,sccp,simplifycfg";
 constexpr const char* first_cleaning = "sroa<modify-cfg>,early-cse<memssa>,simplifycfg,correlated-propagation,"
                                        "instcombine<no-verify-fixpoint>,simplifycfg,reassociate,constraint-elimination";
-constexpr const char* loop_shaping =
-    "loop-mssa(loop-instsimplify,loop-simplifycfg,licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>,"
-    "simple-loop-unswitch),simplifycfg,instcombine<no-verify-fixpoint>";
+constexpr const char* loop_shaping = "loop-mssa(loop-instsimplify,loop-simplifycfg,hoist-certain,loop-rotate,hoist,"
+                                     "simple-loop-unswitch),simplifycfg,instcombine<no-verify-fixpoint>";
 constexpr const char* counting_on_cpus = "loop(indvars,loop-deletion,loop-unroll-full),sroa<modify-cfg>";
 // A counter widened to 64 bits takes two of a GPU's registers.
 constexpr const char* counting_on_gpus = "loop(narrow-indvars,loop-deletion,loop-unroll-full),sroa<modify-cfg>";
 constexpr const char* second_cleaning =
     "gvn,sccp,bdce,instcombine<no-verify-fixpoint>,correlated-propagation,adce,dse,simplifycfg";
 constexpr const char* loop_vectorising =
-    "loop-mssa(licm),inject-tli-mappings,loop-vectorize,instcombine<no-verify-fixpoint>,simplifycfg";
+    "loop-mssa(hoist),inject-tli-mappings,loop-vectorize,instcombine<no-verify-fixpoint>,simplifycfg";
 constexpr const char* packing = "slp-vectorizer,vector-combine,instcombine<no-verify-fixpoint>";
 constexpr const char* loop_unrolling =
-    "loop-mssa(licm),loop-unroll<O3>,sroa<preserve-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
-    "loop-mssa(licm)";
+    "loop-mssa(hoist),loop-unroll<O3>,sroa<preserve-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
+    "loop-mssa(hoist)";
 constexpr const char* last_cleaning = "infer-alignment,div-rem-pairs,simplifycfg";
 
 bool has_loops(const llvm::Module& module) {
@@ -48,7 +49,7 @@ bool has_loops(const llvm::Module& module) {
 // InstCombine looks at all of a value's users for each of them, which is too slow when hundreds of checks share one.
 constexpr size_t most_blocks_to_combine = 1000;
 constexpr const char* without_combining =
-    "sroa<modify-cfg>,early-cse<memssa>,instsimplify,loop-mssa(licm),loop(loop-unroll-full),sroa<modify-cfg>,"
+    "sroa<modify-cfg>,early-cse<memssa>,instsimplify,loop-mssa(hoist),loop(loop-unroll-full),sroa<modify-cfg>,"
     "early-cse<memssa>,adce,simplifycfg";
 // A loop pass first gives each value a copy at each of the loop's exits, and every check is an exit.
 constexpr size_t most_blocks_to_search = 4000;
@@ -85,10 +86,33 @@ std::string function_passes(const Machine& machine, const llvm::Module& module) 
     return llvm::join(steps, ",");
 }
 
+/// LICM. Its search for cells to keep in registers compares every two accesses, and is in vain beside `asm`, which may
+/// write any of them.
+struct Hoist : llvm::PassInfoMixin<Hoist> {
+    bool speculates = true;
+
+    llvm::PreservedAnalyses run(llvm::Loop& loop, llvm::LoopAnalysisManager& analyses,
+                                llvm::LoopStandardAnalysisResults& results, llvm::LPMUpdater& updater) const {
+        const auto is_assembly = [](const llvm::Instruction& instruction) {
+            const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+            return call != nullptr && call->isInlineAsm() && call->mayWriteToMemory();
+        };
+        llvm::LICMOptions options;
+        options.AllowSpeculation = speculates;
+        if (llvm::any_of(loop.blocks(), [&](llvm::BasicBlock* block) { return llvm::any_of(*block, is_assembly); }))
+            options.MssaNoAccForPromotionCap = 0;
+        return llvm::LICMPass(options).run(loop, analyses, results, updater);
+    }
+};
+
 bool add_own_pass(llvm::StringRef name, llvm::LoopPassManager& passes,
                   llvm::ArrayRef<llvm::PassBuilder::PipelineElement> /*inner*/) {
-    if (name != "narrow-indvars") return false;
-    passes.addPass(llvm::IndVarSimplifyPass(/*WidenIndVars=*/false));
+    if (name == "narrow-indvars")
+        passes.addPass(llvm::IndVarSimplifyPass(/*WidenIndVars=*/false));
+    else if (name == "hoist" || name == "hoist-certain")
+        passes.addPass(Hoist{.speculates = name == "hoist"});
+    else
+        return false;
     return true;
 }
 
@@ -162,6 +186,17 @@ const llvm::Target& find_back_end(const llvm::Triple& triple) {
     return *found;
 }
 
+/// Making a target machine and its tables is a tenth of a small kernel's compiling. One job uses it at a time.
+auto& idle_machines() {
+    static auto& idle = *new std::multimap<std::string, std::unique_ptr<llvm::TargetMachine>>;
+    return idle;
+}
+
+std::string key_of(const Machine& machine) {
+    return llvm::join_items(' ', machine.triple, machine.processor, machine.features,
+                            machine.optimises_code ? "3" : "0");
+}
+
 } // namespace
 
 std::mutex& global_state_mutex() {
@@ -203,6 +238,11 @@ void run_passes(llvm::Module& module, const std::string& pipeline, llvm::TargetM
 }
 
 BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(description)), optimises(optimise) {
+    {
+        const std::lock_guard lock(global_state_mutex());
+        if (const auto idle = idle_machines().extract(key_of(machine))) target_machine = std::move(idle.mapped());
+    }
+    if (target_machine) return;
     const llvm::Triple triple(machine.triple);
     llvm::TargetOptions options;
     // This fuses only `llvm.fmuladd`, which the math libraries use and Arithmetic never does.
@@ -213,7 +253,11 @@ BackEnd::BackEnd(Machine description, bool optimise) : machine(std::move(descrip
                                                                    llvm::Reloc::PIC_, std::nullopt, level));
 }
 
-BackEnd::~BackEnd() = default;
+BackEnd::~BackEnd() {
+    if (std::uncaught_exceptions() > 0) return; // LLVM may have stopped half way.
+    const std::lock_guard lock(global_state_mutex());
+    idle_machines().emplace(key_of(machine), std::move(target_machine));
+}
 
 void BackEnd::prepare(llvm::Module& module) const {
     module.setTargetTriple(target_machine->getTargetTriple());
