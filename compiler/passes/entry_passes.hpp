@@ -28,9 +28,11 @@ struct EntryPass {
 };
 
 inline bool optimises(const EntryCode& code) { return code.settings.optimise; }
-inline bool optimises_scalars(const EntryCode& code) {
-    return optimises(code) && code.traits().runs_on_host && code.function.threads == 1 && !code.settings.sanitize;
+inline bool optimises_for_core(const EntryCode& code) {
+    return optimises(code) && code.traits().runs_on_host && !code.settings.sanitize;
 }
+inline bool optimises_scalars(const EntryCode& code) { return optimises_for_core(code) && code.function.threads == 1; }
+inline bool optimises_lanes(const EntryCode& code) { return optimises_for_core(code) && code.function.threads > 1; }
 template <void (*pass)(ir::Function&)> void on_function(EntryCode& code) { pass(code.function); }
 inline void drop_dead_code(EntryCode& code) { remove_dead_code(code.function.body); }
 
@@ -51,7 +53,10 @@ constexpr EntryPass entry_passes[] = {
      [](const EntryCode& code) { return optimises(code) && code.traits().unrolls_loads; }},
     {"merge_accesses", on_function<merge_accesses>,
      [](const EntryCode& code) { return optimises(code) && code.traits().merges_accesses; }},
+    {"merge_components", on_function<merge_components>, optimises_lanes},
     {"narrow_indices", [](EntryCode& code) { narrow_indices(code.function, code.narrow); }, optimises},
+    {"share_divisors", on_function<share_divisors>,
+     [](const EntryCode& code) { return optimises(code) && code.traits().divides_slowly; }},
     {"settle_nans", on_function<settle_nans>,
      [](const EntryCode& code) { return code.settings.floats == abi::FloatMode::Portable; }},
     {"expand_prints", on_function<expand_prints>},

@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <unordered_set>
+#include <utility>
 
 namespace krn::passes {
 namespace {
 
 constexpr unsigned widest_access = 16;
+constexpr int64_t most_components = 16;
 
 Scalar type_accessed(const Instr* access) {
     return access->kind == Kind::Store ? access->operands[2]->type : access->type;
@@ -16,7 +19,7 @@ Scalar type_accessed(const Instr* access) {
 
 class Merger {
 public:
-    explicit Merger(ir::Function& function) : function(function) {}
+    Merger(ir::Function& function, bool by_components) : function(function), by_components(by_components) {}
 
     void rebuild(Block& block) {
         for (Instr* instr : block)
@@ -47,6 +50,7 @@ private:
     };
 
     ir::Function& function;
+    const bool by_components;
     Polynomials polynomials;
     std::vector<Run> open;
     std::unordered_map<Instr*, Block> before;
@@ -96,7 +100,7 @@ private:
     void close(const std::function<bool(const Run&)>& ends) {
         std::erase_if(open, [&](const Run& run) {
             if (!ends(run)) return false;
-            merge(run);
+            by_components ? merge_components(run) : merge(run);
             return true;
         });
     }
@@ -120,6 +124,20 @@ private:
         }
     }
 
+    /// Where each lane has a whole point of an array such as `f32[n, 3]`, the lanes together have a run with no gaps.
+    void merge_components(const Run& run) {
+        int64_t count = 0;
+        for (const auto& [factors, coefficient] : run.base.terms)
+            if (!factors.empty()) count = std::gcd(count, static_cast<int64_t>(coefficient) % (int64_t{1} << 32));
+        if (count < 2 || count > most_components) return;
+        std::vector<std::pair<int64_t, Member>> parts;
+        for (const auto& member : run.members) {
+            if (!parts.empty() && parts.back().first + 1 != member.first) parts.clear();
+            parts.emplace_back(member);
+            if (std::ssize(parts) == count) join(run, std::exchange(parts, {}));
+        }
+    }
+
     // A wide load stands where the first of its parts did, and a wide store where the last did.
     void join(const Run& run, const std::vector<std::pair<int64_t, Member>>& parts) {
         const auto position = [](const auto& part) { return part.second.position; };
@@ -135,7 +153,7 @@ private:
             added.push_back(index);
         }
         Instr* wide = function.create(run.kind, Scalar::Void, {run.pointer, index}, anchor.instr->where);
-        wide->alignment = parts.size() * abi::size_of(run.type);
+        wide->alignment = (by_components ? 1 : parts.size()) * abi::size_of(run.type);
         added.push_back(wide);
         for (const auto& [at, part] : parts) {
             if (loads) {
@@ -153,6 +171,8 @@ private:
 
 } // namespace
 
-void merge_accesses(ir::Function& function) { Merger(function).rebuild(function.body); }
+void merge_accesses(ir::Function& function) { Merger(function, false).rebuild(function.body); }
+
+void merge_components(ir::Function& function) { Merger(function, true).rebuild(function.body); }
 
 } // namespace krn::passes

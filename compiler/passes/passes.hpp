@@ -1,4 +1,4 @@
-// The passes on one entry's device code, each in the file of its name. entry_passes.hpp has their order.
+// The passes on one entry's device code, most in the file of their name. entry_passes.hpp has their order.
 #pragma once
 
 #include "compiler/ir/builder.hpp"
@@ -21,8 +21,12 @@ void version_loops(ir::Function& function);
 void overlap_trips(ir::Function& function);
 /// Asks for short loops that wait on global memory to be unrolled, so that several loads are in flight.
 void unroll_loops(ir::Function& function);
+/// Makes a run of exact divisions by one `f32` share its reciprocal. The bits stay the same.
+void share_divisors(ir::Function& function);
 /// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.
 void merge_accesses(ir::Function& function);
+/// Joins the accesses of all the components of a point, which a core's lanes then make as whole vectors.
+void merge_components(ir::Function& function);
 /// Computes in 32 bits what is known to fit. With `small_offsets`, so does every index into global memory.
 void narrow_indices(ir::Function& function, bool small_offsets);
 /// Gives every NaN that arithmetic makes the same bits.

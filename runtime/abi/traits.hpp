@@ -35,6 +35,8 @@ struct Traits {
     bool merges_accesses = true;
     /// Short loops that wait on global memory are faster unrolled, and the back end does not unroll them by itself.
     bool unrolls_loads = false;
+    /// A division of `f32` is a routine of many instructions, and `fma` rounds once.
+    bool divides_slowly = false;
     /// A launch can queue work, so a kernel-level loop needs no host.
     bool repeats_work = false;
 

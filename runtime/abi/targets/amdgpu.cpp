@@ -22,6 +22,7 @@ constexpr Traits amdgpu_traits = {.name = "amdgpu",
                                   .code_ending = ".hsaco",
                                   .assembly_comment = ";",
                                   .example = "gfx942",
+                                  .divides_slowly = true,
                                   .machines = machines,
                                   .suits = suits};
 

@@ -11,7 +11,7 @@ namespace {
 
 /// Up to this stride, reading whole vectors and dropping the gaps beats a gather.
 constexpr int64_t widest_gap = 4;
-constexpr unsigned most_interleaved = 8;
+constexpr unsigned most_interleaved = 16;
 
 bool is_used(const Subgroup& subgroup, const Instr* instr) {
     return ir::contains(subgroup.function.body,
