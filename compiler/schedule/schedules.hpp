@@ -232,7 +232,7 @@ struct Rows {
     Launch launch(Job& job) const;
     /// Whether a thread had better take several rows.
     static ir::Value are_tiny(Job& job);
-    /// Whether one of these would keep each row in registers through several sweeps.
+    /// Whether one of these would keep each row through several sweeps, in registers or a cluster's shared memory.
     static ir::Value are_held(Job& job);
 };
 

@@ -209,9 +209,15 @@ Value Rows::are_held(Job& job) {
     Candidates all;
     if (may_hold(job)) list(job, all);
     Value any = job.b.boolean(false);
-    for (const Candidate& each : all)
-        if (const Rows& rows = std::get<Rows>(each.schedule); rows.kept != 0 && rows.refusal(job).empty())
-            any = job.b.either(any, job.b.both(rows.fits(job), each.pays(job)));
+    for (const Candidate& each : all) {
+        const Rows& rows = std::get<Rows>(each.schedule);
+        const bool is_parked = rows.parked != 0 && rows.cluster > 1;
+        if ((rows.kept == 0 && !is_parked) || !each.pays || !rows.refusal(job).empty()) continue;
+        // Fewer such rows would leave processors idle.
+        Value are_enough = job.b.le(job.processors(2), job.b.mul(job.rows, job.b.i64(rows.cluster)));
+        any = job.b.either(
+            any, job.b.both(job.b.both(rows.fits(job), each.pays(job)), is_parked ? are_enough : always(job)));
+    }
     return any;
 }
 
