@@ -76,8 +76,9 @@ struct Stage {
     /// Fusion sets these. Stages with one number run in one launch, and no other step stands between them.
     uint32_t group = 0;
     unsigned phase = 0;
-    std::string apart;         ///< On a group's first: why it did not join the group before.
-    bool crosses_next = false; ///< Likewise: it and the next group run along the rows and down the columns of an array.
+    std::string apart; ///< On a group's first: why it did not join the group before.
+    bool crosses_next =
+        false; ///< Likewise: one launch may serve it and the next group, since they cross or share columns.
 
     bool commutes() const { return operation != Operation::Custom; }
     bool sums_floats() const {
@@ -113,7 +114,6 @@ struct Gate {
     Instr* loop;
     Value stop;
     Value turn;
-    bool on_device = false;
 };
 
 struct Kernel {
@@ -124,6 +124,8 @@ struct Kernel {
     abi::Signature signature;
     std::vector<Values> dimensions;                ///< The sizes that each parameter must have.
     std::unordered_set<const Instr*> shape_instrs; ///< The host's first instructions, which compute them.
+    /// By parameter and dimension: the host's parameter for a name that `dimensions` has as a constant.
+    std::map<std::pair<size_t, size_t>, Value> fixed_sizes;
     std::deque<Stage> stages;
     std::vector<abi::Site> sites;
     std::unordered_map<Value, Root> roots;
@@ -138,6 +140,11 @@ struct Kernel {
 
     Stage& stage(const Instr* instr) { return stages[instr->number]; }
     const Stage& stage(const Instr* instr) const { return stages[instr->number]; }
+    /// What the runtime binds or compares a parameter's dimension with.
+    Value declared_size(size_t parameter, size_t dimension) const {
+        const auto fixed = fixed_sizes.find({parameter, dimension});
+        return fixed != fixed_sizes.end() ? fixed->second : dimensions[parameter][dimension];
+    }
 
     /// A stage that is in no block yet, with one empty block.
     Stage& add_stage(Stage::Role role, const Values& extents, Location where);

@@ -46,7 +46,7 @@ public:
         for (size_t k = 0; k < parameters.size(); ++k)
             for (size_t d = 0; d < parameters[k].dimensions.size(); ++d)
                 if (const abi::Dimension& dimension = parameters[k].dimensions[d]; dimension.named)
-                    sizes.push_back({dimension.text, static_cast<abi::Register>(kernel.dimensions[k][d]->number)});
+                    sizes.push_back({dimension.text, static_cast<abi::Register>(kernel.declared_size(k, d)->number)});
     }
 
     plan::Knowledge known;
@@ -70,7 +70,7 @@ public:
         const std::vector<int64_t> strides = strides_of(array);
         for (size_t d = 0; d < strides.size(); ++d) {
             known.set(kernel.host.parameters[parameter.first + 1 + d], strides[d]);
-            const ir::Instr* size = kernel.dimensions[k][d];
+            const ir::Instr* size = kernel.declared_size(k, d);
             if (parameter.dimensions[d].named && !known.of(size)) known.set(size, array.shape[d]);
             equations.push_back({&parameter, d, array.shape[d]});
         }
@@ -90,7 +90,7 @@ public:
     /// Once every size has been bound.
     void check_array(size_t k, const ArrayLayout& array) const {
         for (size_t d = 0; d < array.shape.size(); ++d)
-            if (const plan::Known size = known.of(kernel.dimensions[k][d]);
+            if (const plan::Known size = known.of(kernel.declared_size(k, d));
                 size && std::cmp_not_equal(*size, array.shape[d]))
                 fail("dimension ", d, " of `", parameters[k].name, "` is given as ", array.shape[d], ", but `",
                      parameters[k].dimensions[d].text, "` is ", static_cast<int64_t>(*size));
@@ -121,10 +121,8 @@ private:
     }
 };
 
-} // namespace
-
-abi::Request request_for(const Unit& unit, const Instance& instance, const abi::Settings& settings,
-                         const Listing& listing) {
+abi::Request with_layouts(const Unit& unit, const Instance& instance, const abi::Settings& settings,
+                          const Listing& listing) {
     abi::Request request = request_for(instance);
     if (listing.arrays.empty()) return request;
     const auto parameters = unit.program.outline(request, settings).parameters;
@@ -143,6 +141,36 @@ abi::Request request_for(const Unit& unit, const Instance& instance, const abi::
         abi::ArgumentClass& argument = request.arguments[parameter - parameters.begin()];
         if (!parameter->rank) argument.rank = array.shape.size();
         argument.layout = abi::layout_of(array.shape, strides_of(array), array.aligned);
+    }
+    return request;
+}
+
+bool may_have_short_sizes(const Listing& listing) {
+    const auto is_short = [](const auto& value) {
+        return abi::is_short(ir::number_in<int64_t>(value.second).value_or(0));
+    };
+    const auto ends_short = [](const auto& array) {
+        return !array.second.shape.empty() && abi::is_short(array.second.shape.back());
+    };
+    return std::ranges::any_of(listing.arrays, ends_short) || std::ranges::any_of(listing.values, is_short);
+}
+
+} // namespace
+
+abi::Request request_for(const Unit& unit, const Instance& instance, const abi::Settings& settings,
+                         const Listing& listing) {
+    abi::Request request = with_layouts(unit, instance, settings, listing);
+    if (listing.stage == Stage::Schedules || !may_have_short_sizes(listing)) return request;
+    // Only the code for all sizes tells which shapes the call's sizes give.
+    const auto general = unit.lower(request, settings);
+    const array::Kernel& kernel = *general->scheduled().kernel;
+    const plan::Knowledge call = knowledge_of(kernel, listing).value_or(plan::Knowledge());
+    request.arguments.resize(std::max(request.arguments.size(), kernel.dimensions.size()));
+    for (size_t k = 0; k < kernel.dimensions.size(); ++k) {
+        std::vector<int64_t> shape;
+        for (const ir::Instr* size : kernel.dimensions[k])
+            shape.push_back(static_cast<int64_t>(call.of(size).value_or(0)));
+        request.arguments[k].short_sizes = abi::short_sizes_of(shape);
     }
     return request;
 }

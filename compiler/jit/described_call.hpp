@@ -6,7 +6,7 @@
 
 namespace krn::compiler {
 
-/// The instance, specialised for the arrays' ranks and layouts.
+/// The instance, specialised for the arrays' ranks, layouts and short sizes.
 abi::Request request_for(const Unit& unit, const Instance& instance, const abi::Settings& settings,
                          const Listing& listing);
 /// What it tells of the host's parameters, or nothing if the listing describes no call.

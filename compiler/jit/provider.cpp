@@ -4,6 +4,7 @@
 #include "compiler/jit/options.hpp"
 #include "compiler/jit/tools.hpp"
 #include "compiler/jit/tuning.hpp"
+#include "runtime/abi/layout.hpp"
 #include "runtime/api/hooks.hpp"
 
 #include <fmt/format.h>
@@ -41,6 +42,15 @@ private:
 
 bool is_plain(const abi::DataType& type) { return type.kind <= abi::DataType::Kind::Complex; }
 
+/// By register.
+std::map<abi::Register, int64_t> short_sizes(const abi::Request& request, const abi::Signature& signature) {
+    std::map<abi::Register, int64_t> sizes;
+    abi::for_each_short_size(request, signature, [&](size_t k, size_t d, int64_t size) {
+        sizes.emplace(signature.parameters[k].dimensions[d].size, size);
+    });
+    return sizes;
+}
+
 /// Whether a request that tells more than an earlier one tells only what that one's signature has. So it is when a
 /// caller has asked for the shapes of the `out` arrays, and then passes them.
 bool confirms(const abi::Request& request, const abi::Request& earlier, const abi::Signature& signature) {
@@ -61,7 +71,7 @@ bool confirms(const abi::Request& request, const abi::Request& earlier, const ab
                 std::tie(known.element->kind, known.element->scalar, known.rank, known.weak, known.layout))
             return false;
     }
-    return true;
+    return short_sizes(request, signature) == short_sizes(earlier, signature);
 }
 
 class Provider final : public abi::Provider, public std::enable_shared_from_this<Provider> {

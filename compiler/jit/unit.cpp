@@ -48,7 +48,10 @@ abi::Settings Unit::settings_for(const std::string& target) const {
     return settings_for(codegen::find_target(target, options.subgroup_size));
 }
 
-std::unique_ptr<passes::Lowered> Unit::lower(const abi::Request& request, const abi::Settings& settings) const {
+std::unique_ptr<passes::Lowered> Unit::lower(abi::Request request, const abi::Settings& settings) const {
+    // A schedule that is given by hand is for the launches of the code for all sizes.
+    if (!named_option(options, "schedule").empty())
+        for (abi::ArgumentClass& argument : request.arguments) argument.short_sizes = {};
     return std::make_unique<passes::Lowered>(program.instantiate(request, settings), request, settings, locate);
 }
 

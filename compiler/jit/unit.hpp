@@ -26,7 +26,7 @@ struct Unit {
     abi::Settings settings_for(const abi::Capabilities& target) const;
     abi::Settings settings_for(const std::string& target) const;
     /// The result must not outlive this unit.
-    std::unique_ptr<passes::Lowered> lower(const abi::Request& request, const abi::Settings& settings) const;
+    std::unique_ptr<passes::Lowered> lower(abi::Request request, const abi::Settings& settings) const;
     codegen::Job job(std::span<const ir::Function> functions, const abi::Settings& settings) const;
     /// Stands for all that the function's code depends on, but for the settings and the compiler itself.
     std::string identity(const ir::Function& function, const abi::Settings& settings) const;

@@ -7,6 +7,8 @@
 #include "compiler/lower/stages.hpp"
 #include "compiler/lower/statements.hpp"
 #include "compiler/lower/values/operands.hpp"
+#include "runtime/abi/gradient_name.hpp"
+#include "runtime/abi/layout.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -64,6 +66,24 @@ void declare_solved(Context& cx, const Function& function) {
         cx.kernel.sizes.insert(value);
         cx.kernel.signature.solved.push_back({size.variable->name, static_cast<abi::Register>(value->number)});
     }
+}
+
+/// The runtime still binds and compares each such name, and takes this code only for calls that have these sizes.
+void fix_short_sizes(Context& cx, const Function& function, const abi::Request& request) {
+    const abi::Settings& settings = cx.kernel.settings;
+    // The two halves of a gradient must agree on what is kept, and a portable result must be a bundle's.
+    if (!settings.optimise || !settings.fuse || settings.sanitize || settings.floats == abi::FloatMode::Portable ||
+        abi::GradientName::parse(request.kernel))
+        return;
+    std::unordered_map<const Variable*, Value> declared;
+    abi::for_each_short_size(request, cx.kernel.signature, [&](size_t k, size_t d, int64_t size) {
+        const Variable* name = function.parameters[k].dimensions[d].name;
+        if (declared.emplace(name, cx.bindings.at(name).leaves[0]).second) bind(cx, name, cx.b.i64(size));
+    });
+    for (size_t k = 0; k < function.parameters.size(); ++k)
+        for (size_t d = 0; d < function.parameters[k].dimensions.size(); ++d)
+            if (const auto found = declared.find(function.parameters[k].dimensions[d].name); found != declared.end())
+                cx.kernel.fixed_sizes[{k, d}] = found->second;
 }
 
 void require_solvable(const Context& cx, const Function& function) {
@@ -137,6 +157,7 @@ void declare_parameters(Context& cx, const Function& function, const abi::Reques
         }
         cx.kernel.signature.parameters.push_back(std::move(described));
     }
+    fix_short_sizes(cx, function, request);
     declare_solved(cx, function);
     // A size may measure an array that comes before it, or any whose own sizes need no computing.
     cx.kernel.dimensions.resize(function.parameters.size());

@@ -33,7 +33,7 @@ public:
             abi::Parameter& parameter = plan.signature.parameters[k];
             parameter.first += abi::reserved_registers;
             for (size_t d = 0; d < parameter.dimensions.size(); ++d) {
-                parameter.dimensions[d].size = of(kernel.dimensions[k][d]);
+                parameter.dimensions[d].size = of(kernel.declared_size(k, d));
                 for (abi::Term& term : parameter.dimensions[d].terms)
                     for (Register& factor : term.factors) factor += abi::reserved_registers;
             }

@@ -2,6 +2,7 @@
 
 #include "runtime/abi/signature.hpp"
 
+#include <algorithm>
 #include <span>
 
 namespace krn::abi {
@@ -19,6 +20,34 @@ inline Layout layout_of(std::span<const int64_t> shape, std::span<const int64_t>
     }
     if (layout.dense) layout.unit_dimension = -1;
     return layout;
+}
+
+inline bool is_short(int64_t size) { return size >= 2 && size <= 4; }
+
+inline ShortSizes short_sizes_of(std::span<const int64_t> shape) {
+    // A smaller array would not repay compiling again.
+    constexpr uint64_t least_elements = 1 << 14;
+    ShortSizes sizes{};
+    for (size_t k = 0; k < std::min(sizes.size(), shape.size()); ++k) {
+        const int64_t size = shape[shape.size() - 1 - k];
+        if (!is_short(size)) break;
+        sizes[k] = size;
+    }
+    if (sizes[0] == 0) return sizes;
+    uint64_t elements = 1;
+    for (const int64_t size : shape) elements *= size;
+    return elements < least_elements ? ShortSizes{} : sizes;
+}
+
+/// Calls `visit` with the number of a parameter, that of a dimension which is a name, and the short size that it has.
+void for_each_short_size(const Request& request, const Signature& signature, const auto& visit) {
+    for (size_t k = 0; k < std::min(request.arguments.size(), signature.parameters.size()); ++k) {
+        const std::vector<Dimension>& dimensions = signature.parameters[k].dimensions;
+        const ShortSizes& sizes = request.arguments[k].short_sizes;
+        for (size_t back = 0; back < std::min(sizes.size(), dimensions.size()); ++back)
+            if (const size_t d = dimensions.size() - 1 - back; sizes[back] != 0 && dimensions[d].named)
+                visit(k, d, int64_t{sizes[back]});
+    }
 }
 
 } // namespace krn::abi

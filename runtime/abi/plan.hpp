@@ -87,8 +87,8 @@ struct Step {
         /// the reserved ones. Its temporaries go back when it ends.
         Call,
         Room, ///< result = the bytes that temporaries may still take on the device.
-        /// With no operands, starts to write down work. With some, runs what was written down again and again on the
-        /// device, with entry `index` and those arguments between, until that ends it.
+        /// With no operands, starts to write down work. With one, has the device repeat that work until the word at
+        /// that address is not 0. Either gives whether the device can.
         Repeat,
     };
     Kind kind = Kind::Move;

@@ -4,6 +4,7 @@
 #include "runtime/abi/message.hpp"
 #include "runtime/abi/scalar.hpp"
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -56,6 +57,10 @@ struct Layout {
     bool operator==(const Layout&) const = default;
 };
 
+/// The sizes of a large array's last dimension and of the one before, as far back as they are from 2 to 4. Otherwise 0.
+/// Code that is compiled for the call takes them as constants, since it can then keep a point's components together.
+using ShortSizes = std::array<uint8_t, 2>;
+
 /// What is known of one argument before the kernel is instantiated.
 struct ArgumentClass {
     std::optional<DataType> element;
@@ -64,6 +69,7 @@ struct ArgumentClass {
     bool weak = false;
     Layout layout{.dense = true, .aligned = true};
     bool omitted = false; ///< The call leaves it out, so a parameter that has a default takes that.
+    ShortSizes short_sizes{};
 };
 
 struct Request {

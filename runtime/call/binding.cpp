@@ -149,8 +149,9 @@ void classify(std::span<const Argument> arguments, Frame& frame) {
             operand.layout = abi::layout_of(array->shape(), array->strides(), Internals::first(*array) % 16 == 0);
         }
         const abi::Layout layout = operand.layout;
-        frame.key[k] = key_of(array->type()) | array->rank() << 16 | (layout.unit_dimension + 1) << 8 |
-                       layout.dense << 3 | layout.aligned << 2 | 2;
+        const abi::ShortSizes sizes = abi::short_sizes_of(array->shape());
+        frame.key[k] = key_of(array->type()) | sizes[1] << 20 | array->rank() << 16 | (layout.unit_dimension + 1) << 8 |
+                       sizes[0] << 4 | layout.dense << 3 | layout.aligned << 2 | 2;
     }
 }
 
@@ -159,7 +160,10 @@ std::vector<abi::ArgumentClass> classes_of(std::span<const Argument> arguments, 
     for (size_t k = 0; k < arguments.size(); ++k) {
         if (!is_given(arguments, k)) continue;
         if (const AnyArray* array = Internals::array(arguments[k]))
-            classes[k] = {to_data_type(array->type()), array->rank(), false, frame.operands[k].layout};
+            classes[k] = {.element = to_data_type(array->type()),
+                          .rank = array->rank(),
+                          .layout = frame.operands[k].layout,
+                          .short_sizes = abi::short_sizes_of(array->shape())};
         else
             classes[k] = {to_data_type(Internals::type(arguments[k])), 0, true};
     }

@@ -23,6 +23,17 @@ TEST(Inspect, AnArrayGivesItsSizesAndItsLayout) {
     EXPECT_NE(repeated.find("moves about 8.01 MB"), std::string::npos) << repeated;
 }
 
+TEST(Inspect, ALargeArraysShortLastSizeIsAConstant) {
+    const auto plan = [](const std::string& size, std::map<std::string, std::string> values) {
+        const Program program("k.krn", "kernel k(x: f32[n, " + size +
+                                           "], y: out f32[n]) {\n"
+                                           "y[i] = sum(x[i, c] for c); }");
+        return program.inspect({.kernel = "k"}, "sm_90", {.stage = Stage::Plan, .values = std::move(values)});
+    };
+    EXPECT_EQ(plan("d", {{"n", "1000000"}, {"d", "3"}}), plan("3", {{"n", "1000000"}}));
+    EXPECT_NE(plan("d", {{"n", "1000"}, {"d", "3"}}), plan("3", {{"n", "1000"}}));
+}
+
 TEST(Inspect, RefusesACallThatCannotBe) {
     EXPECT_ERROR(plan_for({{"q", "1"}}), "has no size or scalar parameter named `q`");
     EXPECT_ERROR(plan_for({{"n", "-1"}}), "the size `n` cannot be `-1`");

@@ -4,6 +4,7 @@
 
 #include <cfenv>
 #include <dlfcn.h>
+#include <numeric>
 #include <thread>
 
 namespace {
@@ -48,6 +49,27 @@ TEST_F(Jit, SpecialisesForTypesGenericsAndLayouts) {
     const auto z = device.upload(std::vector<double>{1, 2, 3});
     add(z.slice(0, 2, -1, -1), z);
     EXPECT_EQ(z.to_host(), (std::vector<double>{4, 3, 2}));
+}
+
+TEST_F(Jit, OneKernelServesShortLastSizesInTurn) {
+    const krn::Kernel shift = krn::jit(device, R"(
+        kernel shift(by: i32[d], x: i32[n, d], y: out i32[n, d], last: out i32[2 * d]) {
+            y[i, c] = x[i, c] + by[c];
+            last = i32(d);
+        })")["shift"];
+    for (const auto& [n, d] : {std::pair(9001, 3), {9001, 2}, {5, 3}, {9001, 5}, {9001, 4}, {7000, 3}}) {
+        std::vector<int32_t> by(d), x(n * d), wanted(n * d);
+        std::iota(by.begin(), by.end(), 100);
+        std::iota(x.begin(), x.end(), 0);
+        for (int k = 0; k < n * d; ++k) wanted[k] = k + by[k % d];
+        const auto y = device.zeros<int32_t>({n, d}), last = device.zeros<int32_t>({2 * d});
+        shift(device.upload(by), device.upload(x, {n, d}), y, last);
+        EXPECT_EQ(y.to_host(), wanted) << n << " x " << d;
+        EXPECT_EQ(last.to_host(), std::vector<int32_t>(2 * d, d));
+    }
+    const auto ints = [&](const krn::Shape& shape) { return device.zeros<int32_t>(shape); };
+    EXPECT_FAILURE(shift(ints({3}), ints({9001, 3}), ints({9001, 2}), ints({6})), "is 2, but `d` is 3");
+    EXPECT_FAILURE(shift(ints({7}), ints({9001, 3}), ints({9001, 3}), ints({6})), "is 3, but `d` is 7");
 }
 
 TEST_F(Jit, ArgumentsOutrankADefaultAndMismatchesAreNamed) {

@@ -41,7 +41,7 @@ public:
             b.branch(b.le(loop->operands[1], loop->operands[0]), [&] { store_restored(); }, {}, "it has no trips");
         rebuild_body();
         b.append(loop);
-        kernel.gates.push_back({loop, stop, turn, repeats});
+        kernel.gates.push_back({loop, stop, turn});
         b.where = test->instr->where;
         if (stays_on_device) {
             results.keep_on_device(b);

@@ -100,7 +100,7 @@ public:
             if (!may_rebuild(*stage)) continue;
             own.has_loops =
                 ir::contains(stage->body(), loops_over_components) && unrolled_size(stage->body()) <= most_instructions;
-            if (shares_work(*stage)) choose(*stage);
+            if (shares_work(*stage) || (has_cores && breaks_vectors(*stage))) choose(*stage);
             if ((own.has_loops || is_short_reduction(*stage)) && (has_cores || own.dimensions == 0))
                 for (Stage* other : own.sources) choose(*other);
         }
@@ -205,6 +205,33 @@ private:
                 return true;
         }
         return false;
+    }
+
+    /// Whether a core's vector would have only the components, or else one of each point, since the last dimension is
+    /// tiny and does not merge with the others. Unrolled, it takes whole points, and parts their components by
+    /// shuffles.
+    bool breaks_vectors(const Stage& stage) {
+        if (stage.role != Role::Update || stage.outer < 2 || !has(facts[&stage].dimensions, stage.outer - 1))
+            return false;
+        return !follows_indices(stage);
+    }
+
+    /// Whether one point's components do not run on into the next one's.
+    static bool has_gaps(Value array) {
+        const Layout layout = Layout::of(array);
+        const auto [apart, step] = std::pair(layout.strides.end()[-2]->integer(), layout.strides.back()->integer());
+        return !apart || !step || *apart != *step * layout.shape.back()->integer().value_or(0);
+    }
+
+    bool follows_indices(const Stage& stage) {
+        return stage.role != Role::Reduce && !ir::contains(stage.body(), [&](const Instr* instr) {
+                   if (instr->kind != Kind::Subscript && instr->kind != Kind::Element) return false;
+                   const auto subscripts = std::span(instr->operands).subspan(1);
+                   if (subscripts.empty()) return false;
+                   return !std::ranges::equal(subscripts, stage.indices) ||
+                          (instr->kind == Kind::Element && !follows_indices(kernel.stage(instr->operands[0]))) ||
+                          (instr->kind == Kind::Subscript && has_gaps(instr->operands[0]));
+               });
     }
 
     /// Those that it could fuse with must keep in step.

@@ -18,6 +18,8 @@ constexpr int64_t long_side = 256;
 constexpr uint32_t sector_bytes = 32;
 /// Points that a thread loads together.
 constexpr int64_t most_at_once = 24;
+/// A core turns points of several components quickest one by one, in strips whose lines all stay in its cache.
+constexpr uint32_t strip_of_points = 64;
 
 /// So that a column of the tile lies in every bank.
 int64_t pitch_of(const std::vector<const Instr*>& loads, int64_t side) {
@@ -108,6 +110,14 @@ std::array<std::vector<size_t>, 2> sides_of(const Job& job, const Transposed& fo
         }
     }
     return sides;
+}
+
+bool only_moves(const Job& job) {
+    return std::ranges::none_of(job.task.members, [](const Fusion::Member& member) {
+        return ir::contains(member.stage->body(), [](const Instr* instr) {
+            return instr->kind == Kind::Compute && abi::is_float(instr->type) && instr->op != Op::Cast;
+        });
+    });
 }
 
 Value length_of(Job& job, const std::vector<size_t>& side) {
@@ -291,7 +301,10 @@ void Tiles::list(Job& job, Candidates& candidates) {
         list_skewed(job, found, {threads, largest, 2}, suits_shuffled_tiles, candidates);
         return candidates.push_back({Tiles{threads, largest, 2}, suits_shuffled_tiles});
     }
-    if (job.machine.has_cores()) {
+    const auto is_beside_first = [&](const Instr* load) { return load->operands[0] == found.loads[0]->operands[0]; };
+    if (job.machine.has_cores() && std::ranges::count_if(found.loads, is_beside_first) > 1 && only_moves(job)) {
+        candidates.push_back({Chunks{1, strip_of_points}, always});
+    } else if (job.machine.has_cores()) {
         candidates.push_back({Tiles{threads, std::max(threads, 32U)}, always});
     } else {
         const auto has_short_axis = [=](Job& own) {
