@@ -1,4 +1,5 @@
 #include "compiler/array/passes.hpp"
+#include "compiler/array/steps.hpp"
 #include "compiler/ir/cloner.hpp"
 
 #include <algorithm>
@@ -137,20 +138,12 @@ private:
 void place_tables(Kernel& kernel) {
     if (!kernel.settings.fuse) return;
     Builder b(kernel.host);
-    const std::function<void(Block&)> rebuild = [&](Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* instr : block) {
-                if (instr->kind != Kind::Stage)
-                    std::ranges::for_each(instr->blocks, rebuild);
-                else if (!kernel.stage(instr).indices.empty() && kernel.stage(instr).role != Stage::Role::Product)
-                    Tables(kernel, b, kernel.stage(instr)).place();
-                b.append(instr);
-            }
-        });
-        block = std::move(rebuilt);
-    };
-    rebuild(kernel.host.body);
+    rebuild_steps(b, kernel.host.body, [&](Instr* step, const Block&) {
+        if (step->kind == Kind::Stage && !kernel.stage(step).indices.empty() &&
+            kernel.stage(step).role != Stage::Role::Product)
+            Tables(kernel, b, kernel.stage(step)).place();
+        b.append(step);
+    });
 }
 
 } // namespace krn::array

@@ -1,5 +1,6 @@
 #include "compiler/array/buffers/overlap.hpp"
 #include "compiler/array/passes.hpp"
+#include "compiler/array/steps.hpp"
 #include "compiler/ir/cloner.hpp"
 
 #include <algorithm>
@@ -47,22 +48,12 @@ Instr* split(Kernel& kernel, Builder& b, Stage& stage) {
 void protect_updates(Kernel& kernel) {
     Accesses accesses(kernel);
     Builder b(kernel.host);
-    const std::function<void(Block&)> rebuild = [&](Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* instr : block) {
-                Instr* copy = nullptr;
-                if (instr->kind != Kind::Stage)
-                    std::ranges::for_each(instr->blocks, rebuild);
-                else if (reads_elsewhere(kernel, accesses, kernel.stage(instr)))
-                    copy = split(kernel, b, kernel.stage(instr));
-                b.append(instr);
-                if (copy) b.append(copy);
-            }
-        });
-        block = std::move(rebuilt);
-    };
-    rebuild(kernel.host.body);
+    rebuild_steps(b, kernel.host.body, [&](Instr* step, const Block&) {
+        const bool needs_copy = step->kind == Kind::Stage && reads_elsewhere(kernel, accesses, kernel.stage(step));
+        Instr* copy = needs_copy ? split(kernel, b, kernel.stage(step)) : nullptr;
+        b.append(step);
+        if (copy) b.append(copy);
+    });
 }
 
 } // namespace krn::array

@@ -1,6 +1,7 @@
 // `for t { u[box] = f(u) }` moves all of `u` through memory at each step. This makes a loop whose body takes several
 // steps at once, `u[box] = f(f(f(u)))`, and leaves the loop as it was written for the steps that remain.
 #include "compiler/array/passes.hpp"
+#include "compiler/array/steps.hpp"
 #include "compiler/ir/cloner.hpp"
 #include "compiler/ir/polynomial.hpp"
 #include "runtime/abi/traits.hpp"
@@ -194,20 +195,12 @@ void join(Kernel& kernel, Builder& b, Instr* loop, const Stencil& stencil, int64
 void join_steps(Kernel& kernel) {
     if (!kernel.settings.fuse || !kernel.settings.optimise || kernel.settings.sanitize) return;
     Builder b(kernel.host);
-    const std::function<void(Block&)> rebuild = [&](Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* instr : block) {
-                if (instr->kind != Kind::Stage) std::ranges::for_each(instr->blocks, rebuild);
-                if (const auto stencil = instr->kind == Kind::For ? repeated_stencil(kernel, instr) : std::nullopt)
-                    if (const int64_t steps = steps_to_join(kernel, *stencil); steps > 1)
-                        join(kernel, b, instr, *stencil, steps);
-                b.append(instr);
-            }
-        });
-        block = std::move(rebuilt);
-    };
-    rebuild(kernel.host.body);
+    rebuild_steps(b, kernel.host.body, [&](Instr* step, const Block&) {
+        if (const auto stencil = step->kind == Kind::For ? repeated_stencil(kernel, step) : std::nullopt)
+            if (const int64_t steps = steps_to_join(kernel, *stencil); steps > 1)
+                join(kernel, b, step, *stencil, steps);
+        b.append(step);
+    });
 }
 
 } // namespace krn::array

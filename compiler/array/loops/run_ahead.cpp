@@ -4,6 +4,7 @@
 #include "compiler/array/loops/counters.hpp"
 #include "compiler/array/loops/results.hpp"
 #include "compiler/array/passes.hpp"
+#include "compiler/array/steps.hpp"
 #include "compiler/ir/cloner.hpp"
 #include "runtime/abi/traits.hpp"
 
@@ -430,18 +431,10 @@ void run_ahead(Kernel& kernel) {
     const abi::Capabilities& target = kernel.settings.target;
     if (!kernel.settings.fuse || target.traits().runs_on_host) return;
     Builder b(kernel.host);
-    const std::function<void(Block&)> rebuild = [&](Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* instr : block) {
-                if (instr->kind != Kind::Stage) std::ranges::for_each(instr->blocks, rebuild);
-                const bool is_loop = instr->kind == Kind::For || instr->kind == Kind::Loop;
-                if (!is_loop || !Runner(kernel, b, instr, block).run()) b.append(instr);
-            }
-        });
-        block = std::move(rebuilt);
-    };
-    rebuild(kernel.host.body);
+    rebuild_steps(b, kernel.host.body, [&](Instr* step, const Block& around) {
+        const bool is_loop = step->kind == Kind::For || step->kind == Kind::Loop;
+        if (!is_loop || !Runner(kernel, b, step, around).run()) b.append(step);
+    });
 }
 
 } // namespace krn::array

@@ -4,6 +4,7 @@
 // element has a few slots. Each adds up the digits of one bin: the highest, of those that take turns in that slot,
 // which any term has reached. So the highest few bins are summed exactly, and a second launch adds them to the element.
 #include "compiler/array/passes.hpp"
+#include "compiler/array/steps.hpp"
 #include "compiler/ir/cloner.hpp"
 
 #include <algorithm>
@@ -249,21 +250,9 @@ private:
 void bin_atomics(Kernel& kernel) {
     if (kernel.settings.floats != abi::FloatMode::Portable || !ir::contains(kernel.host.body, adds_floats)) return;
     Builder b(kernel.host);
-    const std::function<void(Block&)> rebuild = [&](Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* instr : block) {
-                if (instr->kind == Kind::Stage) {
-                    Binner(kernel, b, kernel.stage(instr)).run();
-                    continue;
-                }
-                std::ranges::for_each(instr->blocks, rebuild);
-                b.append(instr);
-            }
-        });
-        block = std::move(rebuilt);
-    };
-    rebuild(kernel.host.body);
+    rebuild_steps(b, kernel.host.body, [&](Instr* step, const Block&) {
+        step->kind == Kind::Stage ? Binner(kernel, b, kernel.stage(step)).run() : b.append(step);
+    });
 }
 
 } // namespace krn::array

@@ -23,7 +23,7 @@ Operand lower(Context& cx, const Expr* expr, const dsl::expr::Call& node);
 Operand lower(Context& cx, const Expr* expr, const dsl::expr::Atomic& node);
 Operand lower(Context& cx, const Expr* expr, const dsl::expr::Builtin& node);
 
-// reductions.cpp
+// ../reductions/stages.cpp
 Operand lower(Context& cx, const Expr* expr, const dsl::expr::Reduce& node);
 
 } // namespace krn::lower

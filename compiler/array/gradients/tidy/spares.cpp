@@ -2,6 +2,7 @@
 // better to write the new versions to spares, and exchange those with the arrays, which `take_turns` does for nothing.
 #include "compiler/array/buffers/exchanges.hpp"
 #include "compiler/array/gradients/tidy/tidy.hpp"
+#include "compiler/array/steps.hpp"
 
 namespace krn::array {
 namespace {
@@ -13,17 +14,11 @@ public:
           expendable(expendable) {}
 
     void visit(Block& block) {
-        Block rebuilt;
-        b.inside(rebuilt, [&] {
-            for (Instr* step : block) {
-                if (step->kind != Kind::Stage)
-                    for (Block& inner : step->blocks) visit(inner);
-                if (step->kind == Kind::For && std::ranges::none_of(step->blocks[0], leaves_block))
-                    for (const Instr* assignment : too_early(step->blocks[0])) give_spare(step->blocks[0], assignment);
-                b.append(step);
-            }
+        rebuild_steps(b, block, [&](Instr* step, const Block&) {
+            if (step->kind == Kind::For && std::ranges::none_of(step->blocks[0], leaves_block))
+                for (const Instr* assignment : too_early(step->blocks[0])) give_spare(step->blocks[0], assignment);
+            b.append(step);
         });
-        block = std::move(rebuilt);
     }
 
 private:

@@ -1,4 +1,4 @@
-#include "compiler/lower/expressions/ragged.hpp"
+#include "compiler/lower/reductions/ragged.hpp"
 
 #include "compiler/ir/marks.hpp"
 #include "runtime/abi/traits.hpp"
