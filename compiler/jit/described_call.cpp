@@ -3,6 +3,7 @@
 #include "compiler/array/kernel.hpp"
 #include "compiler/ir/text/scanner.hpp"
 #include "runtime/abi/layout.hpp"
+#include "runtime/abi/traits.hpp"
 #include "runtime/abi/sizes.hpp"
 #include "runtime/abi/text.hpp"
 #include "runtime/abi/traits.hpp"
@@ -145,12 +146,12 @@ abi::Request with_layouts(const Unit& unit, const Instance& instance, const abi:
     return request;
 }
 
-bool may_have_short_sizes(const Listing& listing) {
-    const auto is_short = [](const auto& value) {
-        return abi::is_short(ir::number_in<int64_t>(value.second).value_or(0));
+bool may_have_short_sizes(const Listing& listing, bool on_core) {
+    const auto is_short = [&](const auto& value) {
+        return abi::is_short(ir::number_in<int64_t>(value.second).value_or(0), on_core);
     };
-    const auto ends_short = [](const auto& array) {
-        return !array.second.shape.empty() && abi::is_short(array.second.shape.back());
+    const auto ends_short = [&](const auto& array) {
+        return !array.second.shape.empty() && abi::is_short(array.second.shape.back(), on_core);
     };
     return std::ranges::any_of(listing.arrays, ends_short) || std::ranges::any_of(listing.values, is_short);
 }
@@ -160,7 +161,8 @@ bool may_have_short_sizes(const Listing& listing) {
 abi::Request request_for(const Unit& unit, const Instance& instance, const abi::Settings& settings,
                          const Listing& listing) {
     abi::Request request = with_layouts(unit, instance, settings, listing);
-    if (listing.stage == Stage::Schedules || !may_have_short_sizes(listing)) return request;
+    const bool on_core = settings.target.traits().runs_on_host;
+    if (listing.stage == Stage::Schedules || !may_have_short_sizes(listing, on_core)) return request;
     // Only the code for all sizes tells which shapes the call's sizes give.
     const auto general = unit.lower(request, settings);
     const array::Kernel& kernel = *general->scheduled().kernel;
@@ -170,7 +172,7 @@ abi::Request request_for(const Unit& unit, const Instance& instance, const abi::
         std::vector<int64_t> shape;
         for (const ir::Instr* size : kernel.dimensions[k])
             shape.push_back(static_cast<int64_t>(call.of(size).value_or(0)));
-        request.arguments[k].short_sizes = abi::short_sizes_of(shape);
+        request.arguments[k].short_sizes = abi::short_sizes_of(shape, on_core);
     }
     return request;
 }

@@ -53,6 +53,7 @@ constexpr EntryPass entry_passes[] = {
      [](const EntryCode& code) { return optimises(code) && code.traits().unrolls_loads; }},
     {"merge_accesses", on_function<merge_accesses>,
      [](const EntryCode& code) { return optimises(code) && code.traits().merges_accesses; }},
+    {"unroll_points", on_function<unroll_points>, optimises_lanes},
     {"merge_components", on_function<merge_components>, optimises_lanes},
     {"narrow_indices", [](EntryCode& code) { narrow_indices(code.function, code.narrow); }, optimises},
     {"share_divisors", on_function<share_divisors>,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -47,6 +48,7 @@ private:
         Scalar type;
         Polynomial base;
         std::map<int64_t, Member> members;
+        std::set<int64_t> changed; ///< Of a run of loads: by stores that come, or may be moved, after its first.
     };
 
     ir::Function& function;
@@ -86,15 +88,41 @@ private:
         const auto alike = [&](const Run& run) {
             return run.pointer == own.pointer && run.type == own.type && run.base == own.base;
         };
+        if (by_components && instr->kind == Kind::Load && reuse(instr, offset, alike)) return;
         close([&](const Run& run) {
-            if (run.pointer != own.pointer) return false;
+            if (run.pointer != own.pointer || (by_components && run.kind != own.kind && alike(run))) return false;
+            if (alike(run) && run.changed.contains(offset)) return true;
             if (run.kind == Kind::Load && own.kind == Kind::Load) return alike(run) && run.members.contains(offset);
             return run.kind != own.kind || !alike(run) || run.members.contains(offset);
         });
         if (open.size() > 64) close([](const Run&) { return true; });
-        auto run = std::ranges::find_if(open, [&](const Run& other) { return other.kind == own.kind && alike(other); });
-        if (run == open.end()) run = open.insert(run, std::move(own));
+        Run* run = find(own.kind, alike);
+        if (!run) run = &open.emplace_back(own);
         run->members.emplace(offset, Member{instr, position});
+        // A point that is updated one component at a time keeps a run of each kind open.
+        Run* const loads = find(Kind::Load, alike);
+        if (const Run* stores = find(Kind::Store, alike); loads && stores)
+            for (const auto& member : stores->members) loads->changed.insert(member.first);
+    }
+
+    Run* find(Kind kind, const auto& alike) {
+        const auto found = std::ranges::find_if(open, [&](const Run& run) { return run.kind == kind && alike(run); });
+        return found == open.end() ? nullptr : &*found;
+    }
+
+    /// Gives a load the value that an open run has stored or loaded there, if one has.
+    bool reuse(Instr* load, int64_t offset, const auto& alike) {
+        for (const Kind kind : {Kind::Store, Kind::Load}) {
+            const Run* run = find(kind, alike);
+            if (!run || !run->members.contains(offset) || run->changed.contains(offset)) continue;
+            Instr* earlier = run->members.at(offset).instr;
+            Value value = kind == Kind::Store ? earlier->operands[2] : earlier;
+            load->kind = Kind::Compute;
+            load->op = Op::Select;
+            load->operands = {function.constant(Scalar::Bool, 1), value, value};
+            return true;
+        }
+        return false;
     }
 
     void close(const std::function<bool(const Run&)>& ends) {

@@ -25,6 +25,8 @@ void unroll_loops(ir::Function& function);
 void share_divisors(ir::Function& function);
 /// Joins neighbouring loads or stores into aligned accesses of up to 16 bytes.
 void merge_accesses(ir::Function& function);
+/// Writes out a loop of a few trips that reaches memory.
+void unroll_points(ir::Function& function);
 /// Joins the accesses of all the components of a point, which a core's lanes then make as whole vectors.
 void merge_components(ir::Function& function);
 /// Computes in 32 bits what is known to fit. With `small_offsets`, so does every index into global memory.

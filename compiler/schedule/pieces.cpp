@@ -116,7 +116,7 @@ Value pays_to_cut(Job& job) {
     Value pays = b.either(b.both(few, b.lt(long_row, job.length)), b.lt(b.mul(long_row, b.i64(64)), job.length));
     // A cluster that holds a row is quicker than several launches, however few the rows.
     if (job.machine.largest_cluster > 1) pays = b.both(pays, b.either(job.down_columns, b.negate(Rows::are_held(job))));
-    return b.either(pays, Strips::want_pieces(job));
+    return b.either(pays, b.either(Strips::want_pieces(job), Columns::want_bands(job)));
 }
 
 void launch_in_pieces(Selection& selection) {

@@ -197,6 +197,8 @@ struct Columns {
     Launch launch(Job& job) const;
     /// Into how many pieces the best of these would cut each row, to fill the device.
     static ir::Value wanted_pieces(Job& job);
+    /// Whether a core had better cut every row, so that it reads memory a band at a time.
+    static ir::Value want_bands(Job& job);
 };
 
 /// A team of neighbouring threads runs along each row.

@@ -22,15 +22,17 @@ inline Layout layout_of(std::span<const int64_t> shape, std::span<const int64_t>
     return layout;
 }
 
-inline bool is_short(int64_t size) { return size >= 2 && size <= 4; }
+/// Whether a thread had better keep a whole dimension of this size. A core does so with any that leaves part of a vector
+/// or two empty.
+inline bool is_short(int64_t size, bool on_core) { return size >= 2 && size <= (on_core ? 15 : 4) && size != 8; }
 
-inline ShortSizes short_sizes_of(std::span<const int64_t> shape) {
+inline ShortSizes short_sizes_of(std::span<const int64_t> shape, bool on_core) {
     // A smaller array would not repay compiling again.
     constexpr uint64_t least_elements = 1 << 14;
     ShortSizes sizes{};
     for (size_t k = 0; k < std::min(sizes.size(), shape.size()); ++k) {
         const int64_t size = shape[shape.size() - 1 - k];
-        if (!is_short(size)) break;
+        if (!is_short(size, on_core)) break;
         sizes[k] = size;
     }
     if (sizes[0] == 0) return sizes;

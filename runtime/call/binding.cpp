@@ -43,6 +43,10 @@ bool plainly_apart(const abi::Signature& signature, const Frame& frame) {
     return true;
 }
 
+abi::ShortSizes short_sizes_of(const AnyArray& array) {
+    return abi::short_sizes_of(array.shape(), Internals::buffer(array).device->is_synchronous());
+}
+
 uint64_t key_of(Type type) {
     const uint32_t fields = type.fields == nullptr ? 0 : number_of_fields(type);
     return fields == 0 ? uint64_t{type.size} << 32 | uint64_t{type.code} << 24 : uint64_t{fields} << 32 | 0xFFU << 24;
@@ -149,7 +153,7 @@ void classify(std::span<const Argument> arguments, Frame& frame) {
             operand.layout = abi::layout_of(array->shape(), array->strides(), Internals::first(*array) % 16 == 0);
         }
         const abi::Layout layout = operand.layout;
-        const abi::ShortSizes sizes = abi::short_sizes_of(array->shape());
+        const abi::ShortSizes sizes = short_sizes_of(*array);
         frame.key[k] = key_of(array->type()) | sizes[1] << 20 | array->rank() << 16 | (layout.unit_dimension + 1) << 8 |
                        sizes[0] << 4 | layout.dense << 3 | layout.aligned << 2 | 2;
     }
@@ -163,7 +167,7 @@ std::vector<abi::ArgumentClass> classes_of(std::span<const Argument> arguments, 
             classes[k] = {.element = to_data_type(array->type()),
                           .rank = array->rank(),
                           .layout = frame.operands[k].layout,
-                          .short_sizes = abi::short_sizes_of(array->shape())};
+                          .short_sizes = short_sizes_of(*array)};
         else
             classes[k] = {to_data_type(Internals::type(arguments[k])), 0, true};
     }

@@ -4,6 +4,7 @@
 #include "compiler/array/passes.hpp"
 #include "compiler/array/portable/order.hpp"
 #include "compiler/ir/cloner.hpp"
+#include "runtime/abi/layout.hpp"
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
@@ -15,7 +16,6 @@ namespace {
 using Role = Stage::Role;
 using InstrSet = std::unordered_set<const Instr*>;
 
-constexpr int64_t most_in_a_dimension = 4;
 constexpr int64_t most_components = 16;
 /// Of a stage once it is unrolled.
 constexpr int64_t most_results = 32;
@@ -23,7 +23,6 @@ constexpr int64_t most_instructions = 2000;
 /// Growing the set of stages takes time for each pair.
 constexpr size_t most_stages = 256;
 
-bool is_tiny(Value extent) { return extent->integer() > 1 && extent->integer() <= most_in_a_dimension; }
 bool has(IndexSet set, size_t d) { return (set >> d & 1) != 0; }
 bool is_exit(const Instr* instr) { return instr->kind == Kind::Exit; }
 bool uses(const Instr* instr, const InstrSet& set) {
@@ -51,7 +50,8 @@ bool picks_components(const Block& block, const Instr* index) {
 
 bool loops_over_components(const Instr* instr) {
     const Values& range = instr->operands;
-    return instr->kind == Kind::For && range[0]->integer() == 0 && is_tiny(range[1]) && range[2]->integer() == 1 &&
+    return instr->kind == Kind::For && range[0]->integer() == 0 &&
+           abi::is_short(range[1]->integer().value_or(0), false) && range[2]->integer() == 1 &&
            picks_components(instr->blocks[0], instr) && !ir::contains(instr->blocks[0], is_exit);
 }
 
@@ -128,6 +128,8 @@ private:
     std::vector<Stage*> stages;
     std::unordered_map<const Stage*, Facts> facts;
 
+    bool is_tiny(Value extent) const { return abi::is_short(extent->integer().value_or(0), has_cores); }
+
     void survey() {
         InstrSet in_bodies;
         ir::walk(kernel.host.body, [&](Instr* instr) {
@@ -166,7 +168,7 @@ private:
         Facts& own = facts[&stage];
         if (!may_rebuild(stage) || own.is_read_elsewhere ||
             !std::ranges::all_of(own.readers, [&](const Stage* reader) { return may_rebuild(*reader); }) ||
-            std::ranges::all_of(stage.extents(), is_tiny))
+            std::ranges::all_of(stage.extents(), [&](Value extent) { return is_tiny(extent); }))
             return;
         const int64_t room =
             std::min({most_components, most_results / std::max<int64_t>(std::ssize(stage.instr->results), 1),
@@ -207,31 +209,39 @@ private:
         return false;
     }
 
-    /// Whether a core's vector would have only the components, or else one of each point, since the last dimension is
-    /// tiny and does not merge with the others. Unrolled, it takes whole points, and parts their components by
-    /// shuffles.
+    /// Whether a core's vector would hold only a point's components, or else one component of each point, since the last
+    /// dimensions are tiny and do not merge with the others. Unrolled, it takes whole points, and parts them by shuffles.
     bool breaks_vectors(const Stage& stage) {
         if (stage.role != Role::Update || stage.outer < 2 || !has(facts[&stage].dimensions, stage.outer - 1))
             return false;
-        return !follows_indices(stage);
+        int64_t run = 1;
+        for (size_t count = 1; count <= stage.outer && (count == 1 || merges_last(stage, count)); ++count) {
+            run *= std::min(stage.extents()[stage.outer - count]->integer().value_or(INT64_MAX), most_components + 1);
+            if (run > most_components) return false;
+        }
+        return true;
     }
 
-    /// Whether one point's components do not run on into the next one's.
-    static bool has_gaps(Value array) {
+    /// Whether all that moves with the last `count` indices goes through them as one run.
+    bool merges_last(const Stage& stage, size_t count) {
+        if (stage.role == Role::Reduce) return false;
+        const auto last = std::span(stage.indices).last(count);
+        const InstrSet moving = dependents(stage.body(), {last.begin(), last.end()});
+        return !ir::contains(stage.body(), [&](const Instr* instr) {
+            if ((instr->kind != Kind::Subscript && instr->kind != Kind::Element) || !uses(instr, moving)) return false;
+            if (instr->operands.size() <= count || !std::ranges::equal(std::span(instr->operands).last(count), last))
+                return true;
+            Value from = instr->operands[0];
+            return instr->kind == Kind::Element ? !merges_last(kernel.stage(from), count) : has_gap(from, count);
+        });
+    }
+
+    /// Before the last `count - 1` dimensions, which have constant sizes.
+    static bool has_gap(Value array, size_t count) {
         const Layout layout = Layout::of(array);
-        const auto [apart, step] = std::pair(layout.strides.end()[-2]->integer(), layout.strides.back()->integer());
-        return !apart || !step || *apart != *step * layout.shape.back()->integer().value_or(0);
-    }
-
-    bool follows_indices(const Stage& stage) {
-        return stage.role != Role::Reduce && !ir::contains(stage.body(), [&](const Instr* instr) {
-                   if (instr->kind != Kind::Subscript && instr->kind != Kind::Element) return false;
-                   const auto subscripts = std::span(instr->operands).subspan(1);
-                   if (subscripts.empty()) return false;
-                   return !std::ranges::equal(subscripts, stage.indices) ||
-                          (instr->kind == Kind::Element && !follows_indices(kernel.stage(instr->operands[0]))) ||
-                          (instr->kind == Kind::Subscript && has_gaps(instr->operands[0]));
-               });
+        const size_t d = layout.shape.size() - count;
+        const auto [apart, step] = std::pair(layout.strides[d]->integer(), layout.strides[d + 1]->integer());
+        return !apart || !step || *apart != *step * layout.shape[d + 1]->integer().value_or(0);
     }
 
     /// Those that it could fuse with must keep in step.
@@ -250,7 +260,7 @@ private:
         return stage.role == Role::Reduce && may_rebuild(stage) && stage.outer > 0 &&
                stage.indices.size() == stage.outer + 1 && is_tiny(stage.extents().back()) &&
                picks_components(stage.body(), stage.indices.back()) &&
-               size_of(stage.body()) * most_in_a_dimension * facts[&stage].components <= most_instructions;
+               size_of(stage.body()) * std::max<int64_t>(*stage.extents().back()->integer(), 4) * facts[&stage].components <= most_instructions;
     }
 
     void replace_body(Stage& stage, const std::function<Values()>& build) {

@@ -12,6 +12,10 @@ namespace {
 constexpr uint64_t most_joined_bytes = 32768;
 // The pieces of this many rows fill the device even if each group reads whole sectors of memory.
 constexpr int64_t many_rows = 1024;
+// A core's prefetcher follows this many runs of memory at once, so it takes a large array in such bands.
+constexpr int64_t rows_in_a_band = 32;
+constexpr int64_t least_wide_row = 64;
+constexpr int64_t least_uncached = 1 << 18;
 
 /// A team is 2^y_bits threads, and 2^x_bits teams lie side by side.
 struct Shape {
@@ -34,9 +38,28 @@ Vectors vectors_of(const Job& job, uint32_t width) {
     return vectors;
 }
 
+/// Each index is a subscript of its own, so that the array is as large as the task.
+bool moves_with_all(const Job& job, const Access& access) {
+    const auto moves = [&](const auto& axis) { return (access.depends >> axis.index & 1) != 0; };
+    return std::ranges::all_of(job.task.axes, moves) && !job.step_of(access, job.across);
+}
+
+/// Whether a core would go down a wide array that its cache cannot hold, and use only a vector of each row.
+Value strides_through_memory(const Job& job) {
+    Builder& b = job.b;
+    const auto is_whole = [&](const Access* access) {
+        return !access->writes && job.step_of(*access, job.down) == 1 && moves_with_all(job, *access);
+    };
+    if (!job.machine.has_cores() || job.joins || !job.task.has_one_line() || job.task.is_ragged() ||
+        std::ranges::none_of(job.in_memory(), is_whole))
+        return b.boolean(false);
+    return b.both(b.both(b.le(b.i64(least_wide_row), job.extent(job.down)), b.le(b.i64(4 * rows_in_a_band), job.length)),
+                  b.le(b.i64(least_uncached), b.mul(job.rows, job.length)));
+}
+
 Columns best_for(const Job& job) {
     const Task& task = job.task;
-    Columns best{.threads = job.group_of(block_threads), .cut = job.in_pieces ? 64U : 0U};
+    Columns best{.threads = job.group_of(block_threads), .cut = !job.in_pieces ? 0U : job.machine.has_cores() ? 16U : 64U};
     const uint64_t bytes = joined_bytes(task, best.threads);
     const uint64_t room = std::min(most_joined_bytes, job.target.max_shared_bytes / 2);
     best.width = job.vectors_along(job.down).width;
@@ -70,8 +93,9 @@ Shape shape_of(const Job& job, const Columns& columns, Value width) {
     // With vectors, fewer threads keep memory busy, and each more pays again for joining its team.
     Value each = job.machine.has_cores() ? b.i64(128)
                                          : b.select(b.lt(b.i64(1), width), b.i64(resident / 2), b.i64(2 * resident));
+    Value pieces = b.div(b.mul(job.processors(1), each), b.compute(Op::Shl, {teams, y_bits}));
     return {b.min(lanes, b.sub(all, y_bits)), y_bits,
-            b.div(b.mul(job.processors(1), each), b.compute(Op::Shl, {teams, y_bits}))};
+            b.select(strides_through_memory(job), b.div(job.length, b.i64(rows_in_a_band)), pieces)};
 }
 
 class ColumnSweeps final : Sweeps {
@@ -198,6 +222,8 @@ Value Columns::wanted_pieces(Job& job) {
     const Columns best = best_for(job);
     return shape_of(job, best, b.select(best.fits(job), b.i64(best.width), b.i64(1))).pieces;
 }
+
+Value Columns::want_bands(Job& job) { return job.b.both(job.down_columns, strides_through_memory(job)); }
 
 std::string_view Columns::refusal(Job& job) const {
     const Task& task = job.task;

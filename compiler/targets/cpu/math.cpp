@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/llvm/math_library.hpp"
 #include "compiler/codegen/math/exponential.hpp"
+#include "compiler/targets/cpu/polynomials.hpp"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
@@ -151,7 +152,12 @@ llvm::Value* emit_math(Builder& builder, const simd::VectorUnit& vectors, Op op,
                                   builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
     }
     const bool single = x->getType()->getScalarType()->isFloatTy();
-    if (op == Op::Exp && single && vectors.level >= 3) return exp_f32(builder, x);
+    if (single && vectors.level >= 3) {
+        if (op == Op::Exp) return exp_f32(builder, x);
+        if (op == Op::Log) return log_f32(builder, x);
+        if (op == Op::Tanh) return tanh_f32(builder, x);
+        if (op == Op::Erf) return erf_f32(builder, x);
+    }
     if ((op == Op::Exp || op == Op::Pow || op == Op::Sin || op == Op::Cos) && !single)
         return with_second_opinion(builder, vectors, op, operands);
     // SLEEF turns the least negative number into +0 in these.
