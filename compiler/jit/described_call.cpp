@@ -3,7 +3,6 @@
 #include "compiler/array/kernel.hpp"
 #include "compiler/ir/text/scanner.hpp"
 #include "runtime/abi/layout.hpp"
-#include "runtime/abi/traits.hpp"
 #include "runtime/abi/sizes.hpp"
 #include "runtime/abi/text.hpp"
 #include "runtime/abi/traits.hpp"

@@ -22,8 +22,8 @@ inline Layout layout_of(std::span<const int64_t> shape, std::span<const int64_t>
     return layout;
 }
 
-/// Whether a thread had better keep a whole dimension of this size. A core does so with any that leaves part of a vector
-/// or two empty.
+/// Whether a thread had better keep a whole dimension of this size. A core does so with any that leaves part of a
+/// vector or two empty.
 inline bool is_short(int64_t size, bool on_core) { return size >= 2 && size <= (on_core ? 15 : 4) && size != 8; }
 
 inline ShortSizes short_sizes_of(std::span<const int64_t> shape, bool on_core) {

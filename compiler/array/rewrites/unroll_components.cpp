@@ -100,7 +100,9 @@ public:
             if (!may_rebuild(*stage)) continue;
             own.has_loops =
                 ir::contains(stage->body(), loops_over_components) && unrolled_size(stage->body()) <= most_instructions;
-            if (shares_work(*stage) || (has_cores && breaks_vectors(*stage))) choose(*stage);
+            if (shares_work(*stage) || reduces_points(*stage) ||
+                (has_cores ? breaks_vectors(*stage) : stores_reduced_vectors(*stage)))
+                choose(*stage);
             if ((own.has_loops || is_short_reduction(*stage)) && (has_cores || own.dimensions == 0))
                 for (Stage* other : own.sources) choose(*other);
         }
@@ -209,8 +211,34 @@ private:
         return false;
     }
 
-    /// Whether a core's vector would hold only a point's components, or else one component of each point, since the last
-    /// dimensions are tiny and do not merge with the others. Unrolled, it takes whole points, and parts them by shuffles.
+    /// Whether it runs down an array of points, as a centre of mass does. Each component would otherwise read them all.
+    bool reduces_points(const Stage& stage) {
+        if (stage.role != Role::Reduce || stage.outer == 0 || !has(facts[&stage].dimensions, stage.outer - 1))
+            return false;
+        return ir::contains(stage.body(), [&](const Instr* instr) {
+            const Values& subscripts = instr->operands;
+            return instr->kind == Kind::Subscript && subscripts.size() > 2 &&
+                   subscripts.back() == stage.indices[stage.outer - 1] && subscripts.end()[-2] == stage.indices.back();
+        });
+    }
+
+    /// Whether a GPU's thread could store a whole point at once, and so reduce over its components only once.
+    bool stores_reduced_vectors(const Stage& stage) {
+        const Facts& own = facts[&stage];
+        return stage.role == Role::Update && stage.outer > 1 && own.dimensions == IndexSet{1} << (stage.outer - 1) &&
+               own.components != 3 && follows_short_reduction(stage);
+    }
+
+    bool follows_short_reduction(const Stage& stage, unsigned room = 3) {
+        return room > 0 && std::ranges::any_of(facts[&stage].sources, [&](const Stage* source) {
+                   return facts[source].has_loops || is_short_reduction(*source) ||
+                          follows_short_reduction(*source, room - 1);
+               });
+    }
+
+    /// Whether a core's vector would hold only a point's components, or else one component of each point, since the
+    /// last dimensions are tiny and do not merge with the others. Unrolled, it takes whole points, and parts them by
+    /// shuffles.
     bool breaks_vectors(const Stage& stage) {
         if (stage.role != Role::Update || stage.outer < 2 || !has(facts[&stage].dimensions, stage.outer - 1))
             return false;
@@ -260,7 +288,9 @@ private:
         return stage.role == Role::Reduce && may_rebuild(stage) && stage.outer > 0 &&
                stage.indices.size() == stage.outer + 1 && is_tiny(stage.extents().back()) &&
                picks_components(stage.body(), stage.indices.back()) &&
-               size_of(stage.body()) * std::max<int64_t>(*stage.extents().back()->integer(), 4) * facts[&stage].components <= most_instructions;
+               size_of(stage.body()) * std::max<int64_t>(*stage.extents().back()->integer(), 4) *
+                       facts[&stage].components <=
+                   most_instructions;
     }
 
     void replace_body(Stage& stage, const std::function<Values()>& build) {

@@ -53,13 +53,17 @@ Value strides_through_memory(const Job& job) {
     if (!job.machine.has_cores() || job.joins || !job.task.has_one_line() || job.task.is_ragged() ||
         std::ranges::none_of(job.in_memory(), is_whole))
         return b.boolean(false);
-    return b.both(b.both(b.le(b.i64(least_wide_row), job.extent(job.down)), b.le(b.i64(4 * rows_in_a_band), job.length)),
-                  b.le(b.i64(least_uncached), b.mul(job.rows, job.length)));
+    return b.both(
+        b.both(b.le(b.i64(least_wide_row), job.extent(job.down)), b.le(b.i64(4 * rows_in_a_band), job.length)),
+        b.le(b.i64(least_uncached), b.mul(job.rows, job.length)));
 }
 
 Columns best_for(const Job& job) {
     const Task& task = job.task;
-    Columns best{.threads = job.group_of(block_threads), .cut = !job.in_pieces ? 0U : job.machine.has_cores() ? 16U : 64U};
+    Columns best{.threads = job.group_of(block_threads),
+                 .cut = !job.in_pieces            ? 0U
+                        : job.machine.has_cores() ? 16U
+                                                  : 64U};
     const uint64_t bytes = joined_bytes(task, best.threads);
     const uint64_t room = std::min(most_joined_bytes, job.target.max_shared_bytes / 2);
     best.width = job.vectors_along(job.down).width;
