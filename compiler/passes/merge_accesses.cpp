@@ -101,7 +101,10 @@ private:
         run->members.emplace(offset, Member{instr, position});
         // A point that is updated one component at a time keeps a run of each kind open.
         Run* const loads = find(Kind::Load, alike);
-        if (const Run* stores = find(Kind::Store, alike); loads && stores)
+        const Run* const stores = find(Kind::Store, alike);
+        if (!loads || !stores) return;
+        if (run == stores) loads->changed.insert(offset);
+        if (run == loads && run->members.size() == 1)
             for (const auto& member : stores->members) loads->changed.insert(member.first);
     }
 

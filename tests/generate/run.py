@@ -15,6 +15,7 @@
   swaps    loops that swap arrays, with tuples, defaults and structs of views, against NumPy
   reductions dependent, ragged and crossing reductions, and those of small vectors, against NumPy
   lengths  plain statements at sizes of every length and alignment, against NumPy
+  points   arrays whose last dimension is short, read and updated in place, against NumPy
   orders   independent statements in several orders, which must all make as many launches
   portable any floats under `--fp portable`: the same bits on each device, for each layout, and near the default's
   gradients `backward` and `tangent` against each other and finite differences
@@ -39,6 +40,7 @@ import lengths
 import numpy as np
 import orders
 import overlaps
+import points
 import portable
 import products
 import reductions
@@ -53,7 +55,7 @@ from programs import DTYPES, Call, Data, Program, from_bf16
 from runner import Outcome, Runner, Setting
 
 FAMILIES = [arrays, windows, stencils, device, overlaps, checks, sums, reductions, products, scatters, steps, orders]
-FAMILIES += [lengths, chains, swaps, gradients, portable]
+FAMILIES += [lengths, points, chains, swaps, gradients, portable]
 GENERATORS = {family.__name__: family.generate for family in FAMILIES}
 # What a generated program may rightly fail with.
 FAILED_CHECK = re.compile(r"error: (index|slice|the slice|.*division by zero|.*divi.* zero)")
@@ -135,7 +137,7 @@ class Trial:
         names: list[str] = self.options.device
         if self.options.kind == "portable":
             return portable.settings(names, seed)
-        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders", "lengths"):
+        if self.options.kind in ("windows", "stencils", "products", "chains", "scatters", "orders", "lengths", "points"):
             return [Setting(name) for name in names]
         if self.options.kind == "gradients":  # The optimiser doubles the time, and runs after the differentiation.
             return [Setting(name, optimise=name != "cpu" or seed % 8 == 0) for name in names]
