@@ -75,8 +75,11 @@ bool Batcher::repeat_round(Address stop) {
     count = 0;
     is_in_round = reports = false;
     replay.run(errand, true);
-    // The relay counts the rounds in the word after.
-    if (tracker != nullptr) tracker->repeated(commands, stream.read(stop + sizeof(uint64_t), sizeof(uint64_t)));
+    if (tracker == nullptr) return true;
+    // The relay counts the rounds in the word after. No copy waits beside the loop when there is no profiler, so none
+    // does now.
+    replay.wait();
+    tracker->repeated(commands, stream.read(stop + sizeof(uint64_t), sizeof(uint64_t)));
     return true;
 }
 

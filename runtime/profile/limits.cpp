@@ -7,8 +7,11 @@
 namespace krn {
 namespace {
 
-/// Each thread has several independent chains, as many as hide a multiply-add's latency and still fit its registers.
-constexpr std::string_view arithmetic_test = R"(
+/// In `peak`, each thread has several independent chains, as many as hide a multiply-add's latency and still fit its
+/// registers.
+constexpr std::string_view tests = R"(
+kernel copy(x: u32[n], y: out u32[n]) { y = x; }
+
 kernel peak[T, const CHAINS](a: T, trips: i64, y: out T[n]) {
     forall i in 0..n {
         var v: T[CHAINS];
@@ -61,38 +64,53 @@ double measure_arithmetic(const Module& module, Type type) {
     return best;
 }
 
-} // namespace
-
-double measure_copy_rate(const Device& device, uint64_t moved) {
+/// In GB/s. A driver's own copy may use only a part of the device, so one by `kernel` counts if it is quicker.
+double measure_copies(const Device& device, uint64_t moved, const std::optional<Kernel>& kernel) {
     const MemoryStatistics memory = device.memory();
     const uint64_t bytes =
         std::min(std::clamp(moved / 2, least_copy_bytes, most_copy_bytes), (memory.limit - memory.used) / 4);
     const Stream stream = device.stream();
-    const AnyArray from = device.zeros(Type::U8, {bytes});
-    const AnyArray to = device.zeros(Type::U8, {bytes});
+    const AnyArray from = device.zeros(Type::U32, {bytes / sizeof(uint32_t)});
+    const AnyArray to = device.zeros(Type::U32, from.shape());
     stream.copy(from, to); // Pages that were never written may all be one page of zeros.
-    const double ms = best_time_of(stream, [&] { stream.copy(to, from); });
+    double ms = best_time_of(stream, [&] { stream.copy(to, from); });
+    if (kernel) ms = std::min(ms, best_time_of(stream, [&] { kernel->on(stream)(from, to); }));
     return ms > 0 ? 2.0 * static_cast<double>(bytes) / ms / 1e6 : 0;
 }
+
+/// Nothing if no module has a compiler.
+std::optional<Module> compile_tests(const Device& device,
+                                    const std::set<std::shared_ptr<detail::ModuleState>>& modules) {
+    for (const auto& each : modules) {
+        if (const std::shared_ptr<abi::Provider> provider = each->provider->compile(tests)) {
+            const Module module = detail::make_module(device, provider);
+            detail::Internals::state(module)->is_observed = false;
+            return module;
+        }
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+double measure_copy_rate(const Device& device, uint64_t moved) { return measure_copies(device, moved, std::nullopt); }
 
 void detail::Limits::apply(const Device& device, const std::set<std::shared_ptr<ModuleState>>& modules,
                            std::span<const Demand> demands, Profile& profile) {
     const auto peak = [&](abi::Scalar type) {
         const auto [known, is_new] = arithmetic.try_emplace(type);
-        for (auto next = modules.begin(); is_new && known->second == 0 && next != modules.end(); ++next) {
-            if (const std::shared_ptr<abi::Provider> provider = (*next)->provider->compile(arithmetic_test)) {
-                const Module module = make_module(device, provider);
-                Internals::state(module)->is_observed = false;
-                known->second = measure_arithmetic(module, type == abi::Scalar::F64 ? Type::F64 : Type::F32);
-            }
-        }
+        if (const std::optional<Module> module = is_new ? compile_tests(device, modules) : std::nullopt)
+            known->second = measure_arithmetic(*module, type == abi::Scalar::F64 ? Type::F64 : Type::F32);
         return known->second;
     };
     double most_bytes = 0;
     for (const Demand& demand : demands) most_bytes = std::max(most_bytes, demand.most_bytes);
     // A device that has no room for the tests still has its profile.
     ignoring_errors([&] {
-        if (most_bytes > 0 && !copy) copy = measure_copy_rate(device, static_cast<uint64_t>(most_bytes));
+        if (most_bytes == 0 || copy) return;
+        const std::optional<Module> module = compile_tests(device, modules);
+        copy = measure_copies(device, static_cast<uint64_t>(most_bytes),
+                              module ? std::optional((*module)["copy"]) : std::nullopt);
     });
     profile.copy_gb_per_s = copy.value_or(0);
 

@@ -17,7 +17,7 @@ struct Demand {
 
 class Limits {
 public:
-    /// Sets the profile's limits, and each row's share. One of the modules compiles the test of arithmetic.
+    /// Sets the profile's limits, and each row's share. One of the modules compiles the tests.
     void apply(const Device& device, const std::set<std::shared_ptr<ModuleState>>& modules,
                std::span<const Demand> demands, Profile& profile);
 

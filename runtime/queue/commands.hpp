@@ -21,6 +21,8 @@ public:
     bool has_graph();
     /// `reports` says that a launch may write the status buffer.
     void run(Errand& errand, bool reports);
+    /// For the graph's last run.
+    void wait() const { last_run.wait(); }
 
 private:
     void drop_graph() noexcept;
