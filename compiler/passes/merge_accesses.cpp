@@ -18,6 +18,19 @@ Scalar type_accessed(const Instr* access) {
     return access->kind == Kind::Store ? access->operands[2]->type : access->type;
 }
 
+/// How far an index moves from lane to lane. A wrong guess only wastes the joining.
+int64_t likely_step(const Polynomial& index) {
+    int64_t common = 0;
+    for (const auto& [factors, coefficient] : index.terms) {
+        if (factors.empty()) continue;
+        const auto step = static_cast<int32_t>(coefficient);
+        Value only = factors[0]->is(Op::Cast) ? factors[0]->operands[0] : factors[0];
+        if (factors.size() == 1 && only->kind == Kind::ThreadId) return step;
+        common = std::gcd(common, int64_t{step});
+    }
+    return common;
+}
+
 class Merger {
 public:
     Merger(ir::Function& function, bool by_components) : function(function), by_components(by_components) {}
@@ -157,9 +170,7 @@ private:
 
     /// Where each lane has a whole point of an array such as `f32[n, 3]`, the lanes together have a run with no gaps.
     void merge_components(const Run& run) {
-        int64_t count = 0;
-        for (const auto& [factors, coefficient] : run.base.terms)
-            if (!factors.empty()) count = std::gcd(count, static_cast<int64_t>(coefficient) % (int64_t{1} << 32));
+        const int64_t count = likely_step(run.base);
         if (count < 2 || count > most_components) return;
         std::vector<std::pair<int64_t, Member>> parts;
         for (const auto& member : run.members) {

@@ -28,7 +28,7 @@ inline bool is_short(int64_t size, bool on_core) { return size >= 2 && size <= (
 
 inline ShortSizes short_sizes_of(std::span<const int64_t> shape, bool on_core) {
     // A smaller array would not repay compiling again.
-    constexpr uint64_t least_elements = 1 << 14;
+    constexpr uint64_t least_elements = 1 << 11;
     ShortSizes sizes{};
     for (size_t k = 0; k < std::min(sizes.size(), shape.size()); ++k) {
         const int64_t size = shape[shape.size() - 1 - k];

@@ -83,7 +83,7 @@ std::optional<Module> compile_tests(const Device& device,
                                     const std::set<std::shared_ptr<detail::ModuleState>>& modules) {
     for (const auto& each : modules) {
         if (const std::shared_ptr<abi::Provider> provider = each->provider->compile(tests)) {
-            const Module module = detail::make_module(device, provider);
+            Module module = detail::make_module(device, provider);
             detail::Internals::state(module)->is_observed = false;
             return module;
         }

@@ -19,7 +19,7 @@ class Maker:
         self.kind = choices.pick(["f32", "i32", "f64", "i64", "i16"])
         self.d = choices.pick([3, 2, 4, 3, 5, 6, 7, 8, 9, 10, 12, 15, 16])
         self.size = choices.pick(["d", str(self.d)])
-        self.n = choices.pick([min(17_001, budget) // self.d + 1] * 3 + [1, 37])
+        self.n = choices.pick([min(points, budget) // self.d + 1 for points in (2100, 2100, 17_001)] + [1, 37])
 
     def array(self, name: str, sizes: str, *shape: int, written: bool = False) -> Data:
         values = self.random.integers(-3, 4, shape).astype(DTYPES[self.kind])

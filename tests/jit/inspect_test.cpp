@@ -31,7 +31,7 @@ TEST(Inspect, ALargeArraysShortLastSizeIsAConstant) {
         return program.inspect({.kernel = "k"}, "sm_90", {.stage = Stage::Plan, .values = std::move(values)});
     };
     EXPECT_EQ(plan("d", {{"n", "1000000"}, {"d", "3"}}), plan("3", {{"n", "1000000"}}));
-    EXPECT_NE(plan("d", {{"n", "1000"}, {"d", "3"}}), plan("3", {{"n", "1000"}}));
+    EXPECT_NE(plan("d", {{"n", "600"}, {"d", "3"}}), plan("3", {{"n", "600"}}));
 }
 
 TEST(Inspect, RefusesACallThatCannotBe) {

@@ -27,9 +27,9 @@ constexpr int64_t lanes_in_a_group = 256;
 bool reads(const Instr* instr) { return instr->kind == Kind::Load || instr->kind == Kind::Element; }
 
 /// The lengths of the ranges are data, so the host judges them by the arrays that they index.
-class Survey {
+class RangeSurvey {
 public:
-    Survey(Context& cx, const RaggedRange& range) : cx(cx), range(range) {
+    RangeSurvey(Context& cx, const RaggedRange& range) : cx(cx), range(range) {
         by_row.insert(range.stage.indices.begin(), range.stage.indices.end());
         ir::walk(range.stage.body(), [&](Instr* instr) { visit(instr); });
         ir::walk(range.alone, [&](Instr* instr) { visit(instr); });
@@ -125,7 +125,7 @@ Value row_of_scores(const Kernel& kernel, const ir::Block& element, Value index,
 }
 
 Value lanes_for(Context& cx, const RaggedRange& range) {
-    const Survey survey(cx, range);
+    const RangeSurvey survey(cx, range);
     const auto is_short = [](Value length) { return length->integer().value_or(INT64_MAX) <= short_range; };
     if (survey.lengths.empty() || survey.lies_across || std::ranges::any_of(survey.lengths, is_short)) return nullptr;
     Builder& b = cx.b;

@@ -18,7 +18,7 @@ constexpr int64_t long_side = 256;
 constexpr uint32_t sector_bytes = 32;
 /// Points that a thread loads together.
 constexpr int64_t most_at_once = 24;
-/// A core turns points of several components quickest one by one, in strips whose lines all stay in its cache.
+/// A core that turns points one by one takes strips whose lines all stay in its cache.
 constexpr uint32_t strip_of_points = 64;
 
 /// So that a column of the tile lies in every bank.
@@ -145,6 +145,29 @@ void list_skewed(const Job& job, const Transposed& found, Tiles tiles, const std
                               Value splits = b.ne(b.both(length, b.i64(sector - 1)), b.i64(0));
                               return b.both(pays(own), b.both(splits, b.le(b.i64(long_side), length)));
                           }});
+}
+
+/// A tile that meets an edge is gathered, and so are the components of points. Plain moves are then quicker.
+void list_for_core(const Job& job, const Transposed& found, Candidates& candidates) {
+    const uint32_t threads = job.group_of(block_threads);
+    const uint32_t side = std::max(threads, found.bytes >= 4 ? 16U : 32U);
+    const auto is_beside_first = [&](const Instr* load) { return load->operands[0] == found.loads[0]->operands[0]; };
+    const auto has_many_edges = [=](Job& own) {
+        Builder& b = own.b;
+        const auto is_odd = [&](Value size) {
+            return b.both(b.lt(size, b.i64(long_side / 2)), b.ne(b.both(size, b.i64(side - 1)), b.i64(0)));
+        };
+        return b.either(is_odd(own.extent(own.across)), is_odd(own.extent(found.down)));
+    };
+    if (only_moves(job))
+        candidates.push_back({Chunks{1, strip_of_points}, std::ranges::count_if(found.loads, is_beside_first) > 1
+                                                              ? always
+                                                              : std::function<Value(Job&)>(has_many_edges)});
+    const auto is_large = [=](Job& own) {
+        return own.b.le(own.b.i64(long_side), own.b.min(own.extent(own.across), own.extent(found.down)));
+    };
+    if (side < 32) candidates.push_back({Tiles{threads, 32}, is_large});
+    candidates.push_back({Tiles{threads, side}, always});
 }
 
 /// A group reads a square with neighbouring threads along the second side, and runs it with them along the first.
@@ -301,11 +324,8 @@ void Tiles::list(Job& job, Candidates& candidates) {
         list_skewed(job, found, {threads, largest, 2}, suits_shuffled_tiles, candidates);
         return candidates.push_back({Tiles{threads, largest, 2}, suits_shuffled_tiles});
     }
-    const auto is_beside_first = [&](const Instr* load) { return load->operands[0] == found.loads[0]->operands[0]; };
-    if (job.machine.has_cores() && std::ranges::count_if(found.loads, is_beside_first) > 1 && only_moves(job)) {
-        candidates.push_back({Chunks{1, strip_of_points}, always});
-    } else if (job.machine.has_cores()) {
-        candidates.push_back({Tiles{threads, std::max(threads, 32U)}, always});
+    if (job.machine.has_cores()) {
+        list_for_core(job, found, candidates);
     } else {
         const auto has_short_axis = [=](Job& own) {
             return own.b.both(own.b.le(shorter(own), own.b.i64(short_side)), is_thick(own, found, 2));

@@ -76,6 +76,7 @@ Stride Strides::guess_operation(const Instr* instr) const {
     case Op::Rem:
     case Op::Mod:
     case Op::And: return seldom_wraps ? a : std::nullopt;
+    case Op::MulHi: // It mostly stands for a division.
     case Op::Div:
     case Op::FloorDiv: return seldom_wraps ? Stride(0) : std::nullopt;
     default: return std::nullopt;
