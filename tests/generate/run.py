@@ -29,6 +29,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import arrays
@@ -155,10 +156,15 @@ class Trial:
             self.calls.update("failed a check" if isinstance(one, str) else "gave results" for one in self.known[1])
         return self.known[1]
 
-    def gradient_fault(self, program: Program, setting: Setting) -> str | None:
+    def run_within_stack(self, program: Program, setting: Setting) -> list[Outcome]:
+        """Unoptimised code may be refused for its stack, and is then optimised."""
         outcomes = self.runner.run(program, setting)
         if not setting.optimise and any("bytes of stack" in each for each in outcomes):
-            outcomes = self.runner.run(program, Setting(setting.device))
+            return self.runner.run(program, replace(setting, optimise=True))
+        return outcomes
+
+    def gradient_fault(self, program: Program, setting: Setting) -> str | None:
+        outcomes = self.run_within_stack(program, setting)
         results = [each for each in outcomes if not isinstance(each, str)]
         for failure in (each for each in outcomes if isinstance(each, str)):
             if not (LOCATED.match(failure) and "`no_grad`" in failure or LIMIT_OF_DEVICE.match(failure)):
@@ -176,7 +182,7 @@ class Trial:
 
     def portable_fault(self, program: Program, setting: Setting) -> str | None:
         """The first device to run a program decides its bits."""
-        outcomes = self.runner.run(program, setting)
+        outcomes = self.run_within_stack(program, setting)
         if self.known is None or self.known[0] is not program:
             first = self.settings(0)[0]
             self.known = program, outcomes if setting == first else self.runner.run(program, first)
