@@ -57,7 +57,7 @@ struct Layout {
     bool operator==(const Layout&) const = default;
 };
 
-/// The sizes of a large array's last dimension and of the one before, as far back as they are from 2 to 4. Otherwise 0.
+/// The sizes of a large array's last dimension and of the one before, as far back as each `is_short`. Otherwise 0.
 /// Code that is compiled for the call takes them as constants, since it can then keep a point's components together.
 using ShortSizes = std::array<uint8_t, 2>;
 

@@ -16,6 +16,7 @@ TARGETS = "sm_90,gfx942,cpu-v3"
 SIZED = [
     "product.krn m=1 n=4096 k=4096",
     "product.krn m=4096 n=4096 k=4096",
+    "long_window.krn m=2000 k=1000 n=1024",
     "rows.krn m=4096 n=1000",
     "rows.krn m=2 n=10000000",
 ]

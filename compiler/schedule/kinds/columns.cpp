@@ -38,24 +38,19 @@ Vectors vectors_of(const Job& job, uint32_t width) {
     return vectors;
 }
 
-/// Each index is a subscript of its own, so that the array is as large as the task.
-bool moves_with_all(const Job& job, const Access& access) {
-    const auto moves = [&](const auto& axis) { return (access.depends >> axis.index & 1) != 0; };
-    return std::ranges::all_of(job.task.axes, moves) && !job.step_of(access, job.across);
-}
-
-/// Whether a core would go down a wide array that its cache cannot hold, and use only a vector of each row.
+/// Whether a core would go down a wide array that its cache cannot hold, and use only a vector of each row. The array
+/// must be as large as the task, or the pieces' totals could outgrow it, as they would for a long window.
 Value strides_through_memory(const Job& job) {
     Builder& b = job.b;
-    const auto is_whole = [&](const Access* access) {
-        return !access->writes && job.step_of(*access, job.down) == 1 && moves_with_all(job, *access);
-    };
-    if (!job.machine.has_cores() || job.joins || !job.task.has_one_line() || job.task.is_ragged() ||
-        std::ranges::none_of(job.in_memory(), is_whole))
-        return b.boolean(false);
-    return b.both(
-        b.both(b.le(b.i64(least_wide_row), job.extent(job.down)), b.le(b.i64(4 * rows_in_a_band), job.length)),
-        b.le(b.i64(least_uncached), b.mul(job.rows, job.length)));
+    Value is_read_once = b.boolean(false);
+    if (!job.machine.has_cores() || job.joins || !job.task.has_one_line() || job.task.is_ragged()) return is_read_once;
+    Value terms = b.mul(job.rows, job.length);
+    for (const Access* access : job.in_memory())
+        if (!access->writes && job.step_of(*access, job.down) == 1 && !job.step_of(*access, job.across))
+            is_read_once = b.either(is_read_once, b.le(terms, job.kernel.roots.at(access->root).span));
+    Value is_wide = b.le(b.i64(least_wide_row), job.extent(job.down));
+    Value is_large = b.both(b.le(b.i64(4 * rows_in_a_band), job.length), b.le(b.i64(least_uncached), terms));
+    return b.both(is_read_once, b.both(is_wide, is_large));
 }
 
 Columns best_for(const Job& job) {
