@@ -261,7 +261,10 @@ bool Prover::search(Linear goal, unsigned depth) {
     const auto works = [&](const Linear& bound) {
         const Wide own = bound.coefficient(value);
         if (own == 0 || (own > 0) != (factor > 0) || !is_tame(bound)) return false;
-        return search(goal.plus(bound, -magnitude(factor), magnitude(own)), depth - 1);
+        // A multiple of `own` is not negative if it is above `-own`.
+        Linear rest = goal.plus(bound, -magnitude(factor), magnitude(own));
+        rest.constant += magnitude(own) - 1;
+        return search(std::move(rest), depth - 1);
     };
     for (const size_t k : worth_trying(facts_by_last_term[value]))
         if (works(facts[k])) return true;

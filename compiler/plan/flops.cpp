@@ -79,6 +79,7 @@ struct Counter {
 } // namespace
 
 abi::Cost flops(const schedule::Entry& entry, const Knowledge& known) {
+    if (entry.is_sequel) return {};
     Count count;
     for (const Fusion::Member& member : entry.task->members) {
         const Stage& stage = *member.stage;

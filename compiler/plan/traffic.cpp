@@ -89,6 +89,7 @@ private:
 } // namespace
 
 std::optional<double> traffic(const Kernel& kernel, const schedule::Entry& entry, const Knowledge& known) {
+    if (entry.is_sequel) return std::nullopt;
     Meter meter(known);
     for (const Fusion::Member& member : entry.task->members) meter.add(*member.stage);
     for (Value root : meter.addressed)

@@ -26,6 +26,8 @@ struct Launch {
     Value pieces = nullptr; ///< Into how many each row is cut.
     /// Its threads never wait for each other, so on every target one that fails a check simply ends.
     bool threads_end_alone = false;
+    /// Those that follow it, and take the work that it leaves.
+    std::vector<Launch> sequels;
 };
 
 struct Entry {
@@ -37,6 +39,7 @@ struct Entry {
     std::string summary;                  ///< The same in words.
     uint32_t threads = 1;                 ///< In a group.
     bool narrow = true;                   ///< Its offsets fit 32 bits.
+    bool is_sequel = false;               ///< Its work is counted with the launch before.
     Values arguments;                     ///< The host's values, in the order of the entry's parameters.
     std::unordered_set<Value> recomputed; ///< Host values that it computes from those.
     std::unordered_set<Value> small;      ///< Arguments that a narrow entry knows to be below `narrow_limit`.

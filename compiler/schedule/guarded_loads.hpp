@@ -5,7 +5,8 @@
 namespace krn::schedule {
 
 /// A load under conditions, which cannot fail, and whose position and conditions can be found before its branch.
-/// Neighbouring points can then load an aligned vector if any of them wants its element.
+/// Neighbouring points can then load an aligned vector if any of them wants its element, and the points of a
+/// padded window can share their loads.
 struct GuardedLoad {
     const ir::Instr* load;
     const ir::Instr* branch; ///< The outermost.

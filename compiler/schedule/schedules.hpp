@@ -201,6 +201,21 @@ struct Columns {
     static ir::Value want_bands(Job& job);
 };
 
+/// A team takes each ragged range, and leaves one that is far longer than the host guessed to more threads.
+struct Ranges {
+    uint32_t threads = 256;
+    uint32_t team = 32;  ///< The most at first. Up to a sub-group, the call picks how many.
+    uint32_t spread = 0; ///< A second launch takes the longest ranges, and cuts them across groups.
+
+    static constexpr std::string_view name = "ranges";
+    Fields fields() { return {{"threads", &threads}, {"team", &team}, {"spread", &spread}}; }
+    std::string summary(const Job& job) const;
+    static void list(Job& job, Candidates& candidates);
+    std::string_view refusal(Job& job) const;
+    ir::Value fits(Job& job) const;
+    Launch launch(Job& job) const;
+};
+
 /// A team of neighbouring threads runs along each row.
 struct Rows {
     uint32_t threads = 256;
@@ -263,7 +278,7 @@ struct Tree {
 
 /// The kinds, in the order in which they are tried.
 using Schedule =
-    std::variant<Groups, Owners, Tallies, Patches, Flat, Tiles, Chunks, Points, Strips, Columns, Rows, Tree>;
+    std::variant<Groups, Owners, Tallies, Patches, Flat, Tiles, Chunks, Points, Strips, Columns, Ranges, Rows, Tree>;
 
 /// Calls `visit` with the default value of each kind.
 template <size_t K = 0> void for_each_kind(const auto& visit) {

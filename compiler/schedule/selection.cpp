@@ -121,13 +121,18 @@ void Selection::launch(Job& job, std::span<const Candidate> candidates) {
         return;
     }
     const auto start_with = [&](const auto& kind) {
-        Entry& entry = entries.emplace_back(start(job, kind.launch(job), entries.size()));
-        entry.name = name;
-        entry.schedule = print(kind);
-        entry.summary =
-            fmt::format("{}{}{}{}, {}-bit offsets", job.task.first().joins_pieces ? "joins the pieces, " : "",
-                        kind.summary(job), job.task.is_online() ? ", with dependent sums in one sweep" : "",
-                        entry.launch.vectors.width > 1 ? ", vector accesses" : "", job.narrow ? 32 : 64);
+        const auto add = [&](const Launch& launch, const std::string& summary) -> Entry& {
+            Entry& entry = entries.emplace_back(start(job, launch, entries.size()));
+            entry.name = name;
+            entry.schedule = print(kind);
+            entry.summary = fmt::format("{}{}, {}-bit offsets", summary,
+                                        launch.vectors.width > 1 ? ", vector accesses" : "", job.narrow ? 32 : 64);
+            return entry;
+        };
+        const Launch first = kind.launch(job);
+        add(first, fmt::format("{}{}{}", job.task.first().joins_pieces ? "joins the pieces, " : "", kind.summary(job),
+                               job.task.is_online() ? ", with dependent sums in one sweep" : ""));
+        for (const Launch& sequel : first.sequels) add(sequel, "takes what the launch before left").is_sequel = true;
     };
     b.branch(
         is_picked(job, candidates[0]), [&] { std::visit(start_with, candidates[0].schedule); },

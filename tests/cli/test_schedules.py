@@ -151,7 +151,7 @@ class Schedules(CommandTest):
             "spread m=20 n=100000": "a thread for each row, held in registers",
             "pairs m=32768 n=1": "a piece of 8 rows for each thread",
             "squares s=1000": "the axes as one run, 4 at a time for each thread",
-            "ragged m=65536 n=4096": "up to 32 threads for each row",
+            "ragged m=65536 n=4096": "up to 32 threads for each range",
         }.items():
             with self.subTest(call):
                 self.assertIn(words, self.krn("inspect", "all.krn", *call.split(), "--emit", "plan", "--target", "sm_90"))

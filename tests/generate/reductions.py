@@ -134,8 +134,12 @@ class Maker:
         return body, self.giving(y=rows, z=("n", columns))
 
     def ragged(self) -> Made:
-        m, most = self.shape([(7, 5), (0, 4), (300, 3), (67, 40), (20, 700), (3, 9000)])
-        start = np.append(0, self.random.integers(0, most + 1, m).cumsum())
+        m, most = self.shape([(7, 5), (0, 4), (300, 3), (67, 40), (20, 700), (3, 9000), (2, 80000)])
+        lengths = self.random.integers(0, most + 1, m)
+        if m > 20 and self.choices.pick([False, True]):  # A few are far longer than the others.
+            most = 5000
+            lengths[self.random.integers(0, m, 4)] = self.random.integers(0, most + 1, 4) >> np.array([0, 0, 3, 5])
+        start = np.append(0, lengths.cumsum())
         v = self.given("v", "z", self.spoil(self.numbers(1, start[-1]))[0])
         x = self.given("x", "m, n", self.spoil(self.numbers(m, most)))
         at = self.given("at", "z", self.random.integers(0, most, start[-1]), "i32")

@@ -63,6 +63,8 @@ KERNELS = {
     "spread": ([shape[::-1] for shape in FLAT], lambda x: x + ((x - x.min(0, initial=9)) ** 2).sum(0)),
     "margins": (FLAT, lambda x: np.append(x.sum(1), (x * x).sum(0))),
     "ragged": (FLAT, lambda x: [row[i % 5 :].sum() for i, row in enumerate(x)]),
+    "skewed": ([(0,), (200,), (20000,)], lambda x: [x[int(abs(x[i])) : len(x) >> i // 19 if i % 19 == 0 else 100 + i % 7].sum()
+                                                    for i in range(-(-len(x) // 100))]),
     "squares": ([(s, 3, 3) for s in (0, 1, 100, 700)], lambda x: x @ x),
     "pairs": ([(1, 1), (37, 2), (700, 1)], lambda x: abs(x[:, :1] - x[:, 0]).sum(1)),
 }
@@ -78,6 +80,7 @@ CHANGES = {
                "cut": [0, 16]},
     "columns": {"threads": POWERS[4:], "team": POWERS[:6], "width": [1, 2], "unrolled": [0, 1], "cut": [0, 16],
                 "online": [0, 0, 1]},
+    "ranges": {"threads": POWERS[6:], "team": POWERS[5:], "spread": [0, 1]},
     "rows": {"threads": POWERS[4:], "team": POWERS[:7], "width": [1, 2], "kept": [0, 3], "parked": [0, 100], "adapts": [0, 1],
              "folds": [0, 1], "cut": [0, 16], "online": [0, 0, 1], "bands": [0, 0, 2]},
 }

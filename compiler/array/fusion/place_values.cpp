@@ -337,6 +337,14 @@ private:
             expand(stage.body(), stage.indices, checks.indices, expansions);
         });
         remove_dead_code(checks.instr->blocks[Stage::Body]);
+        // Along an index that only the messages name, the first point stands for all.
+        for (size_t d = 0; d < extents.size(); ++d) {
+            const bool matters = ir::contains(checks.body(), [&](const Instr* instr) {
+                const size_t count = instr->kind == Kind::Check ? 1 : instr->operands.size();
+                return std::ranges::count(std::span(instr->operands).first(count), checks.indices[d]) != 0;
+            });
+            if (!matters) checks.instr->operands[d] = b.min(extents[d], b.i64(1));
+        }
         b.append(checks.instr);
     }
 

@@ -268,8 +268,10 @@ private:
                 break;
             case Kind::Call: note_call(instr); break;
             case Kind::Check:
-                if (const Guess holds = use(instr->operands[0]); !stage && holds.kind == Sureness::Known)
-                    is_possible &= holds.bits != 0;
+                if (const Guess holds = use(instr->operands[0]); holds.kind == Sureness::Known && holds.bits == 0) {
+                    if (stage) return nullptr;
+                    is_possible = false;
+                }
                 break;
             default:
                 if (!instr->blocks.empty()) {

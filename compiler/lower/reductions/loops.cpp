@@ -3,6 +3,7 @@
 #include "compiler/array/gradients/prepare/prepare.hpp"
 #include "compiler/ir/cloner.hpp"
 #include "compiler/ir/likelihood.hpp"
+#include "compiler/ir/marks.hpp"
 #include "compiler/lower/expressions/arithmetic.hpp"
 #include "compiler/lower/expressions/expressions.hpp"
 #include "compiler/lower/expressions/views.hpp"
@@ -18,8 +19,8 @@
 namespace krn::lower {
 namespace {
 
-/// A loop adds this many floats as they come, before it moves their sum to a compensated total.
-constexpr int64_t terms_in_a_block = 128;
+using ir::terms_in_a_block;
+
 constexpr size_t longest_copied_body = 40;
 
 bool is_short_and_straight(const Instr* loop) {

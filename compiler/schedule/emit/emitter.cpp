@@ -202,6 +202,14 @@ Cloner Emitter::cloner_for(const Stage& stage, const Point& point) {
     return cloner;
 }
 
+Cloner Emitter::fused_cloner(const Stage& stage, const Point& point, size_t number, Stores& stores) {
+    Cloner cloner = cloner_for(stage, point);
+    cloner.intercept = [&, number, level = b.level()](Cloner& self, const Instr* instr) {
+        return intercept(self, instr, stage, number, level, stores);
+    };
+    return cloner;
+}
+
 bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, size_t point, size_t level,
                         Stores& stores) {
     if (instr->kind == Kind::Atomic && replace_atomic) return replace_atomic(cloner, instr);
@@ -249,7 +257,7 @@ bool Emitter::intercept(Cloner& cloner, const Instr* instr, const Stage& stage, 
 // An aligned vector that holds one element of an array can always be read.
 void Emitter::load_early(const GuardedLoad& guarded, std::vector<Cloner>& cloners) {
     const size_t width = entry.launch.vectors.width;
-    if (width == 1 || cloners.size() % width != 0) return;
+    if ((width == 1 && !shares_loads) || cloners.size() % width != 0) return;
     const Instr* load = guarded.load;
     std::unordered_set<const Instr*> inside;
     for (const Block& side : guarded.branch->blocks) ir::walk(side, [&](const Instr* instr) { inside.insert(instr); });
@@ -294,12 +302,9 @@ std::vector<Values> Emitter::run(const Stage& stage, Stage::Part part, const std
                                  const std::vector<Values>& left) {
     std::vector<Cloner> cloners;
     for (size_t k = 0; k < points.size(); ++k) {
-        Cloner& cloner = cloners.emplace_back(cloner_for(stage, points[k]));
+        Cloner& cloner = cloners.emplace_back(fused_cloner(stage, points[k], k, stores));
         for (size_t leaf = 0; !left.empty() && leaf < stage.left.size(); ++leaf)
             cloner.copies[stage.left[leaf]] = left[k][leaf];
-        cloner.intercept = [&, k, level = b.level()](Cloner& self, const Instr* instr) {
-            return intercept(self, instr, stage, k, level, stores);
-        };
     }
     for (const Instr* instr : stage.instr->blocks[part]) {
         for (const GuardedLoad& guarded : task.guarded)

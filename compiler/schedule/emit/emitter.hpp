@@ -62,6 +62,8 @@ public:
     void when_keeping(Value condition, Stores& stores, const Body& body);
     void loop(Value begin, Value end, Value step, const std::function<void(Value)>& body);
     Cloner cloner_for(const Stage& stage, const Point& point);
+    /// The same, but its loads find what earlier stages have stored, and its stores go to `stores` as point `number`'s.
+    Cloner fused_cloner(const Stage& stage, const Point& point, size_t number, Stores& stores);
     /// Runs a block at several points in step, so that all their loads are in flight together. Returns what each
     /// yields.
     std::vector<Values> run(const Stage& stage, Stage::Part part, const std::vector<Point>& points, Stores& stores,

@@ -41,12 +41,20 @@ Flat best_for(const Job& job, bool loads_vectors) {
     return loads_vectors ? Flat{threads, vector_bytes / widest} : Flat{threads, std::max(4 / widest, 1U), 4};
 }
 
+/// A load that follows memory along the last axis but one, and moves along the last too.
+const Access* turned_load(const Job& job) {
+    const size_t last = job.task.axes.size() - 1;
+    for (const Access* access : job.in_memory())
+        if (!access->writes && job.step_of(*access, last - 1) == 1 && job.step_of(*access, last).value_or(2) > 1)
+            return access;
+    return nullptr;
+}
+
 /// For a permutation of the last two axes.
-Value has_thin_planes(Job& job, const Transposed& found) {
+Value has_thin_planes(Job& job, int64_t size) {
     Builder& b = job.b;
-    const int64_t size = abi::size_of(found.loads[0]->type);
-    Value columns = job.extent(job.across);
-    Value rows = job.extent(found.down);
+    Value columns = job.task.axes.back().extent;
+    Value rows = job.task.axes.end()[-2].extent;
     Value rereads =
         b.both(b.le(rows, b.i64(vector_bytes / size)), b.le(b.mul(rows, columns), b.i64(largest_plane_bytes / size)));
     return b.either(b.le(columns, b.i64(shortest_turned_side)), rereads);
@@ -111,11 +119,17 @@ void Flat::list(Job& job, Candidates& candidates) {
         return !access->writes && access->always && job.is_dense(*access);
     };
     const Flat best = best_for(job, has_short_axes(job) || std::ranges::any_of(job.in_memory(), is_vector));
+    const auto add_for_thin_planes = [&](Scalar type) {
+        candidates.push_back({best, [=](Job& own) { return has_thin_planes(own, abi::size_of(type)); }});
+    };
     if (has_short_axes(job)) {
         if (job.across != last || vectors.width == 1) candidates.push_back({best, always});
     } else if (const Transposed found = find_transposed(job); !found.loads.empty()) {
         if (job.across == last && found.down + 1 == last)
-            candidates.push_back({best, [=](Job& own) { return has_thin_planes(own, found); }});
+            add_for_thin_planes(found.loads[0]->type);
+    } else if (const Access* load = turned_load(job); load && vectors.width == 1) {
+        // Along a side of a constant few elements, neither direction counts as strided.
+        add_for_thin_planes(load->type);
     } else if (takes_odd_rows(job) && (vectors.width == 1 || !vectors.multiples.empty())) {
         candidates.push_back({best, [=](Job& own) {
                                   Value has_vectors =

@@ -1,7 +1,6 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
 #include "compiler/array/passes.hpp"
-#include "compiler/schedule/emit/long_ranges.hpp"
 
 #include <algorithm>
 #include <fmt/format.h>
@@ -218,9 +217,6 @@ Value Rows::fits(Job& job) const {
 Launch Rows::launch(Job& job) const {
     Builder& b = job.b;
     RowCode code{*this, job.across, adapts != 0 ? adapted_team_bits(job, *this) : nullptr};
-    code.shares_long_ranges = adapts != 0 && cut == 0 && kept == 0 && parked == 0 && bands == 0 && cluster <= 1 &&
-                              folds == 0 && peels == 0 && width == 1 && depth <= 1 && threads > team &&
-                              may_share_long_ranges(job);
     if (parked != 0) code.parked = repeated_loads(job);
     code.registers = most_registers(job, *this);
     if (depth > 1) {

@@ -55,7 +55,6 @@ struct RowCode {
     std::optional<Run> all_rows; ///< If a thread takes several.
     Value band = nullptr; ///< The host's count of the rows that a team takes, if it keeps the totals of their columns.
     Values partials;      ///< Where it leaves those.
-    bool shares_long_ranges = false;
 
     void operator()(Emitter& e) const;
 };

@@ -187,10 +187,10 @@ void list_bands(const Job& job, Candidates& candidates) {
 }
 
 /// A thread for each lane of a ragged range.
-void list_ragged(const Job& job, Candidates& candidates) {
+void list_ragged(Job& job, Candidates& candidates) {
     const uint32_t threads = job.group_of(block_threads);
     const uint32_t team = std::min(job.target.subgroup_size, threads);
-    if (!job.machine.has_cores())
+    if (!job.machine.has_cores() && !Ranges{threads, team}.refusal(job).empty())
         candidates.push_back({Rows{.threads = threads, .team = team, .adapts = 1},
                               [=](Job& own) { return own.b.le(own.length, own.b.i64(team)); }});
     candidates.push_back({with_team(job, largest_team(job, block_threads), 1), always});

@@ -1,7 +1,7 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
 #include "compiler/schedule/emit/cluster.hpp"
-#include "compiler/schedule/emit/long_ranges.hpp"
+#include "compiler/schedule/emit/teams.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -10,10 +10,10 @@
 namespace krn::schedule {
 namespace {
 
-class RowSweeps final : Sweeps {
+class RowSweeps final : Teams {
 public:
     RowSweeps(Emitter& emitter, const RowCode& code)
-        : Sweeps(emitter, code.across, code.schedule.width, code.cut), code(code), schedule(code.schedule) {}
+        : Teams(emitter, code.across, code.schedule.width, code.cut), code(code), schedule(code.schedule) {}
 
     void run() {
         for (const auto& loads : code.parked)
@@ -26,7 +26,7 @@ public:
         if (code.band) return run_band();
         if (schedule.cluster > 1) cluster.emplace(e, schedule.cluster, exchanges());
         code.all_rows ? locate_several() : locate(cluster ? b.i64(schedule.cluster) : pieces());
-        code.shares_long_ranges ? run_ranges() : emit();
+        emit();
     }
 
 private:
@@ -44,25 +44,20 @@ private:
     /// If the row is peeled: this thread's column before the first vector or after the last, and whether it has one.
     Value loose_column = nullptr;
     Value has_loose_column = nullptr;
-    Value is_long = nullptr; ///< A variable, while small teams take ragged ranges.
 
     void locate_piece() override;
-    Totals sweep() override {
-        if (code.shares_long_ranges) return sweep_ranges();
-        return schedule.kept != 0 ? hold_line(Point(extents.size())) : Sweeps::sweep();
-    }
+    Totals sweep() override { return schedule.kept != 0 ? hold_line(Point(extents.size())) : Sweeps::sweep(); }
     void add_lines(const Totals& totals) override {
         schedule.folds != 0 ? fold_lines(totals) : Sweeps::add_lines(totals);
         if (origin) e.when(has_loose_column, [&] { add(totals, at_loose_column({})); });
     }
     void join(Totals& totals) override {
-        team()->integer() ? join_team(totals) : join_lanes(totals);
+        Teams::join(totals);
         if (cluster && !totals.empty()) join_cluster(totals);
     }
 
     void add_down(const Stage& stage, const std::vector<Point>& points, const std::vector<Values>& terms) override;
 
-    void locate(Value pieces);
     void locate_several();
     void peel();
     Totals at_loose_column(const Values& wanted);
@@ -73,33 +68,9 @@ private:
     Value park(Cloner& cloner, const Instr* load, const Stage& stage);
     Totals hold_line(const Point& line);
     void fold_lines(const Totals& totals);
-    Values with_lane(const Stage& stage, const Values& own, Value distance);
-    Values across_lanes(const Stage& stage, Values own, int64_t count);
-    void join_team(Totals& totals);
     std::vector<std::vector<Scalar>> exchanges() const;
     void join_cluster(Totals& totals);
-    void join_lanes(Totals& totals);
-    Totals sweep_ranges();
-    void run_ranges();
 };
-
-void RowSweeps::locate(Value pieces) {
-    const size_t outer = task.outer_axes;
-    Value count = e.bounded(b.product(e.extents_of(0, outer, {})), most);
-    Value slots = e.bounded(b.mul(count, pieces), most);
-    Value slot = e.group(0);
-    member = e.thread();
-    if (team()->integer() == schedule.threads) {
-        e.below(slot, slots);
-    } else {
-        const auto [own, higher] = e.split(e.thread(), team_bits);
-        member = own;
-        Value teams = e.split(b.i64(schedule.threads), team_bits).second;
-        slot = within(e.bounded(b.add(b.mul(slot, teams), higher), most), slots);
-    }
-    piece = outer == 0 && cut.pieces ? slot : b.rem(slot, pieces);
-    e.unflatten(rows.emplace_back(outer), 0, outer, {}, e.below(b.div(slot, pieces), count));
-}
 
 void RowSweeps::locate_several() {
     Value count = code.all_rows->length(e);
@@ -154,7 +125,7 @@ Sweeps::Totals RowSweeps::at_loose_column(const Values& wanted) {
 
 void RowSweeps::run_band() {
     const size_t outer = task.outer_axes;
-    Value count = e.bounded(b.product(e.extents_of(0, outer, {})), most);
+    Value count = row_count();
     Value teams = b.i64(schedule.threads / schedule.team);
     Value higher = b.i64(0);
     member = e.thread();
@@ -287,49 +258,6 @@ void RowSweeps::fold_lines(const Totals& totals) {
     });
 }
 
-Values RowSweeps::with_lane(const Stage& stage, const Values& own, Value distance) {
-    Value lane = b.rem(e.thread(), b.i64(e.function.subgroup_size));
-    Value partner = b.compute(Op::Xor, {lane, distance});
-    if (!distance->integer()) e.bounded(partner, e.function.subgroup_size - 1);
-    Values other;
-    for (Value leaf : own) other.push_back(b.emit(Kind::Shuffle, leaf->type, {leaf, partner}));
-    Value is_first = stage.commutes() ? b.boolean(true) : b.eq(b.both(lane, distance), b.i64(0));
-    return combine(stage, choose(is_first, own, other), choose(is_first, other, own));
-}
-
-Values RowSweeps::across_lanes(const Stage& stage, Values own, int64_t count) {
-    for (int64_t distance = 1; distance < count; distance *= 2) own = with_lane(stage, own, b.i64(distance));
-    return own;
-}
-
-// A team of constant size: first within each sub-group, and then between them.
-void RowSweeps::join_team(Totals& totals) {
-    const auto all = reductions();
-    const int64_t lanes = std::min<int64_t>(*team()->integer(), e.function.subgroup_size);
-    const int64_t parts = *team()->integer() / lanes;
-    Value thread = e.thread();
-    Totals shared = totals;
-    for (size_t s = 0; s < all.size(); ++s) {
-        for (Values& row : totals[s]) row = across_lanes(*all[s], row, lanes);
-        if (parts == 1) continue;
-        for (Value& slots : shared[s][0])
-            slots = e.share(schedule.threads / lanes * abi::size_of(slots->type), "totals");
-        b.branch(b.eq(b.rem(thread, b.i64(lanes)), b.i64(0)), [&] {
-            for (size_t k = 0; k < shared[s][0].size(); ++k)
-                b.store(shared[s][0][k], b.div(thread, b.i64(lanes)), totals[s][0][k]);
-        });
-    }
-    if (parts == 1 || all.empty()) return;
-    b.emit(Kind::Barrier, Scalar::Void);
-    Value slot = b.add(b.mul(b.div(thread, team()), b.i64(parts)), b.rem(thread, b.i64(parts)));
-    for (size_t s = 0; s < all.size(); ++s) {
-        Values leaves;
-        for (size_t k = 0; k < shared[s][0].size(); ++k)
-            leaves.push_back(b.load(all[s]->instr->results[k], shared[s][0][k], slot));
-        totals[s][0] = across_lanes(*all[s], leaves, parts);
-    }
-}
-
 std::vector<std::vector<Scalar>> RowSweeps::exchanges() const {
     std::vector<std::vector<Scalar>> all;
     std::optional<unsigned> phase;
@@ -351,55 +279,6 @@ void RowSweeps::join_cluster(Totals& totals) {
         for (Value& leaf : total) leaf = *next++;
         total = across_lanes(*stage, total, schedule.cluster);
     }
-}
-
-// A team whose size the host chose, within one sub-group.
-void RowSweeps::join_lanes(Totals& totals) {
-    const auto all = reductions();
-    const Totals variables = variables_for(totals);
-    e.loop(b.i64(0), team_bits, b.i64(1), [&](Value level) {
-        const Totals before = read(variables);
-        for (size_t s = 0; s < all.size(); ++s)
-            assign(variables[s][0], with_lane(*all[s], before[s][0], b.compute(Op::Shl, {b.i64(1), level})));
-    });
-    totals = read(variables);
-}
-
-Sweeps::Totals RowSweeps::sweep_ranges() {
-    Point point = rows[0];
-    point.push_back(member);
-    Totals totals;
-    for (const Stage* stage : reductions())
-        totals.push_back({is_long ? part(*stage, Stage::Identity) : share_of_long_range(e, *stage, point)});
-    if (!is_long) return totals;
-    totals = variables_for(totals);
-    e.when(b.both(b.both(is_real, b.negate(b.get(is_long))), b.lt(member, extents[across])), [&] {
-        for (size_t s = 0; const Stage* stage : reductions())
-            assign(totals[s++][0], share_of_short_range(e, *stage, point, is_long));
-    });
-    is_real = b.both(is_real, b.negate(b.get(is_long)));
-    return read(totals);
-}
-
-// A team leaves a row whose range is far longer than the host guessed, and the whole group takes it afterwards.
-void RowSweeps::run_ranges() {
-    is_long = b.variable(Scalar::Bool);
-    // Only a schedule that was asked for has too few threads for the lanes.
-    b.set(is_long, b.both(is_real, b.lt(team(), extents[across])));
-    e.scoped([&] { emit(); });
-    Value leads_long = b.both(b.get(std::exchange(is_long, nullptr)), b.eq(member, b.i64(0)));
-    const size_t outer = task.outer_axes;
-    Value count = e.bounded(b.product(e.extents_of(0, outer, {})), most);
-    Value own_bits = std::exchange(team_bits, b.i64(std::countr_zero(schedule.threads)));
-    member = e.thread();
-    is_real = b.boolean(true);
-    for_each_thread_that(e, leads_long, [&](Value leader) {
-        Value teams = e.split(b.i64(schedule.threads), own_bits).second;
-        Value row = e.bounded(b.add(b.mul(e.group(0), teams), e.split(leader, own_bits).second), most);
-        e.unflatten(rows[0], 0, outer, {}, e.below(b.min(row, b.sub(count, b.i64(1))), count));
-        emit();
-        b.emit(Kind::Barrier, Scalar::Void);
-    });
 }
 
 } // namespace
