@@ -104,12 +104,14 @@ Operand array_parameter(Context& cx, const Parameter& parameter, Value pointer, 
     Operand array = dense(cx, element, shape, {.pointer = pointer});
     Value span = b.product(shape);
     if (!layout.dense) {
+        Value has_elements = b.ne(span, b.i64(0));
         span = b.i64(1);
         for (size_t d = 0; d < shape.size(); ++d) {
             Value stride = static_cast<int>(d) == layout.unit_dimension ? b.i64(1) : strides[d];
             array.view->strides[d] = b.mul(stride, b.i64(element->size / element->alignment));
             span = b.add(span, b.mul(b.compute(Op::Abs, {stride}), b.max(b.sub(shape[d], b.i64(1)), b.i64(0))));
         }
+        span = b.select(has_elements, span, b.i64(0));
     }
     span = b.mul(span, b.i64(element->size / smallest_leaf(cx, element)));
     cx.kernel.roots[pointer] = {.name = parameter.variable->name, .span = span, .aligned = layout.aligned};

@@ -1,4 +1,4 @@
-#include "compiler/ir/cloner.hpp"
+#include "compiler/ir/deferred_checks.hpp"
 #include "compiler/ir/marks.hpp"
 #include "compiler/passes/passes.hpp"
 
@@ -18,41 +18,10 @@ bool only_adds(const Instr* loop) {
     });
 }
 
-/// Whether the code does no harm after a failed check, if it skips its loads.
-bool may_go_on(const Block& code) {
-    return std::ranges::all_of(code, [](const Instr* instr) {
-        if (instr->kind != Kind::Compute)
-            return instr->kind == Kind::Check || (instr->kind == Kind::Load && instr->results.empty());
-        return !abi::is_division(instr->op) || abi::is_float(instr->type) || instr->operands[1]->integer() > 0;
-    });
-}
-
-/// Copies an instruction of one trip. A check only leaves its outcome in `is_sound`.
-void copy_with_no_exit(Builder& b, Cloner& trip, const Instr* instr, Value& is_sound) {
-    if (instr->kind == Kind::Check) {
-        is_sound = b.select(is_sound, trip(instr->operands[0]), b.boolean(false));
-    } else if (instr->kind != Kind::Load || is_sound->integer() == 1) {
-        trip.copy(instr);
-    } else {
-        Value loaded = b.variable(instr->type);
-        b.set(loaded, b.constant(instr->type, 0));
-        b.branch(is_sound, [&] { b.set(loaded, trip.copy_onto(instr, trip(instr->operands))); });
-        trip.copies[instr] = b.get(loaded);
-    }
-}
-
-// A branch that ends the thread would keep the loads on its two sides apart. So a failure is only noted, and the trips
-// are then run again to report it.
 void overlap(Builder& b, Instr* loop) {
-    const Block body = std::exchange(loop->blocks[0], {});
-    const auto first_other = std::ranges::find_if(body, [](const Instr* instr) {
-        return instr->kind == Kind::Variable || instr->kind == Kind::Get || instr->kind == Kind::Set ||
-               !instr->blocks.empty();
-    });
-    const Block loading(body.begin(), first_other);
+    const auto [loading, adding] = split_at_running_result(std::exchange(loop->blocks[0], {}));
     for (Instr* instr : loading)
         if (instr->kind == Kind::Load && instr->operands[1] == loop) instr->text = streams;
-    const Block adding(first_other, body.end());
     const auto is_check = [](const Instr* instr) { return instr->kind == Kind::Check; };
     const bool defers =
         ir::contains(loading, is_check) && may_go_on(loading) && !ir::contains(adding, [](const Instr* instr) {

@@ -180,7 +180,7 @@ std::string_view Job::refusal(uint32_t threads, uint32_t width, size_t axis) con
     return {};
 }
 
-std::pair<uint32_t, int64_t> Job::window(int64_t thread_rows) const {
+std::pair<uint32_t, int64_t> Job::window(int64_t thread_rows, bool leading) const {
     int64_t instructions = 0;
     for (const Fusion::Member& member : task.members) {
         if (task.sweeps(*member.stage) && member.stage->role != Stage::Role::Reduce) return {0, 1};
@@ -189,7 +189,8 @@ std::pair<uint32_t, int64_t> Job::window(int64_t thread_rows) const {
     const int64_t room = std::min(largest_window, largest_unrolled / std::max<int64_t>(instructions * thread_rows, 1));
     uint32_t axes = 0;
     int64_t points = 1;
-    for (size_t axis = task.axes.size(); axis-- > task.outer_axes && instructions <= largest_unrolled_body; ++axes) {
+    for (; axes < task.axes.size() - task.outer_axes && instructions <= largest_unrolled_body; ++axes) {
+        const size_t axis = leading ? task.outer_axes + axes : task.axes.size() - 1 - axes;
         const int64_t size = extent(axis)->integer().value_or(0);
         if (size < 1 || size > room / points) break;
         points *= size;

@@ -62,9 +62,9 @@ struct Job {
     Value is_aligned(const Vectors& vectors) const;
     /// Why a group cannot have this many threads, each with accesses of `width` along `axis`, or nothing.
     std::string_view refusal(uint32_t threads, uint32_t width = 1, size_t axis = 0) const;
-    /// How many of the last axes, which have constant extents, may go without a loop if a thread takes so many rows.
-    /// Also gives the number of their points.
-    std::pair<uint32_t, int64_t> window(int64_t thread_rows) const;
+    /// How many axes of a Task's `window`, which have constant extents, may go without a loop if a thread takes so many
+    /// rows. Also gives the number of their points.
+    std::pair<uint32_t, int64_t> window(int64_t thread_rows, bool leading = false) const;
 };
 
 struct Candidate {

@@ -160,12 +160,13 @@ struct Strips {
     uint32_t unrolled = 0; ///< This many of the last axes get no loop.
     uint32_t cut = 0;      ///< As in Rows.
     uint32_t online = 0;   ///< Likewise.
+    uint32_t leading = 0;  ///< The axes with no loop are the first that it reduces over instead.
 
     static constexpr std::string_view name = "strips";
     Fields fields() {
         return {{"threads", &threads},   {"depth", &depth}, {"deep", &deep},
                 {"breadth", &breadth},   {"broad", &broad}, {"width", &width},
-                {"unrolled", &unrolled}, {"cut", &cut},     {"online", &online}};
+                {"unrolled", &unrolled}, {"cut", &cut},     {"online", &online}, {"leading", &leading}};
     }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);

@@ -8,6 +8,9 @@ namespace krn::schedule {
 
 using namespace array;
 
+/// The first axis, and the one after the last.
+using AxisRange = std::pair<size_t, size_t>;
+
 /// Fused stages, over axes. An axis stands for a run of the stages' indices that memory lays out as one.
 struct Task {
     struct Axis {
@@ -34,6 +37,10 @@ struct Task {
     /// The scalars in a result of each of its reductions down the columns.
     size_t crosswise_leaves() const;
     bool has_one_line() const { return axes.size() == outer_axes + 1; }
+    /// The last so many of the axes that it reduces over, or the `leading` ones.
+    AxisRange window(size_t count, bool leading = false) const {
+        return leading ? AxisRange(outer_axes, outer_axes + count) : AxisRange(axes.size() - count, axes.size());
+    }
     const Stage& first() const { return *members[0].stage; }
     /// The extents of axes `begin` to `end`, but for those in `skipped`.
     Values extents(size_t begin, size_t end, std::initializer_list<size_t> skipped = {}) const;

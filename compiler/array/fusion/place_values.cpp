@@ -13,6 +13,8 @@ using Role = Stage::Role;
 
 // What a value may cost, in simple instructions, and still be computed again rather than stored.
 constexpr size_t cost_if_broadcast = 12;
+/// The same for an assignment's points, which mostly wait for memory, if it reads one array and has no costly function.
+constexpr size_t cost_if_broadcast_to_points = 32;
 constexpr size_t cost_if_shared = 96;
 constexpr size_t cost_if_used_once = 400;
 // What all the repeats of one element may cost, which is about what storing and loading it would.
@@ -82,6 +84,7 @@ private:
         std::map<uint64_t, Halo> halos;
         bool dead = false;
         bool inlined = false;
+        bool has_costly_step = false;
         bool follows_product = false;   ///< It reads a product of matrices, and could be its epilogue.
         bool only_moves_halves = false; ///< It has the values of some 16-bit floats in memory.
         Values memory;                  ///< An Array for each result.
@@ -176,6 +179,7 @@ private:
         if (value.dead || stage.role != Role::Value || stage.has_effects || !kernel.settings.fuse) return;
         ir::walk(stage.body(), [&](Instr* instr) {
             value.cost += cost_of(instr);
+            value.has_costly_step |= cost_of(instr) > 2;
             if (instr->kind == Kind::Load) value.reads.insert(instr->operands[0]);
             if (instr->kind != Kind::Element) return;
             const Facts& operand = producer(instr);
@@ -183,6 +187,7 @@ private:
                 instr->operands.size() == stage.indices.size() + 1 &&
                 (kernel.stage(instr->operands[0]).multiplies_matrices || (operand.inlined && operand.follows_product));
             value.cost += operand.inlined ? operand.cost + 1 : 2;
+            value.has_costly_step |= !operand.inlined || operand.has_costly_step;
             if (operand.inlined) value.reads.insert(operand.reads.begin(), operand.reads.end());
         });
         value.only_moves_halves = !ir::contains(stage.body(), [&](const Instr* instr) {
@@ -205,8 +210,10 @@ private:
             // A product stores a factor itself where that repays.
             if (use.stage->multiplies_matrices && use.element && value.uses.size() == 1)
                 return value.cost <= cost_if_shared;
+            const bool is_light = use.stage->role == Role::Update && use.depth == use.stage->indices.size() &&
+                                  value.reads.size() == 1 && !value.has_costly_step;
             if (use.depth > stage.indices.size())
-                return value.cost <= cost_if_broadcast || (components_of(use) - 1) * value.cost <= cost_of_repeats;
+                return value.cost <= (is_light ? cost_if_broadcast_to_points : cost_if_broadcast) || (components_of(use) - 1) * value.cost <= cost_of_repeats;
             return value.cost <= (value.uses.size() == 1 ? cost_if_used_once : cost_if_shared);
         });
         value.inlined = value.inlined && (is_shared || repeats(value) * value.cost <= cost_of_repeats);

@@ -40,7 +40,7 @@ public:
             if (!sum.multiplies_matrices) return;
             const Factors factors(kernel, sum);
             if (factors.left && abi::size_of(factors.narrow(factors.right).second) <= 2)
-                products.insert(result_of(sum));
+                products.emplace(result_of(sum), &sum);
         });
     }
 
@@ -55,7 +55,8 @@ private:
     Builder b;
     Accesses accesses;
     Users users;
-    Roots products;
+    std::unordered_map<Value, const Stage*> products; ///< By their results.
+    std::unordered_map<Value, Value> partners;        ///< Of the results that are to share an epilogue.
 
     bool is_simple(Instr* instr) {
         return instr->kind == Kind::Stage && suits_epilogue(kernel.stage(instr), accesses.of(kernel.stage(instr)));
@@ -72,12 +73,58 @@ private:
         return instr->operands == first->operands && meets(effects.reads, sources) && is_simple(instr);
     }
 
+    /// Whether the library may well make the two in one go.
+    bool share_left_factor(const Stage& first, const Stage& second) const {
+        const auto left_of = [&](const Stage& sum) -> std::optional<std::tuple<Value, Positions, Scalar>> {
+            const Factors factors(kernel, sum);
+            const auto [left, type] = factors.narrow(factors.left);
+            const auto [right, right_type] = factors.narrow(factors.right);
+            if (left->kind != Kind::Load || right->kind != Kind::Load || type != right_type ||
+                abi::size_of(type) != 2 || left->operands[1]->kind != Kind::Subscript)
+                return std::nullopt;
+            Positions indices;
+            for (Value subscript : std::span(left->operands[1]->operands).subspan(1))
+                indices.push_back(subscript->kind == Kind::Argument ? subscript->number : subscript->id);
+            return std::tuple(left->operands[1]->operands[0], indices, type);
+        };
+        return first.extents() == second.extents() && left_of(first) && left_of(first) == left_of(second);
+    }
+
+    /// The step that makes another product with the same left factor, if the readers of the two come to meet.
+    std::optional<size_t> find_partner(const Graph& graph, size_t first, Value product, const StepSet& done) {
+        for (size_t other = 0; other < graph.size(); ++other) {
+            const Instr* step = graph[other].instr;
+            const Stage* sum = step->kind == Kind::Stage ? &kernel.stage(step) : nullptr;
+            if (!sum || !sum->multiplies_matrices || result_of(*sum) == product || partners.contains(result_of(*sum)) ||
+                !products.contains(result_of(*sum)) || (graph[other].after & ~done).any() ||
+                !share_left_factor(*products.at(product), *sum))
+                continue;
+            std::array<Roots, 2> sources{Roots{product}, Roots{result_of(*sum)}};
+            for (size_t k = first; k < graph.size(); ++k) {
+                const auto& [instr, effects, after] = graph[k];
+                const auto takes = [&](const Roots& own) { return follows(instr, effects, graph[first].instr, own); };
+                if (std::ranges::all_of(sources, takes)) return other;
+                for (Roots& own : sources)
+                    if (takes(own)) own.insert(effects.writes.begin(), effects.writes.end());
+            }
+        }
+        return std::nullopt;
+    }
+
     std::vector<size_t> with_readers_together(const Graph& graph) {
         std::vector<size_t> order;
         StepSet done;
         for (size_t first = 0; first < graph.size(); ++first) {
             if (done[first]) continue;
             Roots sources = products_read_by(graph[first].instr, graph[first].effects);
+            Value product = sources.size() == 1 ? *sources.begin() : nullptr;
+            if (const auto other = product && !partners.contains(product) ? find_partner(graph, first, product, done) : std::nullopt) {
+                Value partner = partners[product] = result_of(kernel.stage(graph[*other].instr));
+                partners[partner] = product;
+                sources.insert(partner);
+                if (!done[*other]) order.push_back(*other);
+                done.set(*other);
+            }
             const size_t end = sources.empty() ? first + 1 : graph.size();
             for (size_t k = first; k < end; ++k) {
                 const auto& [instr, effects, after] = graph[k];
@@ -163,6 +210,9 @@ private:
             const Roots read = products_read_by(block[first], own);
             if (read.empty()) continue;
             Roots sources = read;
+            const auto partner = partners.find(*read.begin());
+            const bool is_pair = read.size() == 1 && partner != partners.end();
+            if (is_pair) sources.insert(partner->second);
             sources.insert(own.writes.begin(), own.writes.end());
             Block stages{block[first]};
             for (size_t next = first + 1; next < block.size(); ++next) {
@@ -186,7 +236,7 @@ private:
                 return !access.writes && std::cmp_equal(std::popcount(access.depends), stage.indices.size());
             };
             if (!suits_epilogue(stage, accesses.of(stage)) ||
-                std::ranges::count_if(accesses.of(stage).list, loads_each) > 1)
+                std::ranges::count_if(accesses.of(stage).list, loads_each) > (is_pair ? 2 : 1))
                 continue;
             *std::ranges::find(block, stages.back()) = stage.instr;
             std::erase_if(block, [&](Instr* instr) { return std::ranges::count(stages, instr) != 0; });

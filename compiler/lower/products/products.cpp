@@ -101,7 +101,7 @@ void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Value
     if (abi::is_integer(factor)) call.set("A", std::string(abi::name_of(product->type)));
     const int hints =
         (product->fast && factor == Scalar::F32 ? Rough : 0) + (multiples.empty() ? 0 : Traffic * traffic_of(stage));
-    if (!is_pair) call.set("HINTS", std::to_string(hints));
+    call.set("HINTS", std::to_string(hints));
     call.pass(finish);
     const auto shaped = [&](Value array) { return is_pair ? with_batch(b, array) : array; };
     for (Value matrices : product->operands) call.pass_array(shaped(matrices), factor);

@@ -283,11 +283,14 @@ void Emitter::load_early(const GuardedLoad& guarded, std::vector<Cloner>& cloner
         };
         for (size_t k = 0; k < width; ++k)
             if (polynomials.of(indices[k]) != cell(k).position) return;
-        if (!cells.contains(cell(0)) || !cells.contains(cell(width - 1))) {
+        b.where = load->where;
+        if (width == 1 && !cells.contains(cell(0))) {
+            // Under a branch, each load would be waited for in turn.
+            cells[cell(0)] = b.load(load->type, from_host(load->operands[0]), b.select(is_wanted, indices[0], b.i64(0)));
+        } else if (!cells.contains(cell(0)) || !cells.contains(cell(width - 1))) {
             Values variables;
             for (size_t k = 0; k < width; ++k)
                 b.set(variables.emplace_back(b.variable(load->type)), b.constant(load->type, 0));
-            b.where = load->where;
             b.branch(is_wanted, [&] {
                 for (size_t k = 0; k < width; ++k)
                     b.set(variables[k], b.load(load->type, from_host(load->operands[0]), indices[k]));

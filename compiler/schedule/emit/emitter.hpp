@@ -36,7 +36,8 @@ public:
     std::function<Value(Cloner&, const Instr* load, const Stage&, size_t point)> replace_load;
     /// May deal with an atomic in its own way, and then returns true.
     std::function<bool(Cloner&, const Instr* atomic)> replace_atomic;
-    /// Its points reach one element by different sums, so equal loads are sought by their polynomials.
+    /// Its points reach one element by different sums, so equal loads are sought by their polynomials. The arrays of
+    /// its guarded loads must not be empty.
     bool shares_loads = false;
 
     size_t body_size() const;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace krn::schedule {
 namespace {
@@ -92,7 +93,13 @@ Polynomial Interior::roughly(const Polynomial& sum) {
 }
 
 /// Whether it is at least 0 but in a thin layer, judged at the corner where it is least.
-bool Interior::is_usual(const Polynomial& gap) {
+bool Interior::is_usual(const Polynomial& exact_gap) {
+    // A quotient such as `i / 2` moves by a fraction at each step.
+    int64_t scale = 1;
+    for (const auto& [factors, coefficient] : exact_gap.terms)
+        if (const Axis* axis = factors.size() == 1 ? axis_of(factors[0]) : nullptr)
+            scale = std::lcm(scale, axis->scale / std::gcd(axis->scale, static_cast<int64_t>(coefficient % axis->scale)));
+    const Polynomial gap = exact_gap * number(scale);
     Polynomial least;
     int64_t edge = -1;
     for (const auto& [factors, unsigned_coefficient] : gap.terms) {

@@ -63,9 +63,9 @@ Values Cut::knobs() const {
     return all;
 }
 
-Sweeps::Sweeps(Emitter& e, size_t across, int64_t width, Cut cut, size_t unrolled_axes)
+Sweeps::Sweeps(Emitter& e, size_t across, int64_t width, Cut cut, AxisRange unrolled)
     : e(e), b(e.b), task(e.task), extents(e.extents), most(e.most), across(across), width(width), cut(std::move(cut)),
-      unrolled_axes(unrolled_axes), team_bits(b.i64(0)), member(b.i64(0)), is_real(b.boolean(true)), leads(is_real) {}
+      unrolled(unrolled), team_bits(b.i64(0)), member(b.i64(0)), is_real(b.boolean(true)), leads(is_real) {}
 
 Value Sweeps::within(Value place, Value count) {
     is_real = b.both(is_real, b.lt(place, count));
@@ -296,21 +296,21 @@ Sweeps::Totals Sweeps::stream_line(const Point& line) {
         return read(totals);
     }
     Value stride = b.mul(team(), b.i64(width));
-    const int64_t unrolled = vectors_at_once();
-    Value step = b.mul(stride, b.i64(unrolled));
+    const int64_t together = vectors_at_once();
+    Value step = b.mul(stride, b.i64(together));
     Value own = b.mul(member, b.i64(width));
     accumulate(totals, begin, b.sub(end, b.sub(step, b.i64(1))), step, [&](Value first) {
         Values columns;
-        for (int64_t k = 0; k < unrolled; ++k) columns.push_back(b.add(b.add(first, own), b.mul(stride, b.i64(k))));
+        for (int64_t k = 0; k < together; ++k) columns.push_back(b.add(b.add(first, own), b.mul(stride, b.i64(k))));
         // This follows from the loops, but by too long a way for the proof of a subscript such as `i + p`.
         e.below(columns.back(), extents[across]);
         return at_columns(line, columns);
     });
     Value trips =
-        step->integer() ? b.div(length, step) : b.div(e.split(length, team_bits).second, b.i64(unrolled * width));
+        step->integer() ? b.div(length, step) : b.div(e.split(length, team_bits).second, b.i64(together * width));
     Value whole = e.bounded(b.mul(trips, step), most);
     // A whole processor's team has no other to hide its wait, and leaves a long tail.
-    if (task.is_online() && unrolled > 2 && team()->integer() >= 1024) {
+    if (task.is_online() && together > 2 && team()->integer() >= 1024) {
         Value has_pair = b.le(b.add(whole, b.mul(stride, b.i64(2))), length);
         e.when(has_pair, [&] {
             Value column = b.add(b.add(begin, whole), own);
@@ -333,27 +333,29 @@ Sweeps::Totals Sweeps::stream_line(const Point& line) {
 }
 
 void Sweeps::add_lines(const Totals& totals) {
-    const size_t looped = extents.size() - unrolled_axes;
+    const AxisRange looped = unrolled.second == extents.size() ? AxisRange(task.outer_axes, unrolled.first)
+                                                               : AxisRange(unrolled.second, extents.size());
+    const auto count_of = [&](AxisRange axes) { return b.product(e.extents_of(axes.first, axes.second, {})); };
     Point line(extents.size());
     const auto one_line = [&](Value number) {
         e.unflatten(line, task.outer_axes, extents.size(), {across}, number);
         return stream_line(line);
     };
     const auto window = [&](Value number) {
-        e.unflatten(line, task.outer_axes, looped, {}, number);
+        e.unflatten(line, looped.first, looped.second, {}, number);
         std::vector<Point> starts;
-        for (int64_t k = 0; k < *b.product(e.extents_of(looped, extents.size(), {}))->integer(); ++k)
-            e.unflatten(starts.emplace_back(line), looped, extents.size(), {}, b.i64(k));
+        for (int64_t k = 0; k < *count_of(unrolled)->integer(); ++k)
+            e.unflatten(starts.emplace_back(line), unrolled.first, unrolled.second, {}, b.i64(k));
         return at(starts);
     };
-    if (unrolled_axes == 0 && task.has_one_line())
+    if (unrolled.first == unrolled.second && task.has_one_line())
         add(totals, stream_line(line));
-    else if (unrolled_axes == 0)
+    else if (unrolled.first == unrolled.second)
         accumulate(totals, first_line, end_line, b.i64(1), one_line);
-    else if (looped == task.outer_axes)
+    else if (looped.first == looped.second)
         add(totals, window(b.i64(0)));
     else
-        accumulate(totals, b.i64(0), e.bounded(b.product(e.extents_of(task.outer_axes, looped, {})), most), b.i64(1),
+        accumulate(totals, b.i64(0), e.bounded(count_of(looped), most), b.i64(1),
                    window);
 }
 

@@ -26,7 +26,7 @@ bool relies_on_totals(const Task& task, const Stage& stage);
 
 class Sweeps {
 public:
-    Sweeps(Emitter& e, size_t across, int64_t width, Cut cut = {}, size_t unrolled_axes = 0);
+    Sweeps(Emitter& e, size_t across, int64_t width, Cut cut = {}, AxisRange unrolled = {});
     Sweeps(const Sweeps&) = delete;
     virtual ~Sweeps() = default;
 
@@ -42,7 +42,7 @@ protected:
     const size_t across;
     int64_t width; ///< Along the columns.
     const Cut cut;
-    const size_t unrolled_axes;
+    const AxisRange unrolled;
 
     // A kind sets these, and then calls `emit`.
     std::vector<Point> rows;

@@ -2,6 +2,8 @@
 // long after all others had ended.
 #include "compiler/schedule/kinds/ranges.hpp"
 
+#include "compiler/ir/marks.hpp"
+
 #include <algorithm>
 #include <fmt/format.h>
 
@@ -84,14 +86,19 @@ Backlog allocate_backlog(Job& job) {
 LaneLoop::LaneLoop(const Stage& stage) {
     std::unordered_set<const Instr*> inside;
     for (Instr* outer : stage.body()) {
-        ir::walk({outer}, [&](const Instr* instr) {
+        ir::walk({outer}, [&](Instr* instr) {
             if (!holder && instr->kind == Kind::For && follows(instr->operands[0], stage.indices.back())) {
+                loop = instr;
                 holder = outer;
                 count = inside.contains(instr->operands[1]) ? nullptr : instr->operands[1];
             }
             if (instr != outer) inside.insert(instr);
         });
     }
+}
+
+bool parts_lengths(const Instr* instr) {
+    return instr->kind == Kind::If && instr->blocks[0].size() == 1 && instr->blocks[0][0]->text == ir::lanes_share;
 }
 
 std::string Ranges::summary(const Job& job) const {
@@ -133,6 +140,11 @@ Launch Ranges::launch(Job& job) const {
     Builder& b = job.b;
     RangeCode code{*this, job.across};
     Launch launch{.threads = threads, .groups = {job.rows}};
+    for (const Fusion::Member* member : sweeping(job.task)) {
+        const LaneLoop own(*member->stage);
+        const bool is_plain = own.loop->text == ir::lanes_share && (own.holder == own.loop || parts_lengths(own.holder));
+        if (const auto runs = is_plain ? LaneRuns::of(job, own.loop) : std::nullopt) code.runs.emplace(member->stage, *runs);
+    }
     if (team < threads) {
         code.team_bits = job.bits_for(job.length, b.i64(std::countr_zero(team)));
         launch.bits = {code.team_bits};

@@ -1,6 +1,7 @@
 // What the files of Ranges share.
 #pragma once
 
+#include "compiler/schedule/emit/lane_runs.hpp"
 #include "compiler/schedule/job.hpp"
 
 namespace krn::schedule {
@@ -9,9 +10,13 @@ namespace krn::schedule {
 struct LaneLoop {
     explicit LaneLoop(const Stage& stage);
 
-    const Instr* holder = nullptr; ///< The instruction of the body that is or has that loop.
-    Value count = nullptr;         ///< Of the range's terms. It stands before the holder. Null if it has another form.
+    Instr* loop = nullptr;   ///< A float sum has another beside it, for ranges of more than one block.
+    Instr* holder = nullptr; ///< The instruction of the body that is or has that loop.
+    Value count = nullptr;   ///< Of the range's terms. It stands before the holder. Null if it has another form.
 };
+
+/// Whether it is the branch by which a float sum picks one of its two loops.
+bool parts_lengths(const Instr* instr);
 
 /// The host's memory through which the first launch passes its long ranges to the second.
 struct Backlog {
@@ -28,6 +33,7 @@ struct RangeCode {
     Ranges schedule;
     size_t across;
     Value team_bits = nullptr; ///< The host's, if the call picks the team.
+    std::unordered_map<const Stage*, LaneRuns> runs;
     Backlog backlog;
     Value takers = nullptr; ///< The groups of the second launch.
 

@@ -8,17 +8,12 @@
 namespace krn::schedule {
 namespace {
 
-/// Terms for each thread, beyond which a range goes to a larger team. There is none within a sub-group's reach.
+/// Terms for each thread, beyond which a range leaves part of a sub-group to the whole of it.
 constexpr int64_t most_terms = 32;
 constexpr int64_t terms_in_a_piece = 8192;
 /// The second word of an item has a piece's number, the count of pieces less one, and the place of their totals. It is
 /// negative if they have none.
 constexpr int64_t field = 256;
-
-/// A float sum has a plain loop for a range of one block, and a compensated one for the others.
-bool parts_lengths(const Instr* instr) {
-    return instr->kind == Kind::If && instr->blocks[0].size() == 1 && instr->blocks[0][0]->text == ir::lanes_share;
-}
 
 class RangeSweeps : protected Teams {
 public:
@@ -126,9 +121,13 @@ private:
                 continue;
             }
             Value count = cloner(loop.count);
-            b.branch(
-                b.le(count, limit), [&] { parts_lengths(instr) ? cloner.copy(instr->blocks[0]) : cloner.copy(instr); },
-                [&] { b.set(refused, b.max(b.get(refused), count)); });
+            const auto take = [&] {
+                if (const auto runs = code.runs.find(&stage); runs != code.runs.end())
+                    runs->second.emit(e, cloner, ir::terms_in_a_block * e.function.threads);
+                else
+                    cloner.copy(parts_lengths(instr) ? loop.loop : instr);
+            };
+            b.branch(b.le(count, limit), take, [&] { b.set(refused, b.max(b.get(refused), count)); });
         }
         return cloner.yielded;
     }

@@ -228,8 +228,8 @@ void RowSweeps::fold_lines(const Totals& totals) {
     Value lanes = b.min(vectors, team());
     Value apart = b.max(b.div(team(), lanes), b.i64(1));
     Value own_line = b.div(member, lanes);
-    const int64_t unrolled = vectors_at_once();
-    Value step = b.mul(apart, b.i64(unrolled));
+    const int64_t together = vectors_at_once();
+    Value step = b.mul(apart, b.i64(together));
     Value whole = e.bounded(b.mul(b.div(b.max(b.sub(end_line, first_line), b.i64(0)), step), step), most);
     const auto down_lines = [&](Value column) {
         const auto at_lines = [&](Value first, int64_t count) {
@@ -241,13 +241,13 @@ void RowSweeps::fold_lines(const Totals& totals) {
             return at(starts);
         };
         accumulate(totals, first_line, b.sub(end_line, b.sub(step, b.i64(1))), step,
-                   [&](Value first) { return at_lines(b.add(first, own_line), unrolled); });
+                   [&](Value first) { return at_lines(b.add(first, own_line), together); });
         // A small piece may have too few lines for a whole step.
         Value rest = b.add(first_line, whole);
-        if (cut.pieces && unrolled > 4) {
-            Value half = b.mul(apart, b.i64(unrolled / 2));
+        if (cut.pieces && together > 4) {
+            Value half = b.mul(apart, b.i64(together / 2));
             Value has_half = b.le(b.add(rest, half), end_line);
-            e.when(has_half, [&] { add(totals, at_lines(b.add(rest, own_line), unrolled / 2)); });
+            e.when(has_half, [&] { add(totals, at_lines(b.add(rest, own_line), together / 2)); });
             rest = e.bounded(b.select(has_half, b.add(rest, half), rest), most);
         }
         e.loop(b.add(rest, own_line), end_line, apart, [&](Value line) { add(totals, at_lines(line, 1)); });

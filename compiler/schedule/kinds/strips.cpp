@@ -59,16 +59,19 @@ std::vector<Load> shared_loads(Accesses& accesses, const Task& task) {
     return loads;
 }
 
+AxisRange unrolled_axes(const Task& task, const Strips& strips) { return task.window(strips.unrolled, strips.leading != 0); }
+
 /// The work that one trip of a thread's loop gives the cache, if it has `depth` rows along `deep`.
 int64_t cost_of(Accesses& accesses, const Task& task, size_t down, const Strips& strips, std::span<const Load> loads,
                 int64_t depth) {
     int64_t cost = 0;
+    const auto [first, end] = unrolled_axes(task, strips);
     for (const auto& [stage, access] : loads) {
         int64_t window = 1;
-        for (size_t axis = task.axes.size() - strips.unrolled; axis < task.axes.size(); ++axis)
+        for (size_t axis = first; axis < end; ++axis)
             if (moves(task, *access, axis)) window *= *task.axes[axis].extent->integer();
         int64_t count = moves(task, *access, strips.deep) ? window * depth : window;
-        for (size_t axis = task.axes.size() - strips.unrolled; axis < task.axes.size(); ++axis) {
+        for (size_t axis = first; axis < end; ++axis) {
             const int64_t steps = strips.deep == down ? 0 : slide(accesses, task, *access, strips.deep, axis);
             const int64_t extent = *task.axes[axis].extent->integer();
             if (steps != 0) count = std::min(count, window / extent * (extent + (depth - 1) * steps));
@@ -106,7 +109,7 @@ Value fills_device(Job& job, const Strips& strips) {
 class StripSweeps final : Sweeps {
 public:
     StripSweeps(Emitter& emitter, const Strips& strips, size_t across, size_t down, const Cut& cut)
-        : Sweeps(emitter, across, strips.width, cut, strips.unrolled) {
+        : Sweeps(emitter, across, strips.width, cut, unrolled_axes(emitter.task, strips)) {
         if (cut.pieces) piece = e.below(e.group(1), pieces());
         e.shares_loads = true;
         least_at_once = 2;
@@ -170,23 +173,30 @@ void Strips::list(Job& job, Candidates& candidates) {
     }
     if (loads.empty() || instructions > largest_unrolled_body || bytes > 32) return;
     const auto down = static_cast<uint32_t>(job.down);
-    Strips best{job.group_of(128), bytes <= 4 && instructions <= 60 ? 8U : 4U, down};
-    const auto [unrolled, window] = job.window(best.depth);
-    if (job.in_pieces && unrolled > 0) return;
-    best.unrolled = unrolled;
-    best.cut = job.in_pieces ? shortest_piece : 0;
     const auto work = [&](const Strips& tried, int64_t depth) {
         return cost_of(job.accesses, task, down, tried, loads, depth);
     };
     // At equal cost a window's own axis is best, since the cache then serves what the registers do not.
-    const auto rank = [&](uint32_t deep) {
-        Strips tried = best;
+    const auto rank = [&](Strips tried, uint32_t deep) {
         tried.deep = deep;
         const auto is_window = [&](const Load& load) { return slides(job.accesses, task, *load.access, deep); };
-        return std::pair(work(tried, best.depth), deep == down ? 1 : std::ranges::any_of(loads, is_window) ? 0 : 2);
+        return std::pair(work(tried, tried.depth), deep == down ? 1 : std::ranges::any_of(loads, is_window) ? 0 : 2);
     };
-    for (auto axis = static_cast<uint32_t>(task.outer_axes); axis-- > 0;)
-        if (rank(axis) < rank(best.deep)) best.deep = axis;
+    const auto best_with = [&](bool leading) {
+        Strips tried{job.group_of(128), bytes <= 4 && instructions <= 60 ? 8U : 4U, down};
+        tried.leading = leading;
+        tried.unrolled = job.window(tried.depth, leading).first;
+        tried.cut = job.in_pieces ? shortest_piece : 0;
+        for (auto axis = static_cast<uint32_t>(task.outer_axes); axis-- > 0;)
+            if (rank(tried, axis) < rank(tried, tried.deep)) tried.deep = axis;
+        return tried;
+    };
+    Strips best = best_with(false);
+    if (job.in_pieces && best.unrolled > 0) return;
+    // Of a window that is too large to unroll whole, the side that slides down the strip counts most.
+    const Strips other = best_with(!job.in_pieces && !task.keeps_order());
+    if (3 * work(other, other.depth) * work(best, 1) < 2 * work(best, best.depth) * work(other, 1)) best = other;
+    const auto [unrolled, window] = job.window(best.depth, best.leading != 0);
     const int64_t least = work(best, best.depth);
     if (least == best.depth * work(best, 1)) return;
 
@@ -220,7 +230,8 @@ std::string_view Strips::refusal(Job& job) const {
     if (deep >= task.outer_axes || broad >= task.outer_axes || (breadth > 1 && (broad == deep || broad == job.down)))
         return "`deep` and `broad` must be different axes of the result, and `broad` not the one that follows memory";
     if (depth == 0 || breadth == 0 || depth > 64 / breadth) return "a thread takes from 1 to 64 rows";
-    if (unrolled > job.window(int64_t{depth} * breadth).first) return "that many axes cannot be unrolled";
+    if (unrolled > job.window(int64_t{depth} * breadth, leading != 0).first || (leading != 0 && task.keeps_order()))
+        return "that many axes cannot be unrolled";
     if (job.in_pieces && !is_power_of_two(cut, 16, 4096)) return "`cut` must be a power of two from 16 to 4096";
     if (cut != 0 && unrolled > 0) return "that many axes cannot be unrolled";
     if (width > 1 && (unrolled > 0 || task.keeps_order())) return "these rows are read an element at a time";
@@ -231,7 +242,10 @@ Value Strips::fits(Job& job) const {
     Builder& b = job.b;
     Value is_deep = b.le(b.i64(depth * (deep == job.down ? strip_lanes : 1)), job.extent(deep));
     Value is_broad = breadth == 1 ? b.boolean(true) : b.le(b.i64(breadth), job.extent(broad));
-    return b.both(b.both(is_deep, is_broad), job.is_aligned(job.vectors_along(job.across, width)));
+    Value holds = b.both(b.both(is_deep, is_broad), job.is_aligned(job.vectors_along(job.across, width)));
+    for (const GuardedLoad& guarded : job.task.guarded)
+        holds = b.both(holds, b.lt(b.i64(0), job.kernel.roots.at(guarded.load->operands[0]).span));
+    return holds;
 }
 
 Launch Strips::launch(Job& job) const {
