@@ -24,8 +24,8 @@ bool has_its_operands(const Instr* instr) {
     case Kind::Get:
     case Kind::Load:
     case Kind::Address:
-    case Kind::Shuffle:
-    case Kind::Product: return count == 2;
+    case Kind::Shuffle: return count == 2;
+    case Kind::Product: return count == 2 || count == 4;
     case Kind::Set:
     case Kind::For:
     case Kind::Assume: return count == 3;

@@ -22,8 +22,12 @@ std::vector<GuardedLoad> find_guarded_loads(const array::Kernel& kernel, const a
                 if (!is_early || instr->kind != Kind::Compute || abi::is_division(instr->op)) late.insert(instr);
                 if (is_early && instr->kind == Kind::If) enter(instr);
                 if (is_early && instr->kind == Kind::Load && kernel.roots.contains(instr->operands[0]) &&
-                    !written.contains(instr->operands[0]))
-                    found.push_back({instr, path.branch, path.conditions});
+                    !written.contains(instr->operands[0])) {
+                    const auto computes = [&](const Instr* user) {
+                        return user->kind == Kind::Compute && std::ranges::count(user->operands, instr) != 0;
+                    };
+                    found.push_back({instr, path.branch, path.conditions, ir::contains(branch->blocks[side], computes)});
+                }
             }
             path.conditions.pop_back();
         }

@@ -11,6 +11,7 @@ struct GuardedLoad {
     const ir::Instr* load;
     const ir::Instr* branch; ///< The outermost.
     std::vector<std::pair<ir::Value, bool>> conditions;
+    bool is_used_there = false; ///< The branch computes with it, and so would wait for it.
 };
 
 std::vector<GuardedLoad> find_guarded_loads(const array::Kernel& kernel, const array::Stage& stage,

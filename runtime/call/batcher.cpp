@@ -24,6 +24,7 @@ Replay* Batcher::find(std::span<const driver::Command> commands) {
     });
     if (known == recent.end()) return nullptr;
     recent.splice(recent.begin(), recent, known);
+    if (errand.tracker != nullptr) known->assign({commands.begin(), commands.end()});
     return &*known;
 }
 

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <memory>
 #include <span>
+#include <tuple>
 
 namespace krn::driver {
 
@@ -85,7 +86,13 @@ struct Command {
     uint64_t bytes = 0;
     std::vector<uint32_t> after; ///< The earlier commands that must finish first. It may overlap the others.
     uint64_t label = 0;          ///< What a profiler knows it by. Drivers ignore it.
-    bool operator==(const Command&) const = default;
+    /// Labels do not count, so a profiler times the very graph that runs without it.
+    bool operator==(const Command& other) const {
+        const auto parts = [](const Command& own) {
+            return std::tie(own.kind, own.function, own.groups, own.arguments, own.to, own.from, own.bytes, own.after);
+        };
+        return parts(*this) == parts(other);
+    }
 };
 
 /// Commands made ready to run many times. It is destroyed only when no run of it is unfinished.

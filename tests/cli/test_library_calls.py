@@ -29,6 +29,7 @@ KERNELS = {
     "linalg.matmul(p, q, r)": "p: f32[m, n], q: f32[n, n], r: mut f32[m, n]",
     "linalg.matmul_then(|t, g, i, j| t, p, q, r)": "p: f32[m, n], q: f32[n, n], r: mut f32[m, n]",
     "linalg.matmul_of(|g, i, j| p, |g, i, j| p, q, |t, g, i, j| t, r)": "p: f32, q: i64, r: mut f32[1, m, n]",
+    "linalg.matmul_sum(|t, g, i, j| t, p, q, p, q, r)": "p: f16[1, m, n], q: f16[1, n, n], r: mut f32[1, m, n]",
     "linalg.matmul_pair(|t, u, g, i, j| t * u, p, q, q, r)": "p: f16[1, m, n], q: f16[1, n, n], r: mut f32[1, m, n]",
     "linalg.solve(p, q)": "p: mut f32[n, n], q: mut f32[n]",
     "sparse.multiply(p, q, r)": SYSTEM,

@@ -60,10 +60,17 @@ def generate(choices: Choices, _: int) -> Program:
 
     left, right, guard, epilogue = (choices.pick(each) for each in [LEFT, RIGHT, GUARDS, EPILOGUES])
     form, change = choices.pick(FORMS)
-    factors = [f"{wide}({factor})" for factor in choices.shuffled([left, right])]
-    element = epilogue.format(guard.format(f"sum({' * '.join(factors)} for p in 0..k)"))
+
+    def product(sides: list[str]) -> tuple[str, Any]:
+        text = " * ".join(f"{wide}({side})" for side in choices.shuffled(sides))
+        return f"sum({text} for p in 0..k)", (evaluate(sides[0], names) * evaluate(sides[1], names)).sum(3, keepdims=True)
+
+    total, names["total"] = product([left, right])
+    for sign in choices.pick(["", "", "", "+", "*", "++"]):
+        other, values = product([choices.pick(LEFT[:4]), choices.pick(RIGHT[:4])])
+        total, names["total"] = f"({total} {sign} {other})", names["total"] + values if sign == "+" else names["total"] * values
+    element = epilogue.format(guard.format(total))
     body = ["let twice = 2 * a;", in_krn(form.replace(";", "$").format(element)).replace("$", ";")]
-    names["total"] = (evaluate(left, names) * evaluate(right, names)).sum(3, keepdims=True)
     turns = choices.pick([1, 1, 2])
     for _ in range(turns):
         elements = np.broadcast_to(evaluate(epilogue.format(guard.format("total")), names), (s, m, n, 1))

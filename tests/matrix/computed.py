@@ -98,6 +98,25 @@ def kept(scale):
         yield {"x": x, "w": w}, before[::-1] - (np.maximum(before / 2, 0) + before)[:, ::-1]
 
 
+def kept_pair(scale):
+    for m, k, n in [(45 * scale**3, 264, 40 * scale**3), (37, 100, 19)]:
+        x, w = whole(m, k), whole(2, n, k)
+        gate, up = x @ w[0].T, x @ w[1].T / 2
+        yield {"x": x, "w": w}, gate[::-1] + up[:, ::-1] - (np.maximum(gate, 0) * up)[::-1, ::-1]
+
+
+def added(scale):
+    for s, m, k, other, n in [(2, 21 * scale**3, 264, 72, 40 * scale**3), (1, 77 * scale**3, 8, 328, 48 * scale**3), (3, 7, 301, 5, 19)]:
+        x, w, h, u, rest = whole(s, m, k), whole(n, k), whole(s, m, other), whole(s, n, other), spoiled(whole(s, m, n))
+        yield {"x": x, "w": w, "h": h, "u": u, "rest": rest}, np.maximum(x @ w.T + h @ u.swapaxes(1, 2), 0) + rest
+
+
+def three_added(scale):
+    for m, k, n in [(72 * scale**3, 200, 24 * scale**3), (37, 100, 19)]:
+        x, w = whole(3, k, m), whole(3, k, n)
+        yield {"x": x, "w": w}, x[0].T @ w[0] + x[1, :-9].T @ w[1, :-9] + x[2].T @ w[2]
+
+
 def experts(scale):
     for m, k, n in [(21 * scale, 72, 43 * scale), (9, 35, 20)]:
         x, w, pick = spoiled(whole(3, m, k)), whole(4, n, k), np.array([3, 0, 3], np.int32)
@@ -186,7 +205,8 @@ FLOATS = ["bf16", "f16", "f32"]
 FORMS = {
     channels_last: [{"T": each} for each in FLOATS] + [{"T": "f64", "A": "f64"}],
     **{form: [{"T": each} for each in FLOATS]
-       for form in [channels_first, volume, for_input, for_weights, for_weights_first, gated, kept, experts, masked, given]},
+       for form in [channels_first, volume, for_input, for_weights, for_weights_first, gated, kept, kept_pair, added, three_added,
+                    experts, masked, given]},
     byte_weights: [{}],
     nibbles: [{"T": "f16"}, {"T": "f32"}],
     codebook: [{}],

@@ -48,7 +48,7 @@ public:
                 if (epilogue.stage && first == waiting.end())
                     waiting.emplace(epilogue.stage->instr, Waiting{{instr}, std::move(rewriter), epilogue});
                 else if (epilogue.stage && epilogue.indices == first->second.epilogue.indices &&
-                         first->second.rewriter->pair_with(rewriter))
+                         first->second.rewriter->pair_with(rewriter, *epilogue.stage))
                     first->second.sums.push_back(instr);
                 else
                     rewriter->emit({}, {instr});

@@ -48,6 +48,7 @@ public:
         if (products.empty()) return;
         rearrange(kernel, [&](const Graph& graph) { return with_readers_together(graph); });
         join_within(kernel.host.body);
+        add_in_pairs(kernel.host.body);
     }
 
 private:
@@ -200,6 +201,57 @@ private:
         return stage;
     }
 
+    /// Where a stage reads three products or more, two that it adds get a stage of their own.
+    void add_in_pairs(Block& block) {
+        Block rebuilt;
+        b.inside(rebuilt, [&] {
+            for (Instr* instr : block) {
+                if (instr->kind != Kind::Stage)
+                    for (Block& inner : instr->blocks) add_in_pairs(inner);
+                else if (kernel.stage(instr).role == Stage::Role::Update)
+                    add_first_pair(kernel.stage(instr));
+                b.append(instr);
+            }
+        });
+        block = std::move(rebuilt);
+    }
+
+    void add_first_pair(const Stage& reader) {
+        const auto is_element = [&](const Instr* load) {
+            return load->kind == Kind::Load && products.contains(load->operands[0]) &&
+                   load->operands[1]->kind == Kind::Subscript && users.at(load->operands[0]).size() == 2 &&
+                   std::ranges::equal(std::span(load->operands[1]->operands).subspan(1), reader.indices) &&
+                   Layout::of(load->operands[1]->operands[0]).shape == reader.extents();
+        };
+        const auto sum = std::ranges::find_if(reader.body(), [&](const Instr* instr) {
+            const Values& sides = instr->operands;
+            return instr->is(Op::Add) && instr->type == Scalar::F32 && std::ranges::all_of(sides, is_element) &&
+                   sum_of_two(reader, sides[0]->operands[0], sides[1]->operands[0]) == instr;
+        });
+        if (sum == reader.body().end() || std::ranges::count_if(reader.body(), is_element) < 3) return;
+        b.where = reader.instr->where;
+        Value memory = kernel.temporary(b, "sum of two products", reader.extents(), Scalar::F32);
+        Stage& stage = kernel.derive_stage(Stage::Role::Update, reader.extents(), reader);
+        b.inside(stage.instr->blocks[Stage::Body], [&] {
+            Values sides;
+            for (const Instr* load : (*sum)->operands)
+                sides.push_back(b.load(load->type, load->operands[0], subscript(b, load->operands[1]->operands[0], stage.indices)));
+            b.store(memory->operands[0], subscript(b, memory, stage.indices), b.add(sides[0], sides[1]));
+        });
+        b.append(stage.instr);
+        Block body;
+        b.inside(body, [&] {
+            Cloner cloner(b);
+            cloner.intercept = [&](Cloner& self, const Instr* instr) {
+                if (instr == *sum) self.copies[instr] = b.load(Scalar::F32, memory->operands[0], subscript(b, memory, reader.indices));
+                return instr == *sum;
+            };
+            cloner.copy(reader.body());
+        });
+        remove_dead_code(body);
+        reader.instr->blocks[Stage::Body] = std::move(body);
+    }
+
     void join_within(Block& block) {
         for (size_t first = 0; first < block.size(); ++first) {
             if (block[first]->kind != Kind::Stage) {
@@ -251,6 +303,19 @@ Users find_users(const Kernel& kernel) {
     Users users;
     note_users(kernel.host.body, nullptr, users);
     return users;
+}
+
+Instr* sum_of_two(const Stage& stage, Value first, Value second) {
+    const auto loads = [](Value value, Value root) { return value->kind == Kind::Load && value->operands[0] == root; };
+    Block uses;
+    ir::walk(stage.body(), [&](Instr* instr) {
+        if (std::ranges::any_of(instr->operands, [&](Value each) { return loads(each, first) || loads(each, second); }))
+            uses.push_back(instr);
+    });
+    const auto adds = [&](Value root) {
+        return std::ranges::any_of(uses[0]->operands, [&](Value each) { return loads(each, root); });
+    };
+    return first != second && uses.size() == 1 && uses[0]->is(Op::Add) && adds(first) && adds(second) ? uses[0] : nullptr;
 }
 
 bool suits_epilogue(const Stage& stage, const StageAccesses& own) {

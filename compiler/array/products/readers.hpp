@@ -13,6 +13,9 @@ Users find_users(const Kernel& kernel);
 /// to arrays that it does not otherwise touch.
 bool suits_epilogue(const Stage& stage, const StageAccesses& own);
 
+/// The Add of an element of each of the two arrays, if the stage uses them for nothing else. Otherwise null.
+Instr* sum_of_two(const Stage& stage, Value first, Value second);
+
 /// For products of 16 bits or fewer on a GPU, where a sweep through the result takes a good part of the time.
 void join_readers(Kernel& kernel);
 

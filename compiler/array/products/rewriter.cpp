@@ -1,5 +1,6 @@
 #include "compiler/array/products/rewriter.hpp"
 
+#include "compiler/array/products/readers.hpp"
 #include "runtime/abi/traits.hpp"
 
 #include <algorithm>
@@ -191,7 +192,7 @@ std::string Rewriter::why_no_unit() const {
     return " (in f32, which few matrix units take)";
 }
 
-bool Rewriter::pair_with(std::unique_ptr<Rewriter>& other) {
+bool Rewriter::pair_with(std::unique_ptr<Rewriter>& other, const Stage& epilogue) {
     const auto takes_views = [](const Rewriter& each) {
         return each.sides[0].place && each.sides[1].place && each.as_code->integer() == 0;
     };
@@ -200,9 +201,12 @@ bool Rewriter::pair_with(std::unique_ptr<Rewriter>& other) {
         return false;
     const Side& own = sides[0];
     const Side& theirs = other->sides[0];
-    if (!std::ranges::equal(sum.extents(), other->sum.extents()) || factors.row != other->factors.row ||
-        factors.column != other->factors.column || own.value->operands[0] != theirs.value->operands[0] ||
-        own.place->origin != theirs.place->origin || own.place->slopes != theirs.place->slopes)
+    if (factors.row != other->factors.row || factors.column != other->factors.column || sum.outer != other->sum.outer ||
+        !std::ranges::equal(std::span(sum.extents()).first(sum.outer), std::span(other->sum.extents()).first(sum.outer)))
+        return false;
+    adds_partner = sum_of_two(epilogue, result_of(sum), result_of(other->sum)) != nullptr;
+    if (!adds_partner && (sum.extents() != other->sum.extents() || own.value->operands[0] != theirs.value->operands[0] ||
+                          own.place->origin != theirs.place->origin || own.place->slopes != theirs.place->slopes))
         return false;
     as_arrays = b.both(as_arrays, other->as_arrays);
     partner = std::move(other);
@@ -293,12 +297,16 @@ Value Rewriter::matrices(const Side& side, bool is_left) {
 void Rewriter::multiply_arrays(const Epilogue& epilogue) {
     Value left = matrices(sides[0], true);
     Value right = matrices(sides[1], false);
-    Value other = partner ? partner->matrices(partner->sides[1], false) : nullptr;
+    Value other_left = partner && adds_partner ? partner->matrices(partner->sides[0], true) : left;
+    Value other_right = partner ? partner->matrices(partner->sides[1], false) : nullptr;
     multiply(joined(factors.batch, {factors.row, factors.column}), {}, epilogue, [&](const Stage&) {
-        const auto times = [&](Value factor) {
-            return b.emit(Kind::Product, sum.left[0]->type, {left, factor}, static_cast<uint64_t>(type));
+        const auto times = [&](const Values& matrices) {
+            return b.emit(Kind::Product, sum.left[0]->type, matrices, static_cast<uint64_t>(type));
         };
-        return other ? Values{times(right), times(other)} : Values{times(right)};
+        if (!partner) return Values{times({left, right})};
+        if (!adds_partner) return Values{times({left, right}), times({left, other_right})};
+        // Adding this changes nothing.
+        return Values{times({left, right, other_left, other_right}), b.real(sum.left[0]->type, -0.0)};
     });
 }
 

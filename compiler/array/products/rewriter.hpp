@@ -27,8 +27,9 @@ public:
     bool may_compute_factors() const { return as_code->integer() != 0; }
     /// Of 16 bits or fewer, on a GPU.
     bool has_narrow_factors() const { return !on_cpu && abi::size_of(type) <= 2; }
-    /// Takes over another product for the same epilogue, if the library can make the two in one go.
-    bool pair_with(std::unique_ptr<Rewriter>& other);
+    /// Takes over another product for the same epilogue, if the library can make the two in one go: they share their
+    /// left factor, or else the epilogue only adds them.
+    bool pair_with(std::unique_ptr<Rewriter>& other, const Stage& epilogue);
     /// `as_written` has the sums, and its epilogue if there is one.
     void emit(const Epilogue& epilogue, const Block& as_written);
 
@@ -53,6 +54,7 @@ private:
     Value as_arrays;
     Value as_code;
     std::unique_ptr<Rewriter> partner;
+    bool adds_partner = false;
 
     std::string_view prepare_arrays();
     std::string_view prepare_code();

@@ -78,7 +78,7 @@ void write_finish(Piece& finish, Builder& host, const Stage& stage, const Block&
     finish.give(copy(store->operands[2]));
 }
 
-/// The pair of products takes just one dimension of batches.
+/// Two products take just one dimension of batches.
 Value with_batch(Builder& b, Value array) {
     Layout layout = Layout::of(array);
     if (layout.shape.size() > 2) return array;
@@ -92,18 +92,19 @@ void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Value
     std::erase_if(products, [](const Instr* instr) { return instr->kind != Kind::Product; });
     const Instr* product = products[0];
     const bool is_pair = products.size() == 2;
+    const bool is_sum = product->operands.size() == 4;
     const Instr* store = stage.body().back();
     const auto factor = static_cast<Scalar>(product->number);
     Piece finish(kernel);
     write_finish(finish, b, stage, products, multiples);
     b.where = stage.instr->where;
-    Handover call(kernel, b, "std.linalg", is_pair ? "matmul_pair" : "matmul_then");
+    Handover call(kernel, b, "std.linalg", is_pair ? "matmul_pair" : is_sum ? "matmul_sum" : "matmul_then");
     if (abi::is_integer(factor)) call.set("A", std::string(abi::name_of(product->type)));
     const int hints =
         (product->fast && factor == Scalar::F32 ? Rough : 0) + (multiples.empty() ? 0 : Traffic * traffic_of(stage));
     call.set("HINTS", std::to_string(hints));
     call.pass(finish);
-    const auto shaped = [&](Value array) { return is_pair ? with_batch(b, array) : array; };
+    const auto shaped = [&](Value array) { return is_pair || is_sum ? with_batch(b, array) : array; };
     for (Value matrices : product->operands) call.pass_array(shaped(matrices), factor);
     if (is_pair) call.pass_array(shaped(products[1]->operands[1]), factor);
     call.pass_array(shaped(store->operands[1]->operands[0]), store->operands[2]->type, true);
@@ -115,6 +116,7 @@ void call_for_arrays(Kernel& kernel, Builder& b, const Stage& stage, const Value
     KernelCall& made = call.emit();
     made.terms = stage.extents();
     made.terms.push_back(Layout::of(product->operands[0]).shape.back());
+    if (is_sum) made.terms.back() = b.add(made.terms.back(), Layout::of(product->operands[2]).shape.back());
     if (is_pair) made.terms.push_back(b.i64(2));
     made.factor = factor;
 }

@@ -57,6 +57,17 @@ bool shares_wider_loads(const Job& job) {
     return widest[1] > widest[0];
 }
 
+/// Whether a thread computes for so long that it needs twice the loads to keep memory busy. Wider vectors have those.
+bool is_heavy(const Job& job, uint32_t width) {
+    constexpr int many_functions = 6;
+    int functions = 0;
+    for (const Fusion::Member& member : job.task.members)
+        for (const Instr* instr : member.stage->body())
+            functions += instr->kind == Kind::Compute && instr->type == Scalar::F32 &&
+                         (abi::is_approximate(instr->op) || instr->op == Op::Div || instr->op == Op::Sqrt);
+    return width <= 4 && functions >= many_functions && is_light(job);
+}
+
 /// How far before the first point the grid starts, so that its stores start on a cache line.
 int64_t lead_of(const Job& job) {
     int64_t lead = 0;
@@ -183,7 +194,9 @@ void Points::list(Job& job, Candidates& candidates) {
     if (!find_transposed(job).loads.empty())
         candidates.push_back({Points{.threads = threads, .depth = 4, .interleaved = 1}, always});
     const uint32_t width = job.vectors_along(job.across).width;
-    if (width > 1) candidates.push_back({Points{threads, width, shares_wider_loads(job) ? 4U : 1U}, always});
+    if (width > 1)
+        candidates.push_back(
+            {Points{threads, width, shares_wider_loads(job) ? 4U : is_heavy(job, width) ? 2U : 1U}, always});
     candidates.push_back({Points{threads, 1, job.narrow && is_light(job) ? 4U : 1U}, always});
     if (width > 1 && Flat::takes_odd_rows(job)) candidates.back().pays = {};
     for (const uint32_t wanted : {128, 512})

@@ -46,7 +46,10 @@ RowWork::RowWork(const Job& job) {
     const Task& task = job.task;
     bool checks = false;
     bool in_place = false;
+    std::unordered_map<Value, bool> starts_with_load;
     for (const Fusion::Member& member : task.members) {
+        for (const Access& access : job.accesses.of(*member.stage).list)
+            starts_with_load.try_emplace(access.root, !access.writes);
         relies |= member.phase > 0 && relies_on_totals(task, *member.stage);
         if (!task.sweeps(*member.stage)) continue;
         const StageAccesses& stage = job.accesses.of(*member.stage);
@@ -56,8 +59,7 @@ RowWork::RowWork(const Job& job) {
         has_effects |= member.stage->has_effects;
         may_repeat &= !relies && !stage.has_loops;
         for (const Access& access : stage.list)
-            in_place |=
-                !access.writes && task.written.contains(access.root) && !task.in_registers.contains(access.root);
+            in_place |= !access.writes && task.written.contains(access.root) && starts_with_load[access.root];
     }
     may_repeat &= !job.machine.has_cores() && !(checks && in_place);
 }

@@ -139,8 +139,9 @@ private:
     // `1 - tanh(x)^2` cancels for a large x. The slope is even, so it can be taken where the exponential is small.
     Value of_tanh() {
         if (b.fast) return b.sub(real(1), square(result()));
-        Value small = f(Op::Exp, b.mul(x, b.select(b.lt(x, real(0)), real(2), real(-2))));
-        return b.div(b.mul(small, real(4)), square(b.add(small, real(1))));
+        Value sign = b.select(b.lt(x, real(0)), real(-1), real(1));
+        Value small = f(Op::Exp, b.mul(x, b.mul(sign, real(-2))));
+        return b.mul(small, square(b.add(b.mul(sign, result()), real(1))));
     }
 
     // Reflects to the right half, steps up to where the asymptotic series is accurate, and sums that.
