@@ -125,7 +125,7 @@ void Placement::for_used_operands(const Expr* e, const VisitExpr& visit) {
     for (size_t k = 0; k < call->arguments.size(); ++k) {
         const Parameter& parameter = call->function->parameters[k];
         if (is_view(call->arguments[k]) && parameter.access == abi::Access::Read &&
-            parameter.variable->type->is_array() && !summarise(call->function).used.contains(parameter.variable))
+            summarise(call->function).unused.contains(parameter.variable))
             measured.push_back(call->arguments[k]);
     }
     for_operands(e, [&](const Expr* operand) {
@@ -145,7 +145,8 @@ Placement::Summary Placement::gather(const Function* function) {
     Variables own;
     Variables passed_to_write;
     const VisitExpr expression = [&](const Expr* e) {
-        if (const auto* name = e->as<expr::Name>()) summary.captures.insert(name->variable);
+        if (const auto* name = e->as<expr::Name>(); name && !own.contains(name->variable))
+            summary.captures.insert(name->variable);
         if (const Function* callee = callee_of(e)) {
             const Summary& inner = summarise(callee);
             summary.captures.insert(inner.captures.begin(), inner.captures.end());
@@ -169,21 +170,22 @@ Placement::Summary Placement::gather(const Function* function) {
         for_operands(e, expression);
     };
     const VisitExpr use = [&](const Expr* e) {
-        if (const auto* name = e->as<expr::Name>()) summary.used.insert(name->variable);
+        if (const auto* name = e->as<expr::Name>()) summary.unused.erase(name->variable);
         if (const Function* callee = callee_of(e))
-            summary.used.insert(summarise(callee).captures.begin(), summarise(callee).captures.end());
-        for_used_operands(e, use);
+            for (const Variable* captured : summarise(callee).captures) summary.unused.erase(captured);
+        if (!summary.unused.empty()) for_used_operands(e, use);
     };
     const VisitStmt statement = [&](const Stmt* s) {
         add_declared(s, own);
         for_parts(s, [&](const Expr* e) { expression(e), use(e); }, statement);
     };
-    for (const Stmt* s : function->body) statement(s);
     for (const Parameter& parameter : function->parameters) {
         own.insert(parameter.variable);
+        if (parameter.variable->type->is_array()) summary.unused.insert(parameter.variable);
         for (const Parameter::Dimension& dimension : parameter.dimensions) own.insert(dimension.name);
     }
     for (const SolvedSize& size : function->solved) own.insert(size.variable);
+    for (const Stmt* s : function->body) statement(s);
     for (const Variable* variable : own) summary.captures.erase(variable);
     summary.has_effects |=
         std::ranges::any_of(passed_to_write, [&](const Variable* root) { return summary.captures.contains(root); });

@@ -38,7 +38,7 @@ public:
 private:
     struct Summary {
         Variables captures;
-        Variables used; ///< For more than their shapes.
+        Variables unused; ///< The array parameters of which only the shapes matter.
         bool needs_device = false;
         bool needs_places = false;
         bool has_effects = false; ///< Other than through its parameters.
