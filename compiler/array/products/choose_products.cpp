@@ -30,8 +30,7 @@ public:
                     ready.rewriter->emit(ready.epilogue, ready.sums);
                     continue;
                 }
-                if (instr->kind != Kind::Stage)
-                    for (Block& inner : instr->blocks) rebuild(inner);
+                if (instr->kind != Kind::Stage) rebuild_within(*instr);
                 std::unique_ptr<Rewriter> rewriter;
                 const bool multiplies = instr->kind == Kind::Stage && kernel.stage(instr).multiplies_matrices;
                 if (multiplies && instr->results.size() == 2) {
@@ -68,6 +67,18 @@ private:
     Builder b;
     Accesses accesses;
     const Users users;
+    std::unordered_set<const Instr*> bypassed; ///< In the other arms of the branches around the block at hand.
+
+    void rebuild_within(Instr& instr) {
+        for (size_t k = 0; k < instr.blocks.size(); ++k) {
+            std::vector<const Instr*> others;
+            if (instr.kind == Kind::If && instr.blocks.size() == 2)
+                ir::walk(instr.blocks[1 - k], [&](const Instr* each) { others.push_back(each); });
+            bypassed.insert(others.begin(), others.end());
+            rebuild(instr.blocks[k]);
+            for (const Instr* each : others) bypassed.erase(each);
+        }
+    }
 
     void multiply_complex(Stage& sum) {
         const auto as_written = [&] { b.append(sum.instr); };
@@ -109,7 +120,8 @@ private:
     }
 
     Epilogue find_epilogue(const Stage& sum, const Rewriter& rewriter, std::span<Instr* const> later) {
-        const std::unordered_set<Instr*>& all = users.at(result_of(sum));
+        std::unordered_set<Instr*> all = users.at(result_of(sum));
+        std::erase_if(all, [&](const Instr* user) { return bypassed.contains(user); });
         if (!kernel.settings.fuse || all.size() != 2) return {};
         const auto reader = std::ranges::find_if(later, [&](Instr* instr) { return all.contains(instr); });
         if (reader == later.end() || (*reader)->kind != Kind::Stage) return {};
