@@ -26,7 +26,8 @@ std::vector<GuardedLoad> find_guarded_loads(const array::Kernel& kernel, const a
                     const auto computes = [&](const Instr* user) {
                         return user->kind == Kind::Compute && std::ranges::count(user->operands, instr) != 0;
                     };
-                    found.push_back({instr, path.branch, path.conditions, ir::contains(branch->blocks[side], computes)});
+                    found.push_back(
+                        {instr, path.branch, path.conditions, ir::contains(branch->blocks[side], computes)});
                 }
             }
             path.conditions.pop_back();

@@ -164,9 +164,9 @@ struct Strips {
 
     static constexpr std::string_view name = "strips";
     Fields fields() {
-        return {{"threads", &threads},   {"depth", &depth}, {"deep", &deep},
-                {"breadth", &breadth},   {"broad", &broad}, {"width", &width},
-                {"unrolled", &unrolled}, {"cut", &cut},     {"online", &online}, {"leading", &leading}};
+        return {{"threads", &threads}, {"depth", &depth},    {"deep", &deep},         {"breadth", &breadth},
+                {"broad", &broad},     {"width", &width},    {"unrolled", &unrolled}, {"cut", &cut},
+                {"online", &online},   {"leading", &leading}};
     }
     std::string summary(const Job& job) const;
     static void list(Job& job, Candidates& candidates);

@@ -47,6 +47,10 @@ class Safety(CommandTest):
                 self.kernel(body)
                 self.assertEqual(self.results("k.krn", "k", "x=ones:4", "y=[1,2,3,4]"), {"y": wanted})
 
+    def test_a_subscript_past_its_row_is_no_race_with_the_next_row(self):
+        self.write("k.krn", "kernel k(y: mut f32[m, 8]) { forall i in 0..m { for j in 0..9 { y[i, j] += 1; } } }")
+        self.refuses("run k.krn y=ones:4x8", "k.krn:1:", "index 8")
+
     def test_a_foreign_function_cannot_lose_an_update(self):
         self.write("both.cpp", "void both(float& a, float& b) { a += 1; b += 1; }")
         self.write("k.krn", 'import "both.cpp";\nextern fn both(a: mut f32, b: mut f32);\n'

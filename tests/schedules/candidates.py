@@ -77,7 +77,7 @@ CHANGES = {
     "chunks": {"threads": POWERS[:6], "longest": POWERS[4:]},
     "points": {"threads": POWERS, "width": [1, 2, 4], "depth": [1, 2, 3, 8], "interleaved": [0, 1]},
     "strips": {"threads": POWERS, "depth": [1, 3, 5], "deep": [0, 1], "breadth": [1, 2], "broad": [0, 1], "unrolled": [0, 1, 2],
-               "cut": [0, 16]},
+               "cut": [0, 16], "leading": [0, 1]},
     "columns": {"threads": POWERS[4:], "team": POWERS[:6], "width": [1, 2], "unrolled": [0, 1], "cut": [0, 16],
                 "online": [0, 0, 1]},
     "ranges": {"threads": POWERS[6:], "team": POWERS[5:], "spread": [0, 1]},

@@ -213,7 +213,8 @@ private:
             const bool is_light = use.stage->role == Role::Update && use.depth == use.stage->indices.size() &&
                                   value.reads.size() == 1 && !value.has_costly_step;
             if (use.depth > stage.indices.size())
-                return value.cost <= (is_light ? cost_if_broadcast_to_points : cost_if_broadcast) || (components_of(use) - 1) * value.cost <= cost_of_repeats;
+                return value.cost <= (is_light ? cost_if_broadcast_to_points : cost_if_broadcast) ||
+                       (components_of(use) - 1) * value.cost <= cost_of_repeats;
             return value.cost <= (value.uses.size() == 1 ? cost_if_used_once : cost_if_shared);
         });
         value.inlined = value.inlined && (is_shared || repeats(value) * value.cost <= cost_of_repeats);

@@ -119,7 +119,8 @@ private:
             if (done[first]) continue;
             Roots sources = products_read_by(graph[first].instr, graph[first].effects);
             Value product = sources.size() == 1 ? *sources.begin() : nullptr;
-            if (const auto other = product && !partners.contains(product) ? find_partner(graph, first, product, done) : std::nullopt) {
+            if (const auto other =
+                    product && !partners.contains(product) ? find_partner(graph, first, product, done) : std::nullopt) {
                 Value partner = partners[product] = result_of(kernel.stage(graph[*other].instr));
                 partners[partner] = product;
                 sources.insert(partner);
@@ -235,7 +236,8 @@ private:
         b.inside(stage.instr->blocks[Stage::Body], [&] {
             Values sides;
             for (const Instr* load : (*sum)->operands)
-                sides.push_back(b.load(load->type, load->operands[0], subscript(b, load->operands[1]->operands[0], stage.indices)));
+                sides.push_back(
+                    b.load(load->type, load->operands[0], subscript(b, load->operands[1]->operands[0], stage.indices)));
             b.store(memory->operands[0], subscript(b, memory, stage.indices), b.add(sides[0], sides[1]));
         });
         b.append(stage.instr);
@@ -243,7 +245,8 @@ private:
         b.inside(body, [&] {
             Cloner cloner(b);
             cloner.intercept = [&](Cloner& self, const Instr* instr) {
-                if (instr == *sum) self.copies[instr] = b.load(Scalar::F32, memory->operands[0], subscript(b, memory, reader.indices));
+                if (instr == *sum)
+                    self.copies[instr] = b.load(Scalar::F32, memory->operands[0], subscript(b, memory, reader.indices));
                 return instr == *sum;
             };
             cloner.copy(reader.body());
@@ -315,7 +318,8 @@ Instr* sum_of_two(const Stage& stage, Value first, Value second) {
     const auto adds = [&](Value root) {
         return std::ranges::any_of(uses[0]->operands, [&](Value each) { return loads(each, root); });
     };
-    return first != second && uses.size() == 1 && uses[0]->is(Op::Add) && adds(first) && adds(second) ? uses[0] : nullptr;
+    return first != second && uses.size() == 1 && uses[0]->is(Op::Add) && adds(first) && adds(second) ? uses[0]
+                                                                                                      : nullptr;
 }
 
 bool suits_epilogue(const Stage& stage, const StageAccesses& own) {

@@ -202,11 +202,13 @@ bool Rewriter::pair_with(std::unique_ptr<Rewriter>& other, const Stage& epilogue
     const Side& own = sides[0];
     const Side& theirs = other->sides[0];
     if (factors.row != other->factors.row || factors.column != other->factors.column || sum.outer != other->sum.outer ||
-        !std::ranges::equal(std::span(sum.extents()).first(sum.outer), std::span(other->sum.extents()).first(sum.outer)))
+        !std::ranges::equal(std::span(sum.extents()).first(sum.outer),
+                            std::span(other->sum.extents()).first(sum.outer)))
         return false;
     adds_partner = sum_of_two(epilogue, result_of(sum), result_of(other->sum)) != nullptr;
-    if (!adds_partner && (sum.extents() != other->sum.extents() || own.value->operands[0] != theirs.value->operands[0] ||
-                          own.place->origin != theirs.place->origin || own.place->slopes != theirs.place->slopes))
+    if (!adds_partner &&
+        (sum.extents() != other->sum.extents() || own.value->operands[0] != theirs.value->operands[0] ||
+         own.place->origin != theirs.place->origin || own.place->slopes != theirs.place->slopes))
         return false;
     as_arrays = b.both(as_arrays, other->as_arrays);
     partner = std::move(other);

@@ -286,7 +286,8 @@ void Emitter::load_early(const GuardedLoad& guarded, std::vector<Cloner>& cloner
         b.where = load->where;
         if (width == 1 && guarded.is_used_there && !cells.contains(cell(0))) {
             // LLVM would join a branch around this load with that one.
-            cells[cell(0)] = b.load(load->type, from_host(load->operands[0]), b.select(is_wanted, indices[0], b.i64(0)));
+            cells[cell(0)] =
+                b.load(load->type, from_host(load->operands[0]), b.select(is_wanted, indices[0], b.i64(0)));
         } else if (!cells.contains(cell(0)) || !cells.contains(cell(width - 1))) {
             Values variables;
             for (size_t k = 0; k < width; ++k)

@@ -98,7 +98,8 @@ bool Interior::is_usual(const Polynomial& exact_gap) {
     int64_t scale = 1;
     for (const auto& [factors, coefficient] : exact_gap.terms)
         if (const Axis* axis = factors.size() == 1 ? axis_of(factors[0]) : nullptr)
-            scale = std::lcm(scale, axis->scale / std::gcd(axis->scale, static_cast<int64_t>(coefficient % axis->scale)));
+            scale =
+                std::lcm(scale, axis->scale / std::gcd(axis->scale, static_cast<int64_t>(coefficient % axis->scale)));
     const Polynomial gap = exact_gap * number(scale);
     Polynomial least;
     int64_t edge = -1;

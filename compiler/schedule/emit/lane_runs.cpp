@@ -51,7 +51,8 @@ std::optional<LaneRuns> LaneRuns::of(const Job& job, Instr* loop) {
     runs.width = terms_at_once;
     for (Instr* instr : runs.loading) {
         if (uses(instr, moving)) moving.insert(instr);
-        const bool is_known = instr->kind == Kind::Check ? !from_data.contains(instr->operands[0]) : !uses(instr, from_data);
+        const bool is_known =
+            instr->kind == Kind::Check ? !from_data.contains(instr->operands[0]) : !uses(instr, from_data);
         if (!is_known || instr->kind == Kind::Load) from_data.insert(instr);
         if (instr->kind == Kind::Load && job.task.written.contains(instr->operands[0])) return std::nullopt;
         if (!is_known) continue;
@@ -91,7 +92,8 @@ void LaneRuns::emit(Emitter& e, Cloner& outer, int64_t most_terms) const {
     Cloner first = at_term(outer, b.i64(0));
     Cloner last = at_term(outer, b.sub(count, b.i64(1)));
     Value holds = b.lt(b.i64(0), range[1]);
-    for (const Instr* check : bounds) holds = b.both(holds, b.both(first(check->operands[0]), last(check->operands[0])));
+    for (const Instr* check : bounds)
+        holds = b.both(holds, b.both(first(check->operands[0]), last(check->operands[0])));
     Value has_failed = b.variable(Scalar::Bool);
     b.set(has_failed, b.negate(holds));
     b.branch(holds, [&] {
@@ -119,7 +121,7 @@ void LaneRuns::emit(Emitter& e, Cloner& outer, int64_t most_terms) const {
 
 // An aligned vector that holds one element of an array can always be read.
 Value LaneRuns::add_vectors(Emitter& e, const Cloner& outer, Value start, Value count, const Values& vectors,
-                           const Values& exist) const {
+                            const Values& exist) const {
     Builder& b = e.b;
     std::vector<Cloner> trips;
     Values wanted;

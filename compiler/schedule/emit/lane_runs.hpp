@@ -27,7 +27,7 @@ private:
     Cloner at_term(Cloner cloner, Value term) const;
     /// Gives whether a check has failed.
     Value add_vectors(Emitter& e, const Cloner& outer, Value start, Value count, const Values& vectors,
-                     const Values& exist) const;
+                      const Values& exist) const;
 };
 
 } // namespace krn::schedule

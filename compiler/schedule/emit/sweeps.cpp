@@ -355,8 +355,7 @@ void Sweeps::add_lines(const Totals& totals) {
     else if (looped.first == looped.second)
         add(totals, window(b.i64(0)));
     else
-        accumulate(totals, b.i64(0), e.bounded(count_of(looped), most), b.i64(1),
-                   window);
+        accumulate(totals, b.i64(0), e.bounded(count_of(looped), most), b.i64(1), window);
 }
 
 Sweeps::Totals Sweeps::sweep() {

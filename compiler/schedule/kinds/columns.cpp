@@ -101,7 +101,8 @@ class ColumnSweeps final : Sweeps {
 public:
     ColumnSweeps(Emitter& emitter, const Columns& columns, size_t across, size_t down, const Shape& shape,
                  const Cut& cut)
-        : Sweeps(emitter, across, 1, cut, emitter.task.window(columns.unrolled)), columns(columns), down(down), shape(shape) {}
+        : Sweeps(emitter, across, 1, cut, emitter.task.window(columns.unrolled)), columns(columns), down(down),
+          shape(shape) {}
 
     void run() {
         team_bits = e.knob(shape.y_bits);

@@ -125,8 +125,7 @@ void Flat::list(Job& job, Candidates& candidates) {
     if (has_short_axes(job)) {
         if (job.across != last || vectors.width == 1) candidates.push_back({best, always});
     } else if (const Transposed found = find_transposed(job); !found.loads.empty()) {
-        if (job.across == last && found.down + 1 == last)
-            add_for_thin_planes(found.loads[0]->type);
+        if (job.across == last && found.down + 1 == last) add_for_thin_planes(found.loads[0]->type);
     } else if (const Access* load = turned_load(job); load && vectors.width == 1) {
         // Along a side of a constant few elements, neither direction counts as strided.
         add_for_thin_planes(load->type);

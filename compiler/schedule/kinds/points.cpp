@@ -195,8 +195,11 @@ void Points::list(Job& job, Candidates& candidates) {
         candidates.push_back({Points{.threads = threads, .depth = 4, .interleaved = 1}, always});
     const uint32_t width = job.vectors_along(job.across).width;
     if (width > 1)
-        candidates.push_back(
-            {Points{threads, width, shares_wider_loads(job) ? 4U : is_heavy(job, width) ? 2U : 1U}, always});
+        candidates.push_back({Points{threads, width,
+                                     shares_wider_loads(job) ? 4U
+                                     : is_heavy(job, width)  ? 2U
+                                                             : 1U},
+                              always});
     candidates.push_back({Points{threads, 1, job.narrow && is_light(job) ? 4U : 1U}, always});
     if (width > 1 && Flat::takes_odd_rows(job)) candidates.back().pays = {};
     for (const uint32_t wanted : {128, 512})

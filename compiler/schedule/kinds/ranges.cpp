@@ -31,7 +31,8 @@ bool suits(const Stage& stage) {
     return !ir::contains(stage.body(), [&](const Instr* instr) {
         own.insert(instr);
         // What the host has made of the count of lanes would be wrong for another count.
-        return std::ranges::any_of(instr->operands, [&](Value operand) { return !own.contains(operand) && follows(operand, lanes); });
+        return std::ranges::any_of(instr->operands,
+                                   [&](Value operand) { return !own.contains(operand) && follows(operand, lanes); });
     });
 }
 
@@ -142,8 +143,10 @@ Launch Ranges::launch(Job& job) const {
     Launch launch{.threads = threads, .groups = {job.rows}};
     for (const Fusion::Member* member : sweeping(job.task)) {
         const LaneLoop own(*member->stage);
-        const bool is_plain = own.loop->text == ir::lanes_share && (own.holder == own.loop || parts_lengths(own.holder));
-        if (const auto runs = is_plain ? LaneRuns::of(job, own.loop) : std::nullopt) code.runs.emplace(member->stage, *runs);
+        const bool is_plain =
+            own.loop->text == ir::lanes_share && (own.holder == own.loop || parts_lengths(own.holder));
+        if (const auto runs = is_plain ? LaneRuns::of(job, own.loop) : std::nullopt)
+            code.runs.emplace(member->stage, *runs);
     }
     if (team < threads) {
         code.team_bits = job.bits_for(job.length, b.i64(std::countr_zero(team)));

@@ -83,7 +83,7 @@ private:
     Value subgroup = b.i64(e.function.subgroup_size);
     Value lane = b.rem(e.thread(), subgroup);
     Value own_bits = nullptr;
-    Value limit = nullptr;  ///< The longest range that the team takes, or null.
+    Value limit = nullptr;   ///< The longest range that the team takes, or null.
     Value refused = nullptr; ///< A variable: the length of a range that is longer, or 0.
 
     Value row_of(Value thread) {
@@ -189,8 +189,8 @@ private:
     void enlist(Value row, Value length) {
         const Backlog& backlog = code.backlog;
         const auto word = [&](Value value) { return b.cast(value, Scalar::I32); };
-        Value pieces = b.min(b.add(b.div(b.sub(length, b.i64(1)), b.i64(terms_in_a_piece)), b.i64(1)),
-                             b.i64(e.function.threads));
+        Value pieces =
+            b.min(b.add(b.div(b.sub(length, b.i64(1)), b.i64(terms_in_a_piece)), b.i64(1)), b.i64(e.function.threads));
         Value place = b.variable(Scalar::I64);
         b.set(place, b.i64(-1));
         e.when(b.lt(b.i64(1), pieces), [&] {
@@ -276,7 +276,8 @@ private:
         b.emit(Kind::Barrier, Scalar::Void);
         Value is_last = b.eq(b.cast(b.load(Scalar::I32, done, b.i64(0)), Scalar::I64), b.sub(pieces, b.i64(1)));
         e.when(b.both(is_last, b.lt(member, pieces)), [&] {
-            for_each_total([&](Value variable, Value pointer) { b.set(variable, b.load(variable->type, pointer, at)); });
+            for_each_total(
+                [&](Value variable, Value pointer) { b.set(variable, b.load(variable->type, pointer, at)); });
         });
         return is_last;
     }

@@ -59,7 +59,9 @@ std::vector<Load> shared_loads(Accesses& accesses, const Task& task) {
     return loads;
 }
 
-AxisRange unrolled_axes(const Task& task, const Strips& strips) { return task.window(strips.unrolled, strips.leading != 0); }
+AxisRange unrolled_axes(const Task& task, const Strips& strips) {
+    return task.window(strips.unrolled, strips.leading != 0);
+}
 
 /// The work that one trip of a thread's loop gives the cache, if it has `depth` rows along `deep`.
 int64_t cost_of(Accesses& accesses, const Task& task, size_t down, const Strips& strips, std::span<const Load> loads,

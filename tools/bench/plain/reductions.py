@@ -136,6 +136,17 @@ def sparse_product(size: Size) -> dict[str, Any]:
     return dict(inputs=[start, column, value, randn(m)], peer=lambda start, column, value, x: matrix @ x, compile=False)
 
 
+def segment_sums(size: Size) -> dict[str, Any]:
+    """kernel k(x: f32[z], start: i64[m + 1], y: out f32[m]) { y[i] = sum(x[p] for p in start[i]..start[i + 1]); }"""
+    lengths = (torch.rand(size(4096)) ** -1.1 * size(1024, 2)).long().clamp(max=size(1 << 23))
+    start = F.pad(lengths.cumsum(0), (1, 0))
+
+    def peer(x: Tensor, start: Tensor) -> Tensor:
+        return torch.segment_reduce(x, "sum", offsets=start, unsafe=True)
+
+    return dict(inputs=[torch.rand(int(start[-1])), start], peer=peer, compile=False)
+
+
 def padded_sums(size: Size) -> dict[str, Any]:
     """kernel k(x: f32[m, n], count: i64[m], y: out f32[m]) { y[i] = sum(x[i, j] for j in 0..count[i]); }"""
     m, n = size(32768), size(4096)

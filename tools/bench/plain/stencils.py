@@ -179,6 +179,18 @@ def masked_choice(size: Size) -> dict[str, Any]:
                 peer=lambda pick, a, b, bias: a.where(pick > 0, b) + bias[torch.arange(n, device=a.device) % len(bias)])
 
 
+def doubled_image(size: Size) -> dict[str, Any]:
+    """kernel k(x: f32[b, h, w], y: out f32[b, 2 * h, 2 * w]) {
+        let tall[e, i in 0..2 * h, j] = 0.75 * x[e, i / 2, j] + 0.25 * x[e, min(max(i / 2 + 2 * (i % 2) - 1, 0), h - 1), j];
+        y[e, i, j] = 0.75 * tall[e, i, j / 2] + 0.25 * tall[e, i, min(max(j / 2 + 2 * (j % 2) - 1, 0), w - 1)];
+    }"""
+
+    def peer(x: Tensor) -> Tensor:
+        return F.interpolate(x[None], scale_factor=2, mode="bilinear")[0]
+
+    return dict(inputs=[randn(size(256), size(256), size(256))], peer=peer)
+
+
 def reversed_axes(size: Size) -> dict[str, Any]:
     """kernel k(x: f16[a, b, c, d, e], y: out f16[d, a, e, c, b]) { y = x.permute([3, 0, 4, 2, 1]); }"""
     return dict(inputs=[randn(size(32, 2), size(48), size(40, 3), size(56, 2), size(32), dtype=float16)],
