@@ -55,6 +55,7 @@ struct RowCode {
     std::optional<Run> all_rows; ///< If a thread takes several.
     Value band = nullptr; ///< The host's count of the rows that a team takes, if it keeps the totals of their columns.
     Values partials;      ///< Where it leaves those.
+    bool prefetches = false; ///< Each row of a band asks for the next.
 
     void operator()(Emitter& e) const;
 };

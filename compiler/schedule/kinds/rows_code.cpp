@@ -1,6 +1,7 @@
 #include "compiler/schedule/kinds/rows.hpp"
 
 #include "compiler/schedule/emit/cluster.hpp"
+#include "compiler/schedule/emit/prefetch.hpp"
 #include "compiler/schedule/emit/teams.hpp"
 
 #include <algorithm>
@@ -134,10 +135,17 @@ void RowSweeps::run_band() {
     start_downs();
     Value reach = b.mul(e.knob(code.band), teams);
     Value begin = e.bounded(b.mul(e.group(0), reach), most);
-    e.loop(begin, b.min(b.add(begin, reach), count), teams, [&](Value first) {
+    Value end = b.min(b.add(begin, reach), count);
+    e.loop(begin, end, teams, [&](Value first) {
         Value row = schedule.team < schedule.threads ? within(b.add(first, higher), count) : e.below(first, count);
-        e.unflatten(rows.emplace_back(outer), 0, outer, {}, row);
-        emit();
+        const auto take_row = [&] {
+            e.unflatten(rows.emplace_back(outer), 0, outer, {}, row);
+            emit();
+        };
+        if (code.prefetches)
+            with_prefetches(e, row, e.below(b.min(b.add(row, teams), b.sub(end, b.i64(1))), count), take_row);
+        else
+            take_row();
         // The next row is joined through the same shared memory.
         if (e.function.shared_bytes > 0) b.emit(Kind::Barrier, Scalar::Void);
     });

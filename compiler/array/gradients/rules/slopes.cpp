@@ -19,6 +19,8 @@ struct Slope {
     bool negated = false;
     /// It can be infinite at a finite operand, where a derivative of 0 must stay 0.
     bool is_steep = false;
+    /// Stands for a divisor that is one over its square. The derivative takes it twice, which cannot overflow early.
+    Value twice = nullptr;
 };
 
 /// The slopes of one operation at one point.
@@ -49,7 +51,7 @@ public:
         case Op::FMax: return of_extreme(k);
         case Op::Select: return {.only_if = k == 1 ? x : b.negate(x)};
         case Op::Sqrt: return steep(real(0.5), result());
-        case Op::Rsqrt: return steep(b.mul(result(), real(-0.5)), x);
+        case Op::Rsqrt: return {.factor = b.mul(result(), real(-0.5)), .is_steep = true, .twice = result()};
         case Op::Cbrt: return steep(nullptr, b.mul(square(result()), real(3)));
         case Op::Hypot: return {.factor = b.div(all[k], length())};
         case Op::Atan2: return {.factor = b.div(b.div(all[1 - k], length()), length()), .negated = k == 1};
@@ -203,6 +205,7 @@ Derivative times_slope(Builder& b, const Instr* operation, const Values& operand
     const bool fast = std::exchange(b.fast, operation->fast);
     const Slope slope = Rules(b, operation->op, operands).along(operand);
     Value product = slope.divisor ? b.div(given, slope.divisor) : given;
+    if (slope.twice) product = b.mul(b.mul(product, slope.twice), slope.twice);
     if (slope.factor) product = is_one(product) ? slope.factor : b.mul(product, slope.factor);
     if (slope.negated) product = b.compute(Op::Neg, {product});
     const bool is_tame = slope.only_if || (is_ordinary_constant(slope.factor) && is_ordinary_constant(slope.divisor));
