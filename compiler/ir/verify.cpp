@@ -24,6 +24,7 @@ bool has_its_operands(const Instr* instr) {
     case Kind::Get:
     case Kind::Load:
     case Kind::Address:
+    case Kind::Prefetch:
     case Kind::Shuffle: return count == 2;
     case Kind::Product: return count == 2 || count == 4;
     case Kind::Set:
@@ -89,6 +90,7 @@ bool is_typed(const Instr* instr) {
     case Kind::Load:
     case Kind::Store:
     case Kind::Atomic:
+    case Kind::Prefetch:
     case Kind::Address: return operands[0]->type == Scalar::Pointer && is_index(operands[1]);
     case Kind::Shuffle: return operands[0]->type == instr->type && is_index(operands[1]);
     case Kind::If:

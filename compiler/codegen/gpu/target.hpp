@@ -44,6 +44,7 @@ public:
     virtual llvm::Value* shuffle_by(Builder& /*builder*/, llvm::Value* /*word*/, LaneMove /*move*/) { return nullptr; }
     /// An integer of at least as many bits as there are lanes.
     virtual llvm::Value* ballot(Builder& builder, llvm::Value* condition, llvm::Value* own_lane) = 0;
+    virtual void prefetch(Builder& /*builder*/, llvm::Value* /*place*/) {}
     /// Any of the instructions for clusters. Only a target whose machine model has those gets them.
     virtual void in_cluster(Builder& /*builder*/, const ir::Instr& /*instr*/, Operands /*operands*/) {}
 

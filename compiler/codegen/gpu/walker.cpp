@@ -414,6 +414,9 @@ private:
         case Kind::Address:
             return builder.CreatePtrToInt(
                 builder.CreatePtrAdd(value_of(instr.operands[0]), value_of(instr.operands[1])), builder.getInt64Ty());
+        case Kind::Prefetch:
+            target.prefetch(builder, builder.CreatePtrAdd(value_of(instr.operands[0]), value_of(instr.operands[1])));
+            break;
         case Kind::Barrier: target.barrier(builder); break;
         case Kind::SubgroupBarrier: target.subgroup_barrier(builder); break;
         case Kind::Shuffle:

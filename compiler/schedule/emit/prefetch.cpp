@@ -44,8 +44,7 @@ void with_prefetches(Emitter& e, Value index, Value next, const Emitter::Body& b
             continue;
         requested.push_back(instr);
         Value bytes = b.mul(b.cast(ahead(instr->operands[1]), Scalar::I64), b.i64(abi::size_of(instr->type)));
-        Value address = b.pure(Kind::Address, Scalar::U64, {instr->operands[0], bytes});
-        b.emit(Kind::Intrinsic, Scalar::Void, {address})->text = "llvm.nvvm.prefetch.global.L2";
+        b.emit(Kind::Prefetch, Scalar::Void, {instr->operands[0], bytes});
     }
     for (Instr* instr : trip) b.append(instr);
 }

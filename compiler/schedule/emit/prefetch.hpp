@@ -7,7 +7,7 @@
 namespace krn::schedule {
 
 /// Emits `body` after requests to bring into the cache what its loads would read if `index` were `next`. Loads under a
-/// condition, and gathers, are left out. It is for NVIDIA's chips from `sm_90` on.
+/// condition, and gathers, are left out.
 void with_prefetches(Emitter& e, Value index, Value next, const Emitter::Body& body);
 
 } // namespace krn::schedule

@@ -238,6 +238,7 @@ Launch Rows::launch(Job& job) const {
         Value wanted = b.cdiv(job.rows, job.processors(teams * bands));
         code.band = b.min(b.max(wanted, b.i64(shortest_band)), b.i64(longest_band));
         code.partials = job.partials;
+        // It was measured on chips with clusters.
         code.prefetches = kept != 0 && job.machine.largest_cluster > 1;
         Value groups = b.cdiv(job.rows, b.mul(code.band, b.i64(teams)));
         Launch launch{.threads = threads, .groups = {groups}, .emit = code, .vectors = vectors_of(job, *this)};

@@ -153,6 +153,14 @@ public:
         return builder.CreateIntrinsic(intrinsic::nvvm_vote_ballot_sync, {builder.getInt32(every_lane), condition});
     }
 
+    // LLVM's intrinsic for it starts only at sm_90.
+    void prefetch(Builder& builder, Value* place) override {
+        auto* type = llvm::FunctionType::get(builder.getVoidTy(), {place->getType()}, false);
+        auto* call = builder.CreateCall(llvm::InlineAsm::get(type, "prefetch.global.L2 [$0];", "l", true), {place});
+        call->setOnlyAccessesInaccessibleMemory();
+        call->addFnAttr(llvm::Attribute::WillReturn);
+    }
+
     void in_cluster(Builder& builder, const ir::Instr& instr, Operands operands) override {
         nvptx::emit_in_cluster(builder, *this, instr, operands);
     }
