@@ -47,9 +47,11 @@ double best_time_of(const Stream& stream, const std::function<void()>& work) {
     return best;
 }
 
+// The tests use the default stream. After another had been made, an H100 ran profiled loops up to 9% slower.
+
 /// In GFLOP/s.
 double measure_arithmetic(const Module& module, Type type) {
-    const Stream stream = module.device().stream();
+    const Stream stream = module.device().default_stream();
     const AnyArray y = module.device().empty(type, {module.device().processors() * threads_for_a_processor});
     double best = 0;
     for (const int64_t chains : chain_counts) {
@@ -69,7 +71,7 @@ double measure_copies(const Device& device, uint64_t moved, const std::optional<
     const MemoryStatistics memory = device.memory();
     const uint64_t bytes =
         std::min(std::clamp(moved / 2, least_copy_bytes, most_copy_bytes), (memory.limit - memory.used) / 4);
-    const Stream stream = device.stream();
+    const Stream stream = device.default_stream();
     const AnyArray from = device.zeros(Type::U32, {bytes / sizeof(uint32_t)});
     const AnyArray to = device.zeros(Type::U32, from.shape());
     stream.copy(from, to); // Pages that were never written may all be one page of zeros.

@@ -176,14 +176,15 @@ class Commands(CommandTest):
                 if stage in ("ir", "llvm", "llvm-opt", "asm"):
                     self.assertIn("saxpy.krn:2: y = a * x + y;", self.krn(*words, "--source"))
 
-    def test_a_band_prefetches_the_arrays_that_move_with_its_rows(self):
-        self.write("both.krn", """kernel both(x: f32[m, n], gain: f32[n], y: out f32[m, n], down: out f32[n]) {
-            let total[i] = sum(x[i, j] * gain[j] for j);
-            y[i, j] = x[i, j] / total[i];
-            down[j] = sum(x[i, j] * total[i] for i);
+    def test_a_band_prefetches_each_vector_of_a_narrow_row(self):
+        self.write("both.krn", """kernel both[T](x: T[m, n], gain: f32[n], y: out f32[m, n], down: out f32[n]) {
+            let total[i] = sum(f32(x[i, j]) * gain[j] for j);
+            y[i, j] = f32(x[i, j]) / total[i];
+            down[j] = sum(f32(x[i, j]) * total[i] for i);
         }""")
-        text = self.krn("inspect", "both.krn", "m=16384", "n=256", "--target", "sm_90", "--emit", "asm")
-        self.assertEqual(text.count("prefetch.global.L2"), 2, "one for each of a thread's two vectors of x")
+        for kind, count in ("bf16", 2), ("f32", 0):
+            text = self.krn("inspect", "both.krn", f"T={kind}", "m=16384", "n=256", "--target", "sm_90", "--emit", "asm")
+            self.assertEqual(text.count("prefetch.global.L2"), count, kind)
 
     def test_inspect_picks_one_entry(self):
         text = self.krn("inspect", "saxpy.krn", "--target", "sm_90", "--entry", "0")

@@ -84,6 +84,12 @@ class Products(CommandTest):
             (stage,) = re.findall(r"library \[.*?\n *}", listing, re.S)
             self.assertEqual((stage.count("= product "), stage.count("store ")), (3 - stores, stores))
 
+    def test_two_of_three_added_products_share_a_launch(self):
+        plan = self.krn("inspect", ROOT / "tests/matrix/computed.krn", "three_added", "T=bf16", "m=4096", "n=4096", "k=1024",
+                        "--target", "sm_90", "--emit", "plan")
+        self.assertIn("the temporary `sum of two products`", plan)
+        self.assertEqual(plan.count("call matmul_sum"), 1)
+
 
 if __name__ == "__main__":
     unittest.main()

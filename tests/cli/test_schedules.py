@@ -18,6 +18,11 @@ kernel wide(x: f64[m, n], y: out f64[n]) { y[j] = EIGHT_SUMS; }
 kernel turn_two(x: f64[m, n], z: f64[m, n], y: out f64[n, m]) { y[j, i] = x[i, j] + z[i, j]; }
 kernel gathered(x: f32[m, n], at: i32[n], y: out f32[m]) { y[i] = sum(x[i, at[j]] for j); }
 kernel idle(n: i64) {}
+kernel spans(x: f32[n], start: i32[m + 1], y: out f32[m]) { y[i] = sum(x[p] for p in start[i]..start[i + 1]); }
+kernel spans_twice(x: f32[n], start: i32[m + 1], y: out f32[m]) {
+    let top[i] = max(x[p] for p in start[i]..start[i + 1]);
+    y[i] = sum(abs(x[p] - top[i]) for p in start[i]..start[i + 1]);
+}
 """.replace("EIGHT_SUMS", " + ".join(f"max(x[i, j] * {k} for i)" for k in range(2, 10)))
 
 # For the kernels of tests/schedules/candidates.krn and those above, on sm_90.
@@ -75,6 +80,11 @@ REFUSALS = {
     "scatter.1=tallies(width=4,stacked=1)": "`stacked` needs two axes, and `width=1`",
     "add.1=flat(width=8,depth=4)":
         "`width` and `depth` must be powers of two, together up to 16, and `depth` at most 4096 / `threads`",
+    "rows.1=ranges --sanitize": "it is for GPUs whose groups may wait under any condition",
+    "rows.1=ranges": "it is for reductions over ranges that differ from row to row",
+    "spans.1=ranges(threads=256,team=64)": "`threads` must be over a sub-group and at most 256, and `team` one of those two",
+    "spans.1=ranges(threads=256,team=256)": "a group can only leave a range to a second launch",
+    "spans_twice.1=ranges(threads=256,team=32,spread=1)": "`spread` needs a single sweep",
     "rows.1=flat": "it is for assignments over several axes, with no reduction",
     "rows.1=strips": "it is for reductions whose rows share their loads",
     "distances.1=strips(deep=2)":

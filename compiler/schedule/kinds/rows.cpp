@@ -137,6 +137,14 @@ Vectors vectors_of(const Job& job, const Rows& rows) {
     return vectors;
 }
 
+/// A row of 16-bit floats that is swept again has too few bytes in flight while its team waits. Other bands were no
+/// faster for it. It was measured on chips with clusters.
+bool pays_to_prefetch(const Job& job) {
+    const RepeatedLoads sets = repeated_loads(job);
+    const auto is_narrow = [](const auto& loads) { return abi::size_of(loads[0]->type) <= 2; };
+    return job.machine.largest_cluster > 1 && !sets.empty() && std::ranges::all_of(sets, is_narrow);
+}
+
 /// A processor must hold several groups, so that one loads while another waits. NVIDIA's assembler takes a limit as
 /// leave to use that many, so there is one only where it would take more. It was measured on chips with clusters.
 uint32_t most_registers(const Job& job, const Rows& rows) {
@@ -238,8 +246,7 @@ Launch Rows::launch(Job& job) const {
         Value wanted = b.cdiv(job.rows, job.processors(teams * bands));
         code.band = b.min(b.max(wanted, b.i64(shortest_band)), b.i64(longest_band));
         code.partials = job.partials;
-        // It was measured on chips with clusters.
-        code.prefetches = kept != 0 && job.machine.largest_cluster > 1;
+        code.prefetches = kept != 0 && pays_to_prefetch(job);
         Value groups = b.cdiv(job.rows, b.mul(code.band, b.i64(teams)));
         Launch launch{.threads = threads, .groups = {groups}, .emit = code, .vectors = vectors_of(job, *this)};
         launch.knobs = job.partials;
