@@ -47,7 +47,7 @@ double best_time_of(const Stream& stream, const std::function<void()>& work) {
     return best;
 }
 
-// The tests use the default stream. After another had been made, an H100 ran profiled loops up to 9% slower.
+// The tests use the default stream. With streams of their own, `krn profile` timed an H100's loops up to 9% too long.
 
 /// In GFLOP/s.
 double measure_arithmetic(const Module& module, Type type) {

@@ -19,9 +19,9 @@ kernel turn_two(x: f64[m, n], z: f64[m, n], y: out f64[n, m]) { y[j, i] = x[i, j
 kernel gathered(x: f32[m, n], at: i32[n], y: out f32[m]) { y[i] = sum(x[i, at[j]] for j); }
 kernel idle(n: i64) {}
 kernel spans(x: f32[n], start: i32[m + 1], y: out f32[m]) { y[i] = sum(x[p] for p in start[i]..start[i + 1]); }
-kernel spans_twice(x: f32[n], start: i32[m + 1], y: out f32[m]) {
-    let top[i] = max(x[p] for p in start[i]..start[i + 1]);
-    y[i] = sum(abs(x[p] - top[i]) for p in start[i]..start[i + 1]);
+kernel spans_twice(x: f32[m, n], count: i32[m], y: out f32[m]) {
+    let top[i] = max(x[i, j] for j in 0..count[i]);
+    y[i] = sum(exp(x[i, j] - top[i]) for j in 0..count[i]);
 }
 """.replace("EIGHT_SUMS", " + ".join(f"max(x[i, j] * {k} for i)" for k in range(2, 10)))
 
